@@ -1,0 +1,1 @@
+//! Stream headers, the colour decision and the CPU tile decoders.

@@ -1,0 +1,36 @@
+//! The vocabulary that containers, decoders and routes share.
+//!
+//! A container describes a slide as [`TiledImage`]s. A [`Plan`] turns a batch of [`Patch`]es into the
+//! tiles to decode and the rectangles to copy. A [`Route`] carries that plan out.
+//!
+//! ```
+//! use slidegate_core::{Patch, Region};
+//!
+//! let patches = Patch::pack(&[Region::new(0, 0, 0, 4, 2), Region::new(0, -8, 16, 2, 2)])?;
+//! assert_eq!(patches[1].bytes(), 24..36);
+//! # Ok::<(), slidegate_core::Error>(())
+//! ```
+
+mod cache;
+mod error;
+mod geometry;
+mod image;
+mod ledger;
+pub mod limits;
+pub mod locate;
+mod plan;
+mod route;
+mod slide;
+mod source;
+mod workers;
+
+pub use cache::{TileCache, TileKey};
+pub use error::{Error, ErrorKind, Result};
+pub use geometry::{Patch, Rect, Region, RgbImage, Size};
+pub use image::{Alpha, ColourTag, Compression, Encoding, Extent, TileIndex, TiledImage, Unframe};
+pub use ledger::{DecodedBy, Ledger, Stages, Stats};
+pub use plan::{Fill, Placement, Plan, PlannedTile};
+pub use route::{Codec, DecoderName, DeviceSpan, Outcome, PatchStatus, Route, RouteName, Target};
+pub use slide::{Container, Family, Level, Mpp, Plane, SlideInfo};
+pub use source::{Source, SourceId};
+pub use workers::Workers;

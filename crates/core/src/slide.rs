@@ -1,0 +1,134 @@
+//! A slide's metadata, and the whole of what a container finds when it opens one.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, Size, TiledImage};
+
+/// Microns per pixel.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mpp {
+    /// Along a row.
+    pub x: f64,
+    /// Down a column.
+    pub y: f64,
+}
+
+impl Mpp {
+    /// The range that slide scanners and their reduced copies lie in.
+    pub const PLAUSIBLE: std::ops::RangeInclusive<f64> = 0.05..=100.0;
+
+    /// The pair, or `None` unless both are finite and positive.
+    pub fn new(x: f64, y: f64) -> Option<Self> {
+        [x, y].iter().all(|value| value.is_finite() && *value > 0.0).then_some(Self { x, y })
+    }
+
+    /// Whether both lie in [`Self::PLAUSIBLE`].
+    pub fn is_plausible(self) -> bool {
+        Self::PLAUSIBLE.contains(&self.x) && Self::PLAUSIBLE.contains(&self.y)
+    }
+}
+
+/// One level of the pyramid.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Level {
+    /// Columns.
+    pub width: u32,
+    /// Rows.
+    pub height: u32,
+    /// How many level-0 pixels one of its pixels spans.
+    pub downsample: f64,
+    /// The stored tile size, where the format tells it.
+    pub tile: Option<Size>,
+}
+
+impl Level {
+    /// The level that `image` is.
+    pub fn of(image: &TiledImage, downsample: f64) -> Self {
+        Self { width: image.size.width, height: image.size.height, downsample, tile: Some(image.tile) }
+    }
+
+    /// The width and height.
+    pub fn size(&self) -> Size {
+        Size::new(self.width, self.height)
+    }
+}
+
+/// Which focal plane and optical path to read. Both count from 0, in the file's order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plane {
+    /// The focal plane.
+    pub focal: u32,
+    /// The optical path.
+    pub optical_path: u32,
+}
+
+/// Everything about a slide but its pixels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SlideInfo {
+    /// `aperio`, `philips`, `generic-tiff`, `ome-tiff`, `dicom`, or OpenSlide's name for the vendor.
+    pub format: String,
+    /// The pyramid, finest first.
+    pub levels: Vec<Level>,
+    /// The scale of level 0, if the file states it.
+    pub mpp: Option<Mpp>,
+    /// The names of the associated images, sorted: `label`, `macro`, `thumbnail`.
+    pub associated: Vec<String>,
+    /// DICOM's `ImageOrientationSlide`. Pixels are returned as stored.
+    pub orientation: Option<[f64; 6]>,
+    /// The number of focal planes.
+    pub focal_planes: u32,
+    /// The number of optical paths.
+    pub optical_paths: u32,
+    /// The vendor's metadata, under the names that OpenSlide gives it. It can identify a patient.
+    pub properties: BTreeMap<String, String>,
+    /// What is odd about the file, and what was done about it.
+    pub warnings: Vec<String>,
+}
+
+impl SlideInfo {
+    /// A slide with one plane and nothing known but its format and levels.
+    pub fn new(format: &str, levels: Vec<Level>) -> Self {
+        Self {
+            format: format.to_owned(),
+            levels,
+            mpp: None,
+            associated: Vec::new(),
+            orientation: None,
+            focal_planes: 1,
+            optical_paths: 1,
+            properties: BTreeMap::new(),
+            warnings: Vec::new(),
+        }
+    }
+}
+
+/// The kinds of container that slidegate reads itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Aperio, Philips, OME and generic TIFF.
+    Tiff,
+    /// DICOM whole-slide images.
+    Dicom,
+}
+
+/// An opened slide whose tiles are located, and not yet decoded.
+#[derive(Clone, Debug)]
+pub struct Container {
+    /// Which container opened it.
+    pub family: Family,
+    /// The metadata.
+    pub info: SlideInfo,
+    /// One image for each of `info.levels`.
+    pub levels: Vec<Arc<TiledImage>>,
+    /// One entry for each of `info.associated`. A damaged label does not stop the slide from opening.
+    pub associated: BTreeMap<String, Result<Arc<TiledImage>>>,
+    /// The ICC profile of level 0.
+    pub icc_profile: Option<Vec<u8>>,
+    /// The files that make up the slide, level 0's first.
+    pub files: Vec<PathBuf>,
+}

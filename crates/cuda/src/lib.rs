@@ -1,0 +1,1 @@
+//! Device probe, buffer pools, kernels and the pipeline that the CUDA routes share.

@@ -1,0 +1,1 @@
+//! Metadata and frame locations of DICOM whole-slide series.

@@ -1,0 +1,1 @@
+//! Installs the pinned run-time libraries and Python readers with pip.

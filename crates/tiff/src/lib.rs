@@ -1,0 +1,1 @@
+//! Metadata and tile locations of Aperio, Philips, OME and generic TIFF slides.

@@ -1,1 +1,31 @@
-//! Stream headers, the colour decision and the CPU tile decoders.
+//! Reads a tile's stream header, decides what its components mean, and decodes it on the CPU.
+//!
+//! Every decoder, on the CPU or the GPU, produces plain component planes described by a [`Layout`].
+//! Upsampling and colour conversion happen afterwards, by one rule, and only for the pixels wanted.
+//!
+//! ```
+//! # use std::sync::Arc;
+//! use slidegate_core::{ColourTag, Compression, Encoding, Size};
+//!
+//! let grey = Encoding::new(Compression::None, ColourTag::Grey);
+//! let image = slidegate_codec::single_tile(vec![10, 200], Size::new(2, 1), grey);
+//! assert_eq!(slidegate_codec::decode_tile(&image, 0)?.pixels, [10, 10, 10, 200, 200, 200]);
+//! # Ok::<(), slidegate_core::Error>(())
+//! ```
+
+mod colour;
+mod jpeg;
+mod jpeg2000;
+mod jpeg2000_header;
+mod jpeg_header;
+mod lossless;
+mod planes;
+mod rebuild;
+mod stream;
+mod tile;
+
+pub use colour::Colour;
+pub use jpeg_header::jpeg_size;
+pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
+pub use stream::{Sampling, Stream, load_stream, stream_room, survey};
+pub use tile::{decode_tile, single_tile, with_tile};

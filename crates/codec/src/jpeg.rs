@@ -1,0 +1,51 @@
+//! JPEG to component planes, on `zune-jpeg`.
+
+use slidegate_core::{Error, Rect, Result};
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::options::DecoderOptions;
+use zune_jpeg::{JpegDecoder, RawImcuRowStatus};
+
+use crate::{Layout, Stream};
+
+/// The decoder writes whole rows of coding units, which are at most this many samples on a side.
+pub(crate) const ALIGN: u32 = 32;
+
+fn corrupt(cause: impl std::fmt::Display) -> Error {
+    Error::malformed(format!("the JPEG data is corrupt: {}", cause.to_string().trim()))
+}
+
+/// Decodes from the top until `window` is covered. Entropy coding is serial, so rows above it cannot be
+/// skipped; rows below it are, which saves a quarter of the work of a random patch.
+pub(crate) fn decode(
+    bytes: &[u8],
+    stream: &Stream,
+    window: Rect,
+    layout: &Layout,
+    out: &mut [u8],
+) -> Result<()> {
+    let options =
+        DecoderOptions::default().set_strict_mode(true).set_max_width(1 << 16).set_max_height(1 << 16);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+    decoder.decode_headers().map_err(corrupt)?;
+    let mut session = decoder.raw_output();
+    let count = stream.components;
+    let strides = layout.planes.map(|plane| plane.stride);
+    // The chroma filter looks one chroma row past the window.
+    let wanted = (window.bottom() + 2 * (stream.sampling.y - 1)).min(stream.size.height) as usize;
+    let mut done = [0; 4];
+    while done[0] < wanted {
+        let mut rest = &mut out[..layout.len];
+        let mut planes: [&mut [u8]; 4] = Default::default();
+        for index in (0..count).rev() {
+            let plane = rest.split_off_mut(layout.planes[index].offset..).unwrap_or_default();
+            planes[index] = plane.get_mut(done[index] * strides[index]..).unwrap_or_default();
+        }
+        match session.decode_next_imcu_row(&mut planes[..count], &strides[..count]).map_err(corrupt)? {
+            RawImcuRowStatus::RowReady { rows_written } if rows_written[0] > 0 => {
+                done.iter_mut().zip(rows_written).for_each(|(done, rows)| *done += rows);
+            }
+            _ => return Err(corrupt(format!("it ends after {} of {} rows", done[0], stream.size.height))),
+        }
+    }
+    Ok(())
+}

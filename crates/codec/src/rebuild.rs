@@ -1,0 +1,54 @@
+//! Makes a tile that a coarser level lacks from the level below it. Aperio scanners leave such holes.
+
+use slidegate_core::{Patch, Plan, Rect, Region, Result, Size, Stats, TiledImage, limits};
+
+use crate::tile::with_tile;
+
+/// The visible part of `tile` as packed RGB8: each pixel is the mean of the finer pixels that it covers.
+pub(crate) fn rebuild(
+    image: &TiledImage,
+    finer: &TiledImage,
+    tile: u64,
+    fill: [u8; 3],
+    cost: &mut Stats,
+) -> Result<Vec<u8>> {
+    let (column, row) = image.position(tile);
+    let size = image.visible(tile);
+    // The finer level's pixel at which each of this tile's pixels starts, and where the last one ends.
+    let edges = |first: u32, count: u32, side: fn(Size) -> u32| -> Vec<u64> {
+        let (fine, coarse) = (u64::from(side(finer.size)), u64::from(side(image.size)));
+        (first..=first + count).map(|at| (u64::from(at) * fine.max(coarse) + coarse / 2) / coarse).collect()
+    };
+    let across = edges(column * image.tile.width, size.width, |size| size.width);
+    let down = edges(row * image.tile.height, size.height, |size| size.height);
+    let span = |edges: &[u64]| (edges[edges.len() - 1] - edges[0]) as u32;
+    let region = Region::new(0, across[0] as i64, down[0] as i64, span(&across), span(&down));
+    limits::TILE_PIXELS
+        .check(region.size().pixels())
+        .map_err(|error| error.context("rebuilding the tile"))?;
+
+    let mut source = fill.repeat(region.size().pixels() as usize);
+    let plan = Plan::new(finer, &Patch::pack(&[region])?);
+    for planned in &plan.tiles {
+        with_tile(finer, planned.tile, planned.window, fill, cost, |planes| {
+            for copy in plan.placements_of(planned) {
+                planes.write_rgb(copy.from, &mut source, region.width, copy.to, fill);
+            }
+        })
+        .map_err(|error| finer.blame(planned.tile, error).context("rebuilding it from the finer level"))?;
+    }
+
+    let mean = |x: &[u64], y: &[u64]| {
+        let cell = Rect {
+            x: (x[0] - across[0]) as u32,
+            y: (y[0] - down[0]) as u32,
+            width: span(x),
+            height: span(y),
+        };
+        let pixels = cell.rows(region.width).flat_map(|row| source[row].as_chunks::<3>().0);
+        let sums = pixels.fold([0u64; 3], |sums, pixel| [0, 1, 2].map(|c| sums[c] + u64::from(pixel[c])));
+        let count = u64::from(cell.width) * u64::from(cell.height);
+        sums.map(|sum| ((sum + count / 2) / count) as u8)
+    };
+    Ok(down.windows(2).flat_map(|y| across.windows(2).flat_map(move |x| mean(x, y))).collect())
+}

@@ -1,0 +1,154 @@
+//! Loads one tile's stream as a self-contained run of bytes, and says what it is.
+
+use std::ops::Range;
+
+use slidegate_core::{Alpha, Codec, ColourTag, Compression, Error, Result, Size, TiledImage};
+
+use crate::colour::{self, Colour, Evidence};
+use crate::{jpeg_header, jpeg2000_header};
+
+/// How many luma samples share one chroma sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    /// Along a row.
+    pub x: u32,
+    /// Down a column.
+    pub y: u32,
+}
+
+impl Sampling {
+    /// No subsampling: 4:4:4.
+    pub const FULL: Self = Self { x: 1, y: 1 };
+
+    /// The size of a chroma plane whose luma plane is `size`.
+    pub fn chroma(self, size: Size) -> Size {
+        Size::new(size.width.div_ceil(self.x), size.height.div_ceil(self.y))
+    }
+}
+
+/// What a codec's header holds.
+pub(crate) struct Header {
+    pub codec: Codec,
+    pub size: Size,
+    pub components: usize,
+    pub sampling: Sampling,
+    pub evidence: Evidence,
+    pub lossless: bool,
+    /// The stream without any boxes round it or padding after it.
+    pub bytes: Range<usize>,
+}
+
+/// What one tile's stream really is, whatever its container claims.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    /// The codec.
+    pub codec: Codec,
+    /// The stored size, which covers the visible part of the tile.
+    pub size: Size,
+    /// The number of components, alpha included.
+    pub components: usize,
+    /// The subsampling of the second and third components.
+    pub sampling: Sampling,
+    /// What the decoded components mean.
+    pub colour: Colour,
+    /// Whether every correct decoder gives the same components.
+    pub lossless: bool,
+    /// Set when the stream overruled the container's colour tag.
+    pub warning: Option<String>,
+    /// Where the stream lies in the buffer that it was loaded into.
+    pub bytes: Range<usize>,
+}
+
+/// How much of the shared JPEG tables stands in front of a tile's own bytes. The tables lose their end
+/// marker and overwrite the tile's start marker, so joining the two moves no tile byte.
+fn tables_lead(image: &TiledImage) -> usize {
+    match image.encoding.compression {
+        Compression::Jpeg => image.encoding.jpeg_tables.len().saturating_sub(4),
+        _ => 0,
+    }
+}
+
+/// The room that [`load_stream`] needs.
+pub fn stream_room(image: &TiledImage, tile: u64, stream: usize) -> Result<usize> {
+    Ok(tables_lead(image) + image.stored_len(tile, stream)?)
+}
+
+/// Reads a stream into `buffer`, joined to any shared tables, and checks its header against the image.
+pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<Stream> {
+    let len = read(image, tile, stream, buffer)?;
+    inspect(image, tile, &buffer[..len])
+}
+
+pub(crate) fn read(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<usize> {
+    let lead = tables_lead(image);
+    let len = lead + image.read_into(tile, stream, &mut buffer[lead..])?;
+    if lead > 0 {
+        jpeg_header::check_start(&buffer[lead..len])?;
+        buffer[..lead + 2].copy_from_slice(&image.encoding.jpeg_tables[..lead + 2]);
+    }
+    Ok(len)
+}
+
+pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Stream> {
+    let encoding = &image.encoding;
+    let visible = image.visible(tile);
+    let expected = encoding.samples() / encoding.streams();
+    let plain = |codec| Header {
+        codec,
+        size: Size::new(image.tile.width, visible.height),
+        components: expected,
+        sampling: Sampling::FULL,
+        evidence: if expected < 3 { Evidence::OneComponent } else { Evidence::Nothing },
+        lossless: true,
+        bytes: 0..bytes.len(),
+    };
+    let header = match encoding.compression {
+        Compression::Jpeg => jpeg_header::parse(bytes)?,
+        Compression::Jpeg2000 => jpeg2000_header::parse(bytes)?,
+        Compression::None => plain(Codec::Uncompressed),
+        Compression::Lzw => plain(Codec::Lzw),
+        Compression::Deflate => plain(Codec::Deflate),
+        Compression::PackBits | Compression::DicomRle => plain(Codec::RunLength),
+    };
+    let Header { codec, size, components, sampling, lossless, .. } = header;
+    let fits = |side: fn(Size) -> u32| (side(visible)..=side(image.tile)).contains(&side(size));
+    if !fits(|size| size.width) || !fits(|size| size.height) {
+        return Err(Error::malformed(format!(
+            "the stream holds {size} pixels, but a tile is {}",
+            image.tile
+        )));
+    }
+    let counted = match encoding.planar {
+        true => components == 1,
+        false => matches!((components, encoding.alpha), (1 | 3, Alpha::None)) || components == expected,
+    };
+    if !counted {
+        return Err(Error::unsupported(format!(
+            "a stream of {components} components, where {expected} are declared"
+        )));
+    }
+    let evidence = match encoding.colour {
+        ColourTag::Grey | ColourTag::InvertedGrey => header.evidence,
+        _ if encoding.planar => Evidence::Nothing,
+        _ => header.evidence,
+    };
+    let (colour, overruled) = colour::decide(evidence, encoding.colour)?;
+    let warning = overruled.map(|why| {
+        let tag = colour::tag_name(encoding.colour);
+        format!("the tiles are tagged {tag}, but their {codec} stream has {why}; they are read as {colour:?}")
+    });
+    Ok(Stream { codec, size, components, sampling, colour, lossless, warning, bytes: header.bytes })
+}
+
+/// The first readable stream among an image's first few stored tiles, or `None` if it stores no tile.
+pub fn survey(image: &TiledImage) -> Result<Option<Stream>> {
+    let mut found = Ok(None);
+    for tile in image.stored_tiles().take(8) {
+        let load = |room| load_stream(image, tile, 0, &mut vec![0; room]);
+        match stream_room(image, tile, 0).and_then(load) {
+            Ok(stream) => return Ok(Some(stream)),
+            Err(error) => found = found.and(Err(image.blame(tile, error))),
+        }
+    }
+    found
+}

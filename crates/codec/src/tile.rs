@@ -1,0 +1,128 @@
+//! Reads and decodes one tile on the calling thread, in buffers that the thread keeps.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Instant;
+
+use slidegate_core::{
+    Codec, Encoding, Error, Extent, Rect, Result, RgbImage, Size, Source, Stats, TileIndex, TiledImage,
+};
+
+use crate::{Layout, PlaneLayout, Planes, Stream, jpeg, jpeg2000, lossless, rebuild, stream};
+
+#[derive(Default)]
+struct Scratch {
+    encoded: Vec<u8>,
+    decoded: Vec<u8>,
+    lossless: lossless::Decoders,
+}
+
+thread_local! {
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
+fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if buffer.len() < len {
+        buffer.resize(len, 0);
+    }
+    &mut buffer[..len]
+}
+
+impl Scratch {
+    /// Decodes one stream to `self.decoded[at..]`.
+    fn decode(&mut self, image: &TiledImage, stream: &Stream, window: Rect, at: usize) -> Result<Layout> {
+        let (encoding, bytes) = (&image.encoding, &self.encoded[stream.bytes.clone()]);
+        let layout = match stream.codec {
+            Codec::Jpeg => Layout::planar(stream, encoding.alpha, jpeg::ALIGN),
+            Codec::Jpeg2000 | Codec::Htj2k => Layout::planar(stream, encoding.alpha, 1),
+            _ => Layout::interleaved(stream.size, stream.components, stream.colour, encoding.alpha),
+        };
+        let out = &mut room(&mut self.decoded, at + layout.len)[at..];
+        match stream.codec {
+            Codec::Jpeg => jpeg::decode(bytes, stream, window, &layout, out)?,
+            Codec::Jpeg2000 | Codec::Htj2k => jpeg2000::decode(bytes, stream, window, &layout, out)?,
+            _ => {
+                let row = layout.planes[0].stride;
+                let rows = &mut out[..row * window.bottom() as usize];
+                self.lossless.decode(encoding, bytes, (row, stream.components), rows)?;
+            }
+        }
+        Ok(layout)
+    }
+
+    fn tile(&mut self, image: &TiledImage, tile: u64, window: Rect, cost: &mut Stats) -> Result<Layout> {
+        let mut whole: Option<Layout> = None;
+        for index in 0..image.encoding.streams() {
+            let started = Instant::now();
+            let encoded = room(&mut self.encoded, stream::stream_room(image, tile, index)?);
+            let len = stream::read(image, tile, index, encoded)?;
+            let loaded = Instant::now();
+            cost.bytes.compressed += image.stored_len(tile, index)? as u64;
+            cost.stages.read += (loaded - started).as_secs_f64();
+
+            let stream = stream::inspect(image, tile, &encoded[..len])?;
+            let at = whole.map_or(0, |whole| whole.len);
+            let layout = self.decode(image, &stream, window, at)?;
+            match &mut whole {
+                None => whole = Some(layout),
+                Some(whole) if whole.size == layout.size => {
+                    whole.planes[index] = PlaneLayout { offset: at, ..layout.planes[0] };
+                    whole.len += layout.len;
+                }
+                Some(_) => return Err(Error::malformed("its colour planes differ in size")),
+            }
+            let sampled: u64 = (0..stream.components).map(|plane| layout.plane_size(plane).pixels()).sum();
+            cost.bytes.host += sampled * u64::from(window.bottom()) / u64::from(stream.size.height);
+            cost.stages.decode += loaded.elapsed().as_secs_f64();
+        }
+        cost.tiles.cpu += 1;
+        whole.ok_or_else(|| Error::malformed("it has no stream"))
+    }
+}
+
+/// Decodes enough of a tile to cover `window`, and lends the result to `consume`, which must not decode.
+/// Samples outside the window are unspecified.
+pub fn with_tile<T>(
+    image: &TiledImage,
+    tile: u64,
+    window: Rect,
+    fill: [u8; 3],
+    cost: &mut Stats,
+    consume: impl FnOnce(Planes<'_>) -> T,
+) -> Result<T> {
+    if let Some(finer) = image.rebuild_from.as_ref().filter(|_| !image.is_stored(tile)) {
+        let bytes = rebuild::rebuild(image, finer, tile, fill, cost)?;
+        return Ok(consume(Planes { layout: &Layout::rgb(image.visible(tile)), bytes: &bytes }));
+    }
+    SCRATCH.with_borrow_mut(|scratch| {
+        let layout = scratch.tile(image, tile, window, cost)?;
+        Ok(consume(Planes { layout: &layout, bytes: &scratch.decoded }))
+    })
+}
+
+/// The visible part of one tile, with transparent pixels laid over white.
+pub fn decode_tile(image: &TiledImage, tile: u64) -> Result<RgbImage> {
+    let size = image.visible(tile);
+    let (all, white, mut pixels) = (Rect::whole(size), [255; 3], vec![0; size.rgb_bytes()]);
+    if size.pixels() > 0 {
+        let write = |planes: Planes<'_>| planes.write_rgb(all, &mut pixels, size.width, all, white);
+        with_tile(image, tile, all, white, &mut Stats::default(), write)
+            .map_err(|error| image.blame(tile, error))?;
+    }
+    Ok(RgbImage { size, pixels })
+}
+
+/// An image whose only tile is `bytes`.
+pub fn single_tile(bytes: Vec<u8>, size: Size, encoding: Encoding) -> TiledImage {
+    TiledImage {
+        size,
+        tile: size,
+        grid: Size::new(1, 1),
+        encoding,
+        index: TileIndex::Dense(vec![Extent { offset: 0, len: bytes.len() as u32, source: 0 }]),
+        sources: vec![Arc::new(Source::from_bytes(bytes))],
+        unframe: None,
+        id: (0, 0),
+        rebuild_from: None,
+    }
+}

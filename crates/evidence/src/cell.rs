@@ -1,0 +1,199 @@
+//! One timed measurement: a contender, on a slide, at one point of the matrix.
+
+use serde::{Deserialize, Serialize};
+use slidegate_core::{DecodedBy, Ledger, Stages};
+
+use crate::{Fidelity, Memory};
+
+/// The part that a contender plays in a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// A CPU route of ours, which a candidate has to beat.
+    Baseline,
+    /// A CUDA route of ours, which is on trial.
+    Candidate,
+    /// Someone else's reader. It is shown beside ours, and a gate that it fails does not fail the run.
+    Peer,
+}
+
+/// A reader that takes part in a trial.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Contender {
+    /// The route's name, or the peer's.
+    pub route: String,
+    /// The decoder of a CUDA route.
+    pub decoder: Option<String>,
+    /// Its part.
+    pub role: Role,
+}
+
+impl std::fmt::Display for Contender {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.decoder {
+            Some(decoder) => f.pad(&format!("{}/{decoder}", self.route)),
+            None => f.pad(&self.route),
+        }
+    }
+}
+
+/// What is timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// From the file to RGB8 patches in the contender's own output memory.
+    Decode,
+    /// From the file to resized, augmented, normalised fp16 NCHW batches; on the device if there is one.
+    Tensor,
+    /// One viewport at a time, to host memory. It takes no part in a verdict.
+    Viewer,
+    /// A model's inference, end to end.
+    Infer,
+    /// A model's training steps, end to end.
+    Train,
+}
+
+/// The state of the operating system's page cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PageCache {
+    /// The slide was resident before each round.
+    Warm,
+    /// The slide was evicted before each round.
+    Cold,
+}
+
+/// The order of the patches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    /// Anywhere on tissue, not aligned to tiles.
+    Random,
+    /// Side by side, in rows.
+    Contiguous,
+}
+
+/// A point of the matrix. Cells that share a point and a machine were measured in the same interleaved rounds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Point {
+    /// The slide.
+    pub fixture: String,
+    /// What is timed.
+    pub workload: Workload,
+    /// The model of an `infer` or `train` workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The page cache.
+    pub cache: PageCache,
+    /// Whether the contender's tile cache is on.
+    pub tile_cache: bool,
+    /// The order of the patches.
+    pub access: Access,
+    /// Patches in one read.
+    pub batch: usize,
+    /// Host cores that the contender may run on.
+    pub threads: usize,
+}
+
+/// How a cell came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    /// Timed, with every pixel within tolerance. No other status takes part in a verdict.
+    Measured,
+    /// Timed, but some pixels were out of tolerance.
+    WrongPixels,
+    /// The oracles disagree about the slide, and nothing settles it.
+    OracleDisputed,
+    /// It cannot run here.
+    Unavailable,
+    /// It gave an error, crashed or hung.
+    Failed,
+}
+
+/// One round of one cell. Cells of the same point are paired by `round`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// The round, from 0.
+    pub round: u32,
+    /// Patches read.
+    pub patches: u64,
+    /// Seconds until the last pixel was in place.
+    pub wall_s: f64,
+    /// CPU seconds of the contender's whole process in that time.
+    pub cpu_s: f64,
+}
+
+/// A median, and an interval round it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    /// The median.
+    pub median: f64,
+    /// The lower end.
+    pub low: f64,
+    /// The upper end.
+    pub high: f64,
+}
+
+/// The raw timings of the viewer workload, in milliseconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Viewer {
+    /// The size of a viewport.
+    pub viewport: slidegate_core::Size,
+    /// Reading each viewport into host memory.
+    pub read_ms: Vec<f64>,
+    /// Encoding a viewport as PNG, after it was read.
+    pub png_ms: Vec<f64>,
+    /// Encoding a viewport as JPEG, after it was read.
+    pub jpeg_ms: Vec<f64>,
+}
+
+/// A contender at a point. Totals are over all samples, and `None` where the contender does not report them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    /// Where in the matrix.
+    #[serde(flatten)]
+    pub point: Point,
+    /// Who.
+    #[serde(flatten)]
+    pub contender: Contender,
+    /// The [`crate::Environment::machine`] that measured it.
+    pub machine: String,
+    /// How it came out.
+    pub status: Status,
+    /// Why, when the status is not `measured`.
+    pub reason: Option<String>,
+    /// The raw samples. A cell with wrong pixels keeps them.
+    pub samples: Vec<Sample>,
+    /// The rate over the samples.
+    pub patches_per_s: Option<Interval>,
+    /// The byte ledger.
+    pub bytes: Option<Ledger>,
+    /// Thread seconds by stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stages: Option<Stages>,
+    /// Tiles decoded, by what decoded them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tiles: Option<DecodedBy>,
+    /// Hits and misses of the tile cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_hits_misses: Option<(u64, u64)>,
+    /// `host` or `device`: where the pixels were when the clock stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// The setting that a peer was fastest with, among those that gave right pixels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setting: Option<String>,
+    /// The peak memory of the contender's whole process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    /// How far the pixels of the timed reads were from the oracle's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fidelity: Option<Fidelity>,
+    /// The share of the slide in the page cache before a round: the most if cold, the least if warm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resident: Option<f64>,
+    /// The viewer workload's timings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub viewer: Option<Viewer>,
+}

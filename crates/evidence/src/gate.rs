@@ -1,0 +1,135 @@
+//! Correctness checks and what they found.
+
+use serde::{Deserialize, Serialize};
+use slidegate_core::Ledger;
+
+use crate::Contender;
+
+/// What a gate checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GateKind {
+    /// The oracles agree with each other, and with a generated slide's source pixels.
+    Oracle,
+    /// Levels, MPP, orientation and associated images are kept.
+    Geometry,
+    /// Pixels are within tolerance at every position of every batch.
+    Pixels,
+    /// A slide that must be refused is refused, with its cause.
+    Refusal,
+    /// With the GPU and NVIDIA's libraries hidden, automatic selection still reads the right pixels.
+    CpuOnly,
+    /// CUPTI saw no more bytes cross the bus than a GPU decode needs.
+    Traffic,
+    /// After warm-up, reads made no device or pinned allocation of ours.
+    Allocation,
+    /// The whole process stayed within the experiment's memory budget.
+    Memory,
+}
+
+/// How a gate came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GateStatus {
+    /// It was checked, and held.
+    Passed,
+    /// It was checked, and did not hold.
+    Failed,
+    /// It was not checked. This never counts as a pass.
+    Skipped,
+    /// The oracles disagree, and nothing settles it.
+    Disputed,
+}
+
+/// How far pixels may be from the oracle's, in levels of one channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tolerance {
+    /// No sample may be further than this.
+    pub largest: u8,
+    /// 99.99% of samples must be within this.
+    pub nearly_all: u8,
+}
+
+/// How far pixels were from the oracle's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fidelity {
+    /// What they were held to.
+    pub tolerance: Tolerance,
+    /// Each error that occurred, ascending, with the number of samples that had it.
+    pub histogram: Vec<(u8, u64)>,
+    /// Patches compared.
+    pub patches: u64,
+    /// Patches that are not the picture asked for at all, such as zeros: their mean error is over 16.
+    pub lost_patches: u64,
+}
+
+impl Fidelity {
+    /// The largest error.
+    pub fn largest(&self) -> u8 {
+        self.histogram.last().map_or(0, |bin| bin.0)
+    }
+
+    /// The share of samples whose error is over `error`.
+    pub fn share_over(&self, error: u8) -> f64 {
+        let count = |least: u16| {
+            self.histogram.iter().filter(|bin| u16::from(bin.0) >= least).map(|bin| bin.1).sum::<u64>()
+        };
+        count(u16::from(error) + 1) as f64 / count(0).max(1) as f64
+    }
+
+    /// Whether something was compared, and all of it was within tolerance.
+    pub fn holds(&self) -> bool {
+        self.patches > 0
+            && self.largest() <= self.tolerance.largest
+            && self.share_over(self.tolerance.nearly_all) <= 1e-4
+    }
+}
+
+/// Bytes that crossed the bus in an untimed pass, by our ledger and by CUPTI.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Tiles decoded in the pass.
+    pub tiles: u64,
+    /// Our own account.
+    pub ledger: Ledger,
+    /// Bytes that CUPTI saw go up.
+    pub host_to_device: u64,
+    /// Bytes that CUPTI saw come down.
+    pub device_to_host: u64,
+}
+
+impl Traffic {
+    /// The most that a GPU decode may upload: 1.1 times the compressed bytes, plus 8 KB a tile.
+    pub fn upload_limit(&self) -> u64 {
+        self.ledger.compressed * 11 / 10 + 8192 * self.tiles
+    }
+
+    /// The most that a GPU decode may download: 64 bytes a tile.
+    pub fn download_limit(&self) -> u64 {
+        64 * self.tiles
+    }
+}
+
+/// One check of one slide.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    /// What it checks.
+    pub kind: GateKind,
+    /// The slide.
+    pub fixture: String,
+    /// Whom it checks; `None` for the `oracle`, `refusal` and `cpu-only` gates, which are about the slide.
+    pub contender: Option<Contender>,
+    /// The [`crate::Environment::machine`] that checked it.
+    pub machine: String,
+    /// How it came out.
+    pub status: GateStatus,
+    /// What was found, or why nothing was checked.
+    pub detail: String,
+    /// The errors that a `pixels` gate found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fidelity: Option<Fidelity>,
+    /// The bytes that a `traffic` gate counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
+}

@@ -1,0 +1,202 @@
+//! The top level of `results.json`.
+
+use serde::{Deserialize, Serialize};
+use slidegate_core::{Codec, Size};
+
+use crate::{Cell, Gate};
+
+/// The format version that this build writes.
+pub const SCHEMA: u32 = 1;
+
+/// Everything that one trial, or several merged shards of it, found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Results {
+    /// The format version.
+    pub schema: u32,
+    /// What was run.
+    pub trial: Trial,
+    /// The machine that it ran on.
+    pub environment: Environment,
+    /// The other machines, when shards from several were merged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_environments: Vec<Environment>,
+    /// The slides.
+    pub fixtures: Vec<FixtureRecord>,
+    /// The correctness checks.
+    pub gates: Vec<Gate>,
+    /// The timed measurements.
+    pub cells: Vec<Cell>,
+    /// The baseline measured again, as a second process, in the same rounds as its twin in `cells`.
+    pub noise: Vec<Cell>,
+    /// What automatic selection chose for each slide.
+    pub selections: Vec<Selection>,
+    /// Pixels worth looking at.
+    pub pictures: Vec<Picture>,
+    /// The units of work that are done. A run that is started again skips them.
+    pub finished: Vec<String>,
+    /// The units of work that are not: left to other shards, filtered out, or cut off by the time budget.
+    pub pending: Vec<String>,
+}
+
+/// The experiment, as it was run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// The experiment's name, such as `svs`.
+    pub name: String,
+    /// The question that it asks.
+    pub title: String,
+    /// The commands that reproduce these results, one for each run that was merged.
+    pub commands: Vec<String>,
+    /// A hash of the experiment and of the options that change what a cell means. Only equal ones merge.
+    pub fingerprint: String,
+    /// The seed of the generated slides and of the regions.
+    pub seed: u64,
+    /// A quick run uses small slides and few rounds, and decides nothing.
+    pub quick: bool,
+    /// The side of a patch in pixels.
+    pub patch: u32,
+    /// The most memory that a contender's whole process may hold.
+    pub budget: Memory,
+    /// The byte budget of the tile cache, in cells that have it on.
+    pub tile_cache_bytes: u64,
+}
+
+/// Bytes of each kind of memory. `None` means not measured, or in a budget, not limited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory {
+    /// Resident host memory, pinned memory included.
+    pub host: Option<u64>,
+    /// Page-locked host memory.
+    pub pinned: Option<u64>,
+    /// Device memory, the context's own included.
+    pub device: Option<u64>,
+}
+
+/// A machine and the software on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Environment {
+    /// An opaque name for the machine, which cells and gates refer to.
+    pub machine: String,
+    /// The day of the run, as `YYYY-MM-DD` in UTC.
+    pub date: String,
+    /// The version of slidegate.
+    pub slidegate: String,
+    /// A hash of the source code that reads and decodes slides.
+    pub code: String,
+    /// Whether the build was optimised. Timings of one that was not decide nothing.
+    pub optimised: bool,
+    /// The size of the `slidegate` binary.
+    pub binary_bytes: u64,
+    /// The operating system and kernel.
+    pub system: String,
+    /// The processor's name.
+    pub cpu: String,
+    /// The cores that the run could use.
+    pub cores: usize,
+    /// The GPU, if one could be used.
+    pub gpu: Option<Gpu>,
+    /// Why there is no GPU.
+    pub no_gpu: Option<String>,
+    /// The run-time libraries and peers that were installed.
+    pub libraries: Vec<Library>,
+    /// What each CUDA route needs of the driver and the GPU.
+    pub requirements: Vec<String>,
+}
+
+/// A GPU and its driver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// Its name.
+    pub name: String,
+    /// Its memory.
+    pub memory_bytes: u64,
+    /// Its compute capability, such as `9.0`.
+    pub compute: String,
+    /// The driver's version, with the CUDA version that it supports.
+    pub driver: String,
+}
+
+/// An installed package.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Library {
+    /// Its name on PyPI.
+    pub name: String,
+    /// Its version.
+    pub version: String,
+    /// Its installed size.
+    pub bytes: u64,
+}
+
+/// Where a slide came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// A pinned public slide.
+    Public,
+    /// Generated from a seed.
+    Generated,
+    /// Given with `--slide`.
+    User,
+}
+
+/// One slide of a trial.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FixtureRecord {
+    /// The name that cells and gates refer to.
+    pub name: String,
+    /// Where it came from.
+    pub origin: Origin,
+    /// What it is, and why it stands in for another slide, if it does.
+    pub description: String,
+    /// The credit and terms of a public slide.
+    pub credit: Option<String>,
+    /// The hash of a public or generated slide.
+    pub sha256: Option<String>,
+    /// The format, as `slidegate info` names it; empty if the slide was refused.
+    pub format: String,
+    /// The codec of level 0; `None` when only OpenSlide opens the slide.
+    pub codec: Option<Codec>,
+    /// The reader that pixels were compared with, and why, if it is not OpenSlide.
+    pub oracle: String,
+    /// The slide that was timed; `None` if this one was only checked.
+    pub timed: Option<Timed>,
+}
+
+/// The slide that cells were timed on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timed {
+    /// Whether it is a scaled copy, made by repeating the slide's own encoded tiles.
+    pub scaled: bool,
+    /// Whether it has as many tiles as the experiment asks for. Cells on a smaller one decide nothing.
+    pub large_enough: bool,
+    /// The size of level 0.
+    pub size: Size,
+    /// The size of a tile.
+    pub tile: Option<Size>,
+    /// The size of its files.
+    pub file_bytes: u64,
+}
+
+/// What automatic selection did with a slide.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    /// The slide.
+    pub fixture: String,
+    /// Whether the GPU and NVIDIA's libraries were hidden from the process.
+    pub gpu_hidden: bool,
+    /// The route that it chose, with its decoder; `None` if the slide was refused.
+    pub chosen: Option<String>,
+    /// Each candidate that it rejected, and the reason.
+    pub rejected: Vec<(String, String)>,
+}
+
+/// Pictures of one region, to be shown side by side.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Picture {
+    /// The slide.
+    pub fixture: String,
+    /// What there is to see.
+    pub caption: String,
+    /// Each picture's label, and its PNG file in Base64.
+    pub panels: Vec<(String, String)>,
+}

@@ -1,0 +1,1 @@
+//! Reports, plots, ADR decisions and comparisons, drawn from saved results.

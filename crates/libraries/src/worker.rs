@@ -1,0 +1,154 @@
+//! Starts the Python readers, whose scripts are embedded in the binary.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::str::FromStr;
+use std::{env, fmt, fs, io};
+
+use anyhow::{Context, Result, anyhow};
+use slidegate_core::locate;
+
+use crate::store::Store;
+use crate::{Group, pins};
+
+const PACKAGE: &str = "slidegate_workers";
+
+macro_rules! scripts {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../../workers/slidegate_workers/", $name)))),*]
+    };
+}
+
+const SCRIPTS: &[(&str, &str)] = scripts!("__init__.py");
+
+/// A reader written in Python, which speaks the protocol of `docs/contenders.md`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PythonWorker {
+    /// The second oracle for TIFF.
+    Tifffile,
+    /// The second oracle for DICOM, and a peer.
+    Wsidicom,
+    /// A peer for TIFF.
+    Tiffslide,
+    /// cuCIM's CPU path, a peer.
+    CucimCpu,
+    /// cuCIM's cuslide2 with device output, a peer.
+    CucimGpu,
+}
+
+impl PythonWorker {
+    /// Every worker.
+    pub const ALL: [Self; 5] =
+        [Self::Tifffile, Self::Wsidicom, Self::Tiffslide, Self::CucimCpu, Self::CucimGpu];
+
+    /// Its name in experiments and results.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tifffile => "tifffile",
+            Self::Wsidicom => "wsidicom",
+            Self::Tiffslide => "tiffslide",
+            Self::CucimCpu => "cucim-cpu",
+            Self::CucimGpu => "cucim-gpu",
+        }
+    }
+
+    /// The group to install for it.
+    pub fn group(self) -> Group {
+        match self {
+            Self::Tifffile | Self::Wsidicom => Group::Oracles,
+            Self::Tiffslide => Group::Tiffslide,
+            Self::CucimCpu | Self::CucimGpu => Group::Cucim,
+        }
+    }
+
+    /// The command that starts it, with no standard stream set. It installs nothing: if the group is absent,
+    /// the error says how to get it.
+    pub fn command(self) -> Result<Command> {
+        let store = Store::from_env();
+        store.require(self.group())?;
+        let cache = std::path::absolute(locate::cache_dir().join("workers"))?;
+        let scripts = write_scripts(&cache)
+            .with_context(|| format!("cannot write the worker scripts to {}", cache.display()))?;
+
+        let imported = self.group().with_bases().filter(|group| pins::is_imported(*group));
+        let modules = [scripts].into_iter().chain(imported.map(|group| store.folder(group)));
+        let mut command = store.python.command();
+        // Unlike `-m`, this keeps the working folder, whose files could shadow a package, off the module path.
+        let start =
+            format!("import sys; sys.path = [*filter(None, sys.path)]; import {PACKAGE}; {PACKAGE}.main()");
+        command.args(["-c", &start, self.name()]).env("PYTHONPATH", search_path("PYTHONPATH", modules)?);
+        if self == Self::CucimGpu {
+            let nvimgcodec = store.folder(Group::NvImageCodec).join("nvidia/nvimgcodec");
+            command.env("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH", [nvimgcodec])?);
+        }
+        Ok(command)
+    }
+}
+
+/// `folders`, then whatever `variable` lists already.
+fn search_path(variable: &str, folders: impl IntoIterator<Item = PathBuf>) -> Result<std::ffi::OsString> {
+    let inherited = env::var_os(variable).unwrap_or_default();
+    let inherited = env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
+    env::join_paths(folders.into_iter().chain(inherited)).with_context(|| format!("cannot set {variable}"))
+}
+
+/// Returns the folder that holds the package. It is named by its content, so versions can share a cache.
+fn write_scripts(cache: &Path) -> io::Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    SCRIPTS.hash(&mut hasher);
+    let folder = cache.join(format!("{:016x}", hasher.finish()));
+    let package = folder.join(PACKAGE);
+    if !package.is_dir() {
+        fs::create_dir_all(&folder)?;
+        let staging = tempfile::tempdir_in(cache)?;
+        let fresh = staging.path().join(PACKAGE);
+        fs::create_dir(&fresh)?;
+        for (name, text) in SCRIPTS {
+            fs::write(fresh.join(name), text)?;
+        }
+        // Losing the race to another process is as good as winning it.
+        fs::rename(fresh, &package).or_else(|error| if package.is_dir() { Ok(()) } else { Err(error) })?;
+    }
+    Ok(folder)
+}
+
+impl fmt::Display for PythonWorker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for PythonWorker {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|worker| worker.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            anyhow!(
+                "unknown Python reader `{text}`; the readers are {}",
+                Self::ALL.map(Self::name).join(", ")
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file_names(folder: &Path) -> Vec<String> {
+        let names =
+            fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<_> = names.filter(|name| name.ends_with(".py")).collect();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn every_script_is_embedded() {
+        let cache = tempfile::tempdir().unwrap();
+        let written = write_scripts(cache.path()).unwrap().join(PACKAGE);
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../workers").join(PACKAGE);
+        assert_eq!(file_names(&written), file_names(&source));
+    }
+}

@@ -1,0 +1,1 @@
+"""Python slide readers behind the worker protocol of docs/contenders.md."""

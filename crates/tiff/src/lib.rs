@@ -1,1 +1,70 @@
 //! Metadata and tile locations of Aperio, Philips, OME and generic TIFF slides.
+//!
+//! Use this crate to learn what a TIFF holds and where each tile's bytes are. It decodes nothing, and
+//! opening a slide reads no tile.
+//!
+//! ```no_run
+//! use slidegate_tiff::Detected;
+//!
+//! match slidegate_tiff::open("CMU-1.svs".as_ref())? {
+//!     Detected::Slide(slide) => println!("the first tile: {:?}", slide.levels[0].extent(0, 0)),
+//!     Detected::Vendor(vendor) => println!("a {vendor} slide, which needs OpenSlide"),
+//!     Detected::NotTiff => println!("some other format"),
+//! }
+//! # Ok::<(), slidegate_core::Error>(())
+//! ```
+
+mod aperio;
+mod detect;
+mod encoding;
+mod file;
+mod generic;
+mod image;
+mod ome;
+mod philips;
+mod properties;
+mod slide;
+mod xml;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use slidegate_core::{Container, Result, Source};
+
+use crate::detect::Dialect;
+use crate::file::TiffFile;
+use crate::slide::Builder;
+
+/// What a file turned out to be.
+#[derive(Debug)]
+pub enum Detected {
+    /// It does not start as a TIFF does.
+    NotTiff,
+    /// A TIFF that only OpenSlide may read, under OpenSlide's name for the vendor.
+    Vendor(&'static str),
+    /// A slide that this crate reads.
+    Slide(Box<Container>),
+}
+
+/// Tells a file's kind from its content and, if it is one of ours, locates its tiles.
+///
+/// # Errors
+///
+/// The file cannot be read, is a damaged TIFF, or uses something unsupported. The message does not
+/// repeat `path`.
+pub fn open(path: &Path) -> Result<Detected> {
+    let Some(file) = TiffFile::new(Arc::new(Source::open(path)?))? else {
+        return Ok(Detected::NotTiff);
+    };
+    let read = match detect::dialect(&file)? {
+        Dialect::Foreign(vendor) => return Ok(Detected::Vendor(vendor)),
+        Dialect::Aperio => aperio::read,
+        Dialect::Philips => philips::read,
+        Dialect::Ome => ome::read,
+        Dialect::Generic => generic::read,
+    };
+    let chain = file.chain()?;
+    let mut slide = Builder::new(&chain[0])?;
+    read(&chain, &mut slide)?;
+    Ok(Detected::Slide(Box::new(slide.finish(path))))
+}

@@ -1,0 +1,170 @@
+//! Collects what a vendor's module finds into a [`Container`], and holds the pyramid rules that they share.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use slidegate_core::{Container, Error, Family, Level, Result, Size, SlideInfo, TiledImage};
+use tiff::tags::Tag;
+
+use crate::file::Directory;
+use crate::{encoding, image, properties};
+
+pub(crate) struct Builder {
+    pub info: SlideInfo,
+    pub levels: Vec<Arc<TiledImage>>,
+    /// Bio-Formats wrote the file, which changes the meaning of compression 33003.
+    pub bio_formats: bool,
+    associated: BTreeMap<String, Result<Arc<TiledImage>>>,
+    icc_profile: Option<Vec<u8>>,
+    ignored: Vec<u64>,
+}
+
+impl Builder {
+    /// A slide with the standard tags of its `first` directory, and no image yet.
+    pub fn new(first: &Directory) -> Result<Self> {
+        let mut info = SlideInfo::new("", Vec::new());
+        info.properties = properties::standard(first)?;
+        Ok(Self {
+            info,
+            levels: Vec::new(),
+            bio_formats: first.text(Tag::Software)?.contains("Bio-Formats"),
+            associated: BTreeMap::new(),
+            icc_profile: None,
+            ignored: Vec::new(),
+        })
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.info.warnings.push(warning.into());
+    }
+
+    /// Notes a directory that is neither a level nor an associated image.
+    pub fn ignore(&mut self, directory: &Directory) {
+        self.ignored.push(directory.offset);
+    }
+
+    fn image(&mut self, directory: &Directory, name: &str, id: u32) -> Result<TiledImage> {
+        let mut warnings = Vec::new();
+        let image = encoding::read(directory, self.bio_formats, &mut warnings)
+            .and_then(|encoding| image::read(directory, encoding, id, &mut warnings));
+        self.info.warnings.extend(warnings.iter().map(|warning| format!("{name}: {warning}")));
+        image.map_err(|error| error.context(name))
+    }
+
+    /// Reads a directory as the next level, for [`Self::push_level`].
+    pub fn next_level(&mut self, directory: &Directory) -> Result<TiledImage> {
+        let number = self.levels.len();
+        let image = self.image(directory, &format!("level {number}"), number as u32)?;
+        if number == 0 {
+            if !directory.is_tiled() {
+                return Err(Error::unsupported("a TIFF whose main image is stored in strips, not tiled"));
+            }
+            self.icc_profile = Some(directory.bytes(Tag::IccProfile)?).filter(|profile| !profile.is_empty());
+        }
+        Ok(image)
+    }
+
+    /// Adds a level. Unless it is given, the downsample is the mean of the width and height ratios.
+    pub fn push_level(&mut self, image: TiledImage, downsample: Option<f64>) {
+        let (base, size) = (self.levels.first().map_or(image.size, |base| base.size), image.size);
+        let ratios =
+            f64::from(base.width) / f64::from(size.width) + f64::from(base.height) / f64::from(size.height);
+        self.info.levels.push(Level::of(&image, downsample.unwrap_or(ratios / 2.0)));
+        self.levels.push(Arc::new(image));
+    }
+
+    /// Adds `base` and, largest first, those of `candidates` that are reduced copies of it.
+    pub fn push_pyramid(&mut self, base: &Directory, candidates: &[&Directory]) -> Result<()> {
+        let image = self.next_level(base)?;
+        self.push_level(image, None);
+        for directory in self.reductions(base, candidates)? {
+            let image = self.next_level(directory)?;
+            self.push_level(image, None);
+        }
+        Ok(())
+    }
+
+    /// The `candidates` that have the shape of `base`, largest first. The others are ignored.
+    pub fn reductions<'d, 'f>(
+        &mut self,
+        base: &Directory,
+        candidates: &[&'d Directory<'f>],
+    ) -> Result<Vec<&'d Directory<'f>>> {
+        let mut finer = base.size()?;
+        let mut levels = Vec::new();
+        for &candidate in candidates {
+            match candidate.size()? {
+                size if same_shape(finer, size) => levels.push((size, candidate)),
+                _ => self.ignore(candidate),
+            }
+        }
+        levels.sort_by_key(|(size, _)| Reverse(size.pixels()));
+        for &(size, _) in &levels {
+            if size.pixels() >= finer.pixels() {
+                return Err(several_images(finer, size));
+            }
+            finer = size;
+        }
+        Ok(levels.into_iter().map(|(_, directory)| directory).collect())
+    }
+
+    pub fn has_associated(&self, name: &str) -> bool {
+        self.associated.contains_key(name)
+    }
+
+    /// Adds a directory as an associated image, unless that name is taken.
+    pub fn associate(&mut self, name: &str, directory: &Directory) {
+        if self.has_associated(name) {
+            return self.ignore(directory);
+        }
+        // Counted down from the top, so that no level shares a cache key with it.
+        let image = self.image(directory, name, u32::MAX - self.associated.len() as u32);
+        self.insert_associated(name, image);
+    }
+
+    /// Adds an associated image, or the reason that it cannot be read.
+    pub fn insert_associated(&mut self, name: &str, image: Result<TiledImage>) {
+        if let Err(error) = &image {
+            self.warn(format!("an associated image cannot be read: {error}"));
+        }
+        self.associated.insert(name.to_owned(), image.map(Arc::new));
+    }
+
+    pub fn finish(mut self, path: &Path) -> Container {
+        if let Some(first) = self.ignored.iter().min() {
+            self.warn(format!(
+                "ignored {} image(s) that are neither a level nor an associated image; the first is the \
+                 directory at byte {first}",
+                self.ignored.len()
+            ));
+        }
+        self.info.associated = self.associated.keys().cloned().collect();
+        Container {
+            family: Family::Tiff,
+            info: self.info,
+            levels: self.levels,
+            associated: self.associated,
+            icc_profile: self.icc_profile,
+            files: vec![path.to_owned()],
+        }
+    }
+}
+
+/// The refusal of an image of `other` pixels that stands beside one of `size`, not under it.
+pub(crate) fn several_images(size: Size, other: Size) -> Error {
+    Error::unsupported(format!(
+        "a multi-channel, multi-plane or multi-scene TIFF: an image of {size} is followed by one of {other}"
+    ))
+}
+
+/// Whether one factor takes `base` to `size`, give or take two pixels of rounding and 5% of padding.
+fn same_shape(base: Size, size: Size) -> bool {
+    let scales = |full: u32, side: u32| {
+        let (full, side) = (f64::from(full), f64::from(side));
+        ((side * 0.95 - 2.0) / full, (side + 2.0) / full)
+    };
+    let (x, y) = (scales(base.width, size.width), scales(base.height, size.height));
+    x.0 <= y.1 && y.0 <= x.1
+}

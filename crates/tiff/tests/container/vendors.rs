@@ -1,0 +1,64 @@
+//! Files that must not pass for generic TIFF.
+
+use std::os::unix::fs::FileExt;
+
+use slidegate_tiff::Detected;
+
+use crate::writer::*;
+use crate::{open_bytes, refusals, slide, write};
+
+const QPTIFF: &str = r#"<?xml version="1.0"?><PerkinElmer-QPI-ImageDescription/>"#;
+
+fn base() -> Image {
+    Image::tiled(64, 32)
+}
+
+#[test]
+fn other_vendors_are_left_to_openslide() {
+    for (name, image) in [
+        (
+            "leica",
+            base().text(DESCRIPTION, r#"<scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01"/>"#),
+        ),
+        (
+            "leica",
+            base().text(DESCRIPTION, r#"<scn xmlns="http://www.leica-microsystems.com/scn/2010/03/10"/>"#),
+        ),
+        ("ventana", base().bytes(700, br#"<Metadata><iScan Magnification="40"/></Metadata>"#)),
+        ("trestle", base().text(SOFTWARE, "MedScan v3.4")),
+        ("huron", base().text(271, "Huron LE")),
+        ("argos", base().text(65000, "<Argos.Scan.Metadata/>")),
+        ("hamamatsu", Image::stripped(64, 32).with(65420, &[1])),
+    ] {
+        let found = open_bytes(&write(&[image.with(BITS, &[16])])).unwrap();
+        assert!(matches!(found, Detected::Vendor(vendor) if vendor == name), "{name}: {found:?}");
+    }
+}
+
+#[test]
+fn an_ndpi_is_recognised_past_4_gb() {
+    let bytes = write(&[Image::stripped(64, 32).with(65420, &[1])]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().write_all_at(&[&bytes[..8], &[1, 0, 0, 0]].concat(), 0).unwrap();
+    file.as_file().write_all_at(&bytes, 1 << 32).unwrap();
+    assert!(matches!(slidegate_tiff::open(file.path()), Ok(Detected::Vendor("hamamatsu"))));
+}
+
+#[test]
+fn other_formats_are_not_tiff() {
+    for bytes in [&b""[..], b"II", b"IIxx and more", b"\x89PNG\r\n\x1a\n"] {
+        assert!(matches!(open_bytes(bytes), Ok(Detected::NotTiff)));
+    }
+}
+
+#[test]
+fn a_brightfield_qptiff_is_generic() {
+    assert_eq!(slide(&[base().text(DESCRIPTION, QPTIFF)]).info.format, "generic-tiff");
+}
+
+refusals! {
+    qptiff_channels_several:
+        [base().text(DESCRIPTION, QPTIFF).with(SAMPLES, &[1]).with(PHOTOMETRIC, &[1])] => Unsupported, "multi-channel QPTIFF";
+    imagej_images_several: [base().text(DESCRIPTION, "ImageJ=1.54\nimages=12\nslices=12")] => Unsupported, "ImageJ stack";
+    leica_namespace_unknown: [base().text(DESCRIPTION, r#"<scn xmlns="urn:later"/>"#)] => Unsupported, "Leica SCN";
+}

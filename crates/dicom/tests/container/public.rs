@@ -1,0 +1,49 @@
+//! The slides listed in the `cases.json` under `SLIDEGATE_FIXTURES`, when there is one.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use slidegate_core::Plane;
+
+#[test]
+fn listed_slides_have_their_listed_metadata() {
+    let folder = std::env::var_os("SLIDEGATE_FIXTURES").map(PathBuf::from);
+    let mut lists =
+        folder.iter().flat_map(|folder| ["slides/cases.json", "cases.json"].map(|name| folder.join(name)));
+    let Some(list) = lists.find(|list| list.is_file()) else {
+        return println!("skipped: SLIDEGATE_FIXTURES names no folder with a cases.json");
+    };
+    let cases: Vec<Value> = serde_json::from_slice(&std::fs::read(&list).unwrap()).unwrap();
+    let mut checked = 0;
+    for case in &cases {
+        let path = list.with_file_name(case["path"].as_str().unwrap());
+        if !slidegate_dicom::detect(&path) {
+            assert_ne!(case["format"], "dicom", "{path:?}");
+            continue;
+        }
+        checked += 1;
+        let opened = slidegate_dicom::open(&path, Plane::default());
+        if let Some(words) = case["refuse"]["message_has_one_of"].as_array() {
+            let message = opened.unwrap_err().to_string();
+            assert!(words.iter().any(|word| message.contains(word.as_str().unwrap())), "{path:?}: {message}");
+            continue;
+        }
+        let slide = opened.unwrap_or_else(|error| panic!("{path:?}: {error}"));
+        println!("{path:?}: {:?}", slide.info.warnings);
+        assert_eq!(case["format"], slide.info.format, "{path:?}");
+        assert_eq!(case["levels"], json!(crate::sizes(&slide)), "{path:?}");
+        assert_eq!(case["associated"], json!(slide.info.associated), "{path:?}");
+        assert!(slide.associated.values().all(Result::is_ok), "{path:?}");
+        match (slide.info.mpp.map(|mpp| (mpp.x, mpp.y)), case["mpp"][0].as_f64().zip(case["mpp"][1].as_f64()))
+        {
+            (Some(found), Some(listed)) => {
+                assert!(
+                    (found.0 / listed.0 - 1.0).abs() + (found.1 / listed.1 - 1.0).abs() < 1e-6,
+                    "{path:?}"
+                );
+            }
+            (found, listed) => assert_eq!(found, listed, "{path:?}"),
+        }
+    }
+    assert!(checked > 0, "{list:?} lists no DICOM slide");
+}

@@ -53,6 +53,13 @@ pub enum Workload {
     Train,
 }
 
+impl Workload {
+    /// Whether a model runs in it. Only these can show that a candidate is worth it.
+    pub fn is_model(self) -> bool {
+        matches!(self, Self::Infer | Self::Train)
+    }
+}
+
 /// The state of the operating system's page cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -95,8 +102,15 @@ pub struct Point {
     pub threads: usize,
 }
 
+impl Point {
+    /// Whether it is the headline case: random patches, a warm page cache and no tile cache.
+    pub fn is_plain(&self) -> bool {
+        self.cache == PageCache::Warm && self.access == Access::Random && !self.tile_cache
+    }
+}
+
 /// How a cell came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     /// Timed, with every pixel within tolerance. No other status takes part in a verdict.
@@ -196,4 +210,21 @@ pub struct Cell {
     /// The viewer workload's timings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub viewer: Option<Viewer>,
+}
+
+impl Cell {
+    /// Whether it is a correct CPU contender: a measured baseline, or a measured peer with host output.
+    pub fn is_correct_cpu(&self) -> bool {
+        self.status == Status::Measured
+            && match self.contender.role {
+                Role::Baseline => true,
+                Role::Peer => self.output.as_deref() == Some("host"),
+                Role::Candidate => false,
+            }
+    }
+
+    /// Patches read, over all samples.
+    pub fn patches(&self) -> u64 {
+        self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.patches))
+    }
 }

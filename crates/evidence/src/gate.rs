@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use slidegate_core::Ledger;
 
-use crate::Contender;
+use crate::{Contender, Role};
 
 /// What a gate checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub enum GateKind {
 }
 
 /// How a gate came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum GateStatus {
     /// It was checked, and held.
@@ -132,4 +132,11 @@ pub struct Gate {
     /// The bytes that a `traffic` gate counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
+}
+
+impl Gate {
+    /// Whether it checks someone else's reader, and so cannot fail the run.
+    pub fn is_a_peers(&self) -> bool {
+        self.contender.as_ref().is_some_and(|contender| contender.role == Role::Peer)
+    }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use slidegate_core::{Codec, Size};
 
-use crate::{Cell, Gate};
+use crate::{Cell, Gate, GateStatus, Verdict};
 
 /// The format version that this build writes.
 pub const SCHEMA: u32 = 1;
@@ -20,6 +20,9 @@ pub struct Results {
     /// The other machines, when shards from several were merged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_environments: Vec<Environment>,
+    /// What [`crate::judge`] made of the rest when it was saved.
+    #[serde(default)]
+    pub verdicts: Vec<Verdict>,
     /// The slides.
     pub fixtures: Vec<FixtureRecord>,
     /// The correctness checks.
@@ -38,8 +41,49 @@ pub struct Results {
     pub pending: Vec<String>,
 }
 
+impl Results {
+    /// A trial in which nothing has been done yet.
+    pub fn new(trial: Trial, environment: Environment) -> Self {
+        Self {
+            schema: SCHEMA,
+            trial,
+            environment,
+            other_environments: Vec::new(),
+            verdicts: Vec::new(),
+            fixtures: Vec::new(),
+            gates: Vec::new(),
+            cells: Vec::new(),
+            noise: Vec::new(),
+            selections: Vec::new(),
+            pictures: Vec::new(),
+            finished: Vec::new(),
+            pending: Vec::new(),
+        }
+    }
+
+    /// The gates that fail the run: those that failed, and are not a peer's.
+    pub fn failed_gates(&self) -> Vec<&Gate> {
+        self.gates.iter().filter(|gate| gate.status == GateStatus::Failed && !gate.is_a_peers()).collect()
+    }
+
+    /// Every machine.
+    pub fn environments(&self) -> impl Iterator<Item = &Environment> {
+        std::iter::once(&self.environment).chain(&self.other_environments)
+    }
+
+    /// The machine that a cell or gate names.
+    pub fn machine(&self, name: &str) -> Option<&Environment> {
+        self.environments().find(|environment| environment.machine == name)
+    }
+
+    /// The slide that a cell or gate names.
+    pub fn fixture(&self, name: &str) -> Option<&FixtureRecord> {
+        self.fixtures.iter().find(|fixture| fixture.name == name)
+    }
+}
+
 /// The experiment, as it was run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     /// The experiment's name, such as `svs`.
     pub name: String,
@@ -70,6 +114,13 @@ pub struct Memory {
     pub pinned: Option<u64>,
     /// Device memory, the context's own included.
     pub device: Option<u64>,
+}
+
+impl Memory {
+    /// Each kind's name and bytes.
+    pub fn kinds(&self) -> [(&'static str, Option<u64>); 3] {
+        [("host", self.host), ("pinned", self.pinned), ("device", self.device)]
+    }
 }
 
 /// A machine and the software on it.

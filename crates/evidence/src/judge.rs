@@ -1,0 +1,171 @@
+//! From saved results to a verdict on each format, codec and candidate.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use slidegate_core::Codec;
+
+use crate::{
+    Analysis, Cell, Contender, Criteria, Gate, GateKind, GateStatus, Origin, Pace, Results, Role, Ruling,
+    Speedup, Standing, Status, Verdict, Workload, criteria, worth,
+};
+
+/// Gives a verdict for every format and codec that a candidate was tried on.
+///
+/// Slides that only OpenSlide opens, and refused ones, have no candidate and get none.
+pub fn judge(results: &Results) -> Vec<Verdict> {
+    let analysis = Analysis::new(results);
+    let in_cells = results.cells.iter().map(|cell| (&cell.point.fixture, &cell.contender));
+    let in_gates = results.gates.iter().filter_map(|gate| Some((&gate.fixture, gate.contender.as_ref()?)));
+    let tried: BTreeSet<_> =
+        in_cells.chain(in_gates).filter(|tried| tried.1.role == Role::Candidate).collect();
+
+    let mut slides: BTreeMap<(&str, Codec, &Contender), BTreeSet<&str>> = BTreeMap::new();
+    for (name, candidate) in tried {
+        let Some(fixture) = results.fixture(name).filter(|fixture| !fixture.format.is_empty()) else {
+            continue;
+        };
+        let Some(codec) = fixture.codec else { continue };
+        slides.entry((&fixture.format, codec, candidate)).or_default().insert(name);
+    }
+    let verdicts = slides.into_iter().map(|((format, codec, candidate), fixtures)| {
+        let ours =
+            |cell: &&Cell| cell.contender == *candidate && fixtures.contains(cell.point.fixture.as_str());
+        let cells = results.cells.iter().filter(ours).collect();
+        Case { analysis: &analysis, results, candidate, fixtures, cells }.verdict(format, codec)
+    });
+    verdicts.collect()
+}
+
+/// The evidence on one candidate, for the slides of one format and codec.
+pub(crate) struct Case<'a> {
+    pub analysis: &'a Analysis<'a>,
+    pub results: &'a Results,
+    pub candidate: &'a Contender,
+    pub fixtures: BTreeSet<&'a str>,
+    pub cells: Vec<&'a Cell>,
+}
+
+impl<'a> Case<'a> {
+    /// The gates of a kind that are about the candidate, or about its slides.
+    pub fn gates(&self, kind: GateKind) -> impl Iterator<Item = &'a Gate> {
+        self.results.gates.iter().filter(move |gate| {
+            gate.kind == kind
+                && self.fixtures.contains(gate.fixture.as_str())
+                && gate.contender.as_ref().is_none_or(|contender| contender == self.candidate)
+        })
+    }
+
+    /// Whether tiles of `fixture` were decoded on the CPU and then uploaded.
+    pub fn decodes_on_cpu(&self, fixture: &str) -> bool {
+        self.cells
+            .iter()
+            .any(|cell| cell.point.fixture == fixture && cell.tiles.is_some_and(|tiles| tiles.cpu > 0))
+    }
+
+    /// Why the candidate did not run at all, if that is so.
+    fn absence(&self) -> Option<String> {
+        let ran = self.cells.iter().any(|cell| cell.status != Status::Unavailable)
+            || self.gates(GateKind::Pixels).any(|gate| gate.status != GateStatus::Skipped);
+        let reason = self.cells.iter().find_map(|cell| cell.reason.as_ref());
+        let reason = reason.or_else(|| self.gates(GateKind::Pixels).next().map(|gate| &gate.detail));
+        reason
+            .filter(|_| !ran)
+            .map(|reason| format!("It could not run here: {}.", reason.trim_end_matches('.')))
+    }
+
+    /// The least decode speed-up among the slides, and the batch from which all of them are faster.
+    fn decode(&self) -> (Option<Speedup>, Option<usize>) {
+        let mut cells = self.cells.clone();
+        cells.retain(|cell| {
+            cell.point.workload == Workload::Decode
+                && cell.point.is_plain()
+                && cell.status != Status::Unavailable
+        });
+        let decides = |cell: &&Cell| self.analysis.weakness(cell).is_none();
+        let decisive = cells.iter().any(decides);
+        cells.retain(|cell| !decisive || decides(cell));
+
+        let threads = cells.iter().map(|cell| cell.point.threads).max();
+        let mut sweeps: BTreeMap<_, Vec<&Cell>> = BTreeMap::new();
+        for cell in cells.into_iter().filter(|cell| Some(cell.point.threads) == threads) {
+            sweeps.entry((&cell.point.fixture, &cell.machine)).or_default().push(cell);
+        }
+        let largest = sweeps.values().filter_map(|sweep| {
+            sweep
+                .iter()
+                .filter_map(|cell| self.analysis.speedup(cell))
+                .max_by_key(|speedup| speedup.point.batch)
+        });
+        let batches: Option<Vec<_>> = sweeps.values().map(|sweep| self.analysis.break_even(sweep)).collect();
+        (
+            largest.min_by(|a, b| a.ratio.median.total_cmp(&b.ratio.median)),
+            batches.filter(|_| decisive).and_then(|batches| batches.into_iter().max()),
+        )
+    }
+
+    fn verdict(&self, format: &str, codec: Codec) -> Verdict {
+        let (worth_it, models) = worth::worth_it(self);
+        let criteria = Criteria {
+            cpu_only: criteria::cpu_only(self),
+            fidelity: criteria::fidelity(self),
+            worth_it,
+            nothing_hidden: criteria::nothing_hidden(self),
+            deployable: criteria::deployable(self),
+        };
+        let (decode, break_even_batch) = self.decode();
+        let evidence = |standing| {
+            // Wrong pixels matter most, and then speed.
+            let ranked = [1, 2, 3, 0, 4].map(|index| criteria.all()[index].1);
+            let found = ranked.into_iter().filter(|finding| finding.standing == standing);
+            found.map(|finding| finding.evidence.as_str()).collect::<Vec<_>>().join(" ")
+        };
+        let (failed, missing) = (evidence(Standing::Failed), evidence(Standing::NotMeasured));
+        let (verdict, mut reason) = if !failed.is_empty() {
+            (Ruling::KeepCpu, failed)
+        } else if self.cells.is_empty() {
+            (Ruling::Undecided, self.absence().unwrap_or_else(|| untimed(&criteria)))
+        } else if !missing.is_empty() {
+            (Ruling::Undecided, self.absence().unwrap_or(missing))
+        } else {
+            (Ruling::Accept, criteria.worth_it.evidence.clone())
+        };
+        if let Some(decode) = decode.as_ref().filter(|_| verdict == Ruling::Undecided) {
+            reason += &decode_sentence(decode);
+        }
+        let public =
+            |name: &&str| self.results.fixture(name).is_some_and(|slide| slide.origin == Origin::Public);
+        Verdict {
+            format: format.to_owned(),
+            codec,
+            route: self.candidate.route.clone(),
+            decoder: self.candidate.decoder.clone(),
+            verdict,
+            reason,
+            provisional: !self.fixtures.iter().any(public),
+            break_even_batch,
+            decode,
+            criteria,
+            models,
+            fixtures: self.fixtures.iter().map(|name| (*name).to_owned()).collect(),
+        }
+    }
+}
+
+/// Why a candidate that was only checked is undecided.
+fn untimed(criteria: &Criteria) -> String {
+    match criteria.fidelity.standing {
+        Standing::Held => "Its pixels and geometry hold, but nothing was timed.".to_owned(),
+        _ => format!("Nothing was timed. {}", criteria.fidelity.evidence),
+    }
+}
+
+fn decode_sentence(decode: &Speedup) -> String {
+    let (against, batch, cores) = (&decode.against, decode.point.batch, count(decode.point.threads, "core"));
+    let caveat = if decode.pace == Pace::WithinNoise { ", which is within noise" } else { "" };
+    format!(" Decoding alone runs at {decode} the rate of {against} at batch {batch} on {cores}{caveat}.")
+}
+
+/// `1 slide`, `2 slides`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,131 @@
+//! Reading and writing `results.json`.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::{Results, SCHEMA};
+
+impl Results {
+    /// Reads a `results.json`, or the one in a folder.
+    pub fn load(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { path.join("results.json") } else { path.to_owned() };
+        let read = || {
+            let bytes = std::fs::read(&path)?;
+            parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+        };
+        read().with_context(|| format!("cannot read results from {}", path.display()))
+    }
+
+    /// Replaces the file at `path`, with one cell or gate a line and six significant digits in a fraction.
+    ///
+    /// The verdicts are saved as they are: call [`crate::judge`] first.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let mut bytes = Vec::new();
+        self.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Lines::default()))?;
+        bytes.push(b'\n');
+        // JSON has no NaN or infinity. A file that holds one could not be read again, so keep the last one.
+        parse(&bytes)
+            .with_context(|| format!("not replacing {} with results that would not load", path.display()))?;
+        write_atomically(path, &bytes)
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Results> {
+    #[derive(Deserialize)]
+    struct Head {
+        schema: Option<u64>,
+    }
+    let head: Head = serde_json::from_slice(bytes).context("it is not a whole JSON object of results")?;
+    let schema = head.schema.filter(|schema| *schema > 0).context("it has no `schema` number")?;
+    ensure!(
+        schema <= u64::from(SCHEMA),
+        "it has schema {schema}, and this slidegate reads up to schema {SCHEMA}: use a newer slidegate"
+    );
+    Ok(serde_json::from_slice(bytes)?)
+}
+
+/// Replaces the file at `path`, making its folder if needed. A reader sees the old bytes or the new.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        std::fs::create_dir_all(folder)?;
+        let mut builder = tempfile::Builder::new();
+        // A temporary file is private by default; this leaves it to the umask, as for any other file.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut file = builder.prefix(".slidegate-").tempfile_in(folder)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// JSON with a line for each member of the two outer levels, and no white space further in.
+#[derive(Default)]
+struct Lines {
+    depth: usize,
+    filled: bool,
+}
+
+impl Lines {
+    const LEVELS: usize = 2;
+
+    fn open<W: ?Sized + Write>(&mut self, out: &mut W, bracket: &[u8]) -> io::Result<()> {
+        self.depth += 1;
+        self.filled = false;
+        out.write_all(bracket)
+    }
+
+    fn member<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        self.filled = true;
+        if !first {
+            out.write_all(b",")?;
+        }
+        if self.depth <= Self::LEVELS { write!(out, "\n{:1$}", "", self.depth) } else { Ok(()) }
+    }
+
+    fn close<W: ?Sized + Write>(&mut self, out: &mut W, bracket: &[u8]) -> io::Result<()> {
+        self.depth -= 1;
+        if self.filled && self.depth < Self::LEVELS {
+            write!(out, "\n{:1$}", "", self.depth)?;
+        }
+        self.filled = true;
+        out.write_all(bracket)
+    }
+}
+
+impl serde_json::ser::Formatter for Lines {
+    fn write_f64<W: ?Sized + Write>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
+        let rounded = format!("{value:.5e}").parse().unwrap_or(value);
+        serde_json::ser::CompactFormatter.write_f64(out, rounded)
+    }
+
+    fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.open(out, b"[")
+    }
+
+    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        self.member(out, first)
+    }
+
+    fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.close(out, b"]")
+    }
+
+    fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.open(out, b"{")
+    }
+
+    fn begin_object_key<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        self.member(out, first)
+    }
+
+    fn end_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.close(out, b"}")
+    }
+}

@@ -1,1 +1,40 @@
-"""Python slide readers behind the worker protocol of docs/contenders.md."""
+"""Python slide readers behind the worker protocol of docs/contenders.md.
+
+`protocol` speaks to the harness, `host` times a reader that returns host memory, and each `*_worker`
+module drives one library.
+"""
+
+import importlib
+import os
+import sys
+
+from .protocol import Unavailable, Worker, serve
+
+MODULES = {
+    "tifffile": "tifffile_worker",
+    "wsidicom": "wsidicom_worker",
+    "tiffslide": "tiffslide_worker",
+    "cucim-cpu": "cucim_cpu_worker",
+    "cucim-gpu": "cucim_gpu_worker",
+}
+
+
+def main() -> None:
+    """Serves the reader that the first argument names, until standard input ends."""
+    if len(sys.argv) != 2 or sys.argv[1] not in MODULES:
+        sys.exit(f"name one reader: {', '.join(MODULES)}")
+    # No reader does linear algebra, and NumPy would otherwise start a spinning thread on every core.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # cuCIM reads this as it is imported.
+    os.environ.pop("ENABLE_CUSLIDE2", None)
+    if sys.argv[1] == "cucim-gpu":
+        os.environ["ENABLE_CUSLIDE2"] = "1"
+
+    def start() -> Worker:
+        try:
+            worker: Worker = importlib.import_module(f".{MODULES[sys.argv[1]]}", __name__).start()
+        except ImportError as error:
+            raise Unavailable(f"{sys.argv[1]} cannot be imported: {error}") from error
+        return worker
+
+    serve(start)

@@ -20,7 +20,22 @@ macro_rules! scripts {
     };
 }
 
-const SCRIPTS: &[(&str, &str)] = scripts!("__init__.py");
+const SCRIPTS: &[(&str, &str)] = scripts!(
+    "__init__.py",
+    "__main__.py",
+    "cucim_cpu_worker.py",
+    "cucim_gpu_worker.py",
+    "cucim_reader.py",
+    "device.py",
+    "host.py",
+    "processes.py",
+    "protocol.py",
+    "reader.py",
+    "tiff_layout.py",
+    "tifffile_worker.py",
+    "tiffslide_worker.py",
+    "wsidicom_worker.py"
+);
 
 /// A reader written in Python, which speaks the protocol of `docs/contenders.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,6 +93,8 @@ impl PythonWorker {
         let start =
             format!("import sys; sys.path = [*filter(None, sys.path)]; import {PACKAGE}; {PACKAGE}.main()");
         command.args(["-c", &start, self.name()]).env("PYTHONPATH", search_path("PYTHONPATH", modules)?);
+        // Without cached bytecode, every start takes seconds.
+        command.env_remove("PYTHONDONTWRITEBYTECODE");
         if self == Self::CucimGpu {
             let nvimgcodec = store.folder(Group::NvImageCodec).join("nvidia/nvimgcodec");
             command.env("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH", [nvimgcodec])?);

@@ -1,0 +1,112 @@
+"""A pool of forked readers that write to shared memory, as a data loader's workers do."""
+
+import contextlib
+import mmap
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from .protocol import Message, Open, Region, checked, die_with_parent, failure
+from .reader import Pixels, Reader, split
+
+
+class SharedBuffer:
+    """Memory that forked children see too. It only grows, so its pages stay mapped between reads."""
+
+    def __init__(self) -> None:
+        self._descriptor = os.memfd_create("pixels")
+        self._mapped: Pixels = np.empty(0, np.uint8)
+
+    def view(self, size: int) -> Pixels:
+        if size > self._mapped.size:
+            if size > os.fstat(self._descriptor).st_size:
+                os.ftruncate(self._descriptor, size)
+            pages = mmap.mmap(self._descriptor, size, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            self._mapped = np.frombuffer(pages, np.uint8)
+        return self._mapped[:size]
+
+
+class ProcessPool:
+    """Make it before any slide is open: a library's threads and handles do not survive a fork."""
+
+    def __init__(self, reader: type[Reader], size: int, buffer: SharedBuffer) -> None:
+        context = multiprocessing.get_context("fork")
+        self.size = size
+        self._reader = reader
+        self._buffer = buffer
+        self._next = context.Value("q", 0)
+        self._pipes: list[Connection] = []
+        for _ in range(size):
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            context.Process(target=self._child, args=(theirs,), daemon=True).start()
+            theirs.close()
+
+    def prepare(self, slide: Open, generation: int, regions: Sequence[Region], chunk: int) -> None:
+        """Does all that need not be timed. A new `generation` makes each child open the slide again."""
+        self._next.value = 0
+        share = Open(slide.slide, 1, -(-slide.tile_cache_bytes // self.size))
+        self._ask((share, generation, regions, chunk))
+
+    def run(self) -> float:
+        """Reads the prepared regions, and returns the CPU seconds that the children used."""
+        return sum(float(answer["cpu_s"]) for answer in self._ask(None))
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+
+    def _ask(self, job: object) -> list[Message]:
+        try:
+            for pipe in self._pipes:
+                pipe.send(job)
+            answers = [pipe.recv() for pipe in self._pipes]
+        except (EOFError, OSError):
+            # The others may be waiting for a lock that it held, so only a new worker can go on.
+            print("a reading process died", file=sys.stderr, flush=True)
+            os._exit(1)
+        return [checked(answer) for answer in answers]
+
+    def _take(self, chunk: int) -> int:
+        with self._next.get_lock():
+            start: int = self._next.value
+            self._next.value = start + chunk
+        return start
+
+    def _child(self, pipe: Connection) -> None:
+        die_with_parent()
+        self.close()
+        reader: Reader | None = None
+        opened, chunk = -1, 1
+        work: list[tuple[Region, Pixels]] = []
+        while True:
+            try:
+                job = pipe.recv()
+            except EOFError:
+                os._exit(0)
+            began = time.process_time()
+            try:
+                if job is not None:
+                    slide, generation, regions, chunk = job
+                    if generation != opened:
+                        if reader is not None:
+                            reader.close()
+                            reader = None
+                        reader, opened = self._reader(slide), generation
+                        # Readers index their tiles at the first read. A bad tile is for timed reads to find.
+                        with contextlib.suppress(Exception):
+                            reader.read(Region(0, 0, 0, 1, 1), alone=False)
+                    buffer = self._buffer.view(sum(region.nbytes for region in regions))
+                    work = list(zip(regions, split(buffer, regions), strict=True))
+                elif reader is not None:
+                    while (start := self._take(chunk)) < len(work):
+                        for region, out in work[start : start + chunk]:
+                            reader.read_into(region, out)
+                pipe.send({"cpu_s": time.process_time() - began})
+            except Exception as error:
+                pipe.send(failure(error))

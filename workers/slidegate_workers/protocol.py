@@ -1,0 +1,129 @@
+"""The conversation with the harness: one JSON object a line, each way."""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+Message = dict[str, Any]
+
+PR_SET_PDEATHSIG = 1
+
+
+class Unavailable(Exception):
+    """The reader cannot do this at all, as opposed to having failed at it."""
+
+
+class Region(NamedTuple):
+    """A rectangle in the level's own pixels."""
+
+    level: int
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * self.height * 3
+
+
+@dataclass(frozen=True)
+class Open:
+    """An `open` request."""
+
+    slide: str
+    threads: int = 1
+    tile_cache_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Read:
+    """A `read` request for the `decode` or `viewer` workload."""
+
+    workload: str
+    batch: int
+    setting: str | None
+    pixels: str
+    regions: list[Region]
+
+
+class Worker(Protocol):
+    """Answers the three requests. `read` and `associated` come only after an `open` that succeeded."""
+
+    def open(self, request: Open) -> Message: ...
+
+    def read(self, request: Read) -> Message: ...
+
+    def associated(self, name: str, pixels: str) -> Message: ...
+
+
+def parse_read(message: Message) -> Read:
+    workload = message.get("workload", "decode")
+    if workload not in ("decode", "viewer"):
+        raise Unavailable(f"this reader has no `{workload}` workload")
+    regions = [Region(*(region[key] for key in Region._fields)) for region in message["regions"]]
+    return Read(workload, max(1, message.get("batch", 1)), message.get("setting"), message["pixels"], regions)
+
+
+def write_pixels(path: str, pixels: memoryview) -> None:
+    """Writes from the start of an existing file, without truncating it."""
+    with open(path, "r+b") as file:
+        file.write(pixels)
+
+
+def failure(error: Exception) -> Message:
+    """The answer that reports `error`."""
+    if isinstance(error, Unavailable):
+        return {"error": str(error), "unavailable": True}
+    traceback.print_exception(error)
+    return {"error": str(error) if type(error) is RuntimeError else f"{type(error).__name__}: {error}"}
+
+
+def checked(answer: Message) -> Message:
+    """Undoes `failure`, for an answer that came from a child process."""
+    if "error" in answer:
+        raise (Unavailable if answer.get("unavailable") else RuntimeError)(answer["error"])
+    return answer
+
+
+def die_with_parent() -> None:
+    """Keeps a child from outliving a worker that the harness kills."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+def serve(start: Callable[[], Worker]) -> None:
+    """Answers requests until standard input ends, then exits. The first `open` calls `start`."""
+    # Libraries print to descriptor 1, from C too, so the answers move to a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    worker: Worker | None = None
+    is_open = False
+    for line in sys.stdin.buffer:
+        try:
+            message = json.loads(line)
+            if message["op"] == "open":
+                is_open = False
+                worker = worker or start()
+                threads, cache = max(1, message.get("threads", 1)), message.get("tile_cache_bytes", 0)
+                answer = worker.open(Open(message["slide"], threads, cache))
+                is_open = True
+            elif message["op"] not in ("read", "associated"):
+                raise Unavailable(f"unknown request `{message['op']}`")
+            elif worker is None or not is_open:
+                raise RuntimeError("no slide is open")
+            elif message["op"] == "read":
+                answer = worker.read(parse_read(message))
+            else:
+                answer = worker.associated(message["name"], message["pixels"])
+        except Exception as error:
+            answer = failure(error)
+        print(json.dumps(answer), file=answers, flush=True)
+    # Nothing is left to save, and the readers' exit handlers are slow and wait for their threads.
+    sys.stderr.flush()
+    os._exit(0)

@@ -1,0 +1,18 @@
+"""A bundle installs the readers without slidegate, which must then accept them as its own."""
+
+import runpy
+import sys
+
+import pytest
+
+from conftest import LIBRARIES, TESTS
+
+
+@pytest.mark.parametrize("group", ["oracles", "tiffslide", "cucim", "nvimgcodec"])
+def test_the_bundle_writes_the_receipt_that_slidegate_does(group):
+    if sys.version_info < (3, 11):
+        pytest.skip("bundles are for Python 3.11 and later")
+    bundle = runpy.run_path(str(TESTS.parents[1] / "ci/bundle/libraries.py"))
+    receipt = (LIBRARIES / group / bundle["RECEIPT"]).read_text()
+    cuda = "12" if "-cu12" in receipt else "13"
+    assert bundle["requirements"](group, f"3.{sys.version_info.minor}", cuda) == receipt

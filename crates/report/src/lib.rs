@@ -1,1 +1,34 @@
 //! Reports, plots, ADR decisions and comparisons, drawn from saved results.
+//!
+//! Nothing here measures: each function takes [`slidegate_evidence::Results`] and gives the same output for
+//! the same input. Names and messages in the results are only ever text, in every kind of output.
+//!
+//! ```
+//! use slidegate_evidence::{Environment, Results, Trial};
+//!
+//! let results = Results::new(Trial::default(), Environment::default());
+//! let folder = tempfile::tempdir()?;
+//! let page = slidegate_report::write(&results, folder.path())?;
+//! assert!(page.ends_with("index.html"));
+//! assert!(!slidegate_report::compare(&results, &results).regressed);
+//! print!("{}", slidegate_report::closing_table(&results));
+//! # Ok::<(), anyhow::Error>(())
+//! ```
+
+mod charts;
+mod compare;
+mod decide;
+mod digest;
+mod junit;
+mod page;
+mod plot;
+mod summary;
+mod table;
+mod text;
+mod view;
+
+pub use compare::{Comparison, compare};
+pub use decide::{Current, Decision, Mode, decide};
+pub use junit::junit;
+pub use page::write;
+pub use summary::closing_table;

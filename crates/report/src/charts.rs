@@ -1,0 +1,155 @@
+//! Which plots a report has, and the numbers in them.
+
+use std::collections::BTreeMap;
+
+use slidegate_evidence::{
+    Cell, Contender, Fidelity, GateKind, Interval, Point, Role, Status, Workload, rate,
+};
+
+use crate::plot::{Panel, Plot, Series};
+use crate::text::{group, number};
+use crate::view::View;
+
+/// A plot's file, and how to make it.
+pub type Chart = (&'static str, fn(&View) -> Plot);
+
+pub const SPEEDUP: Chart = ("speedup.png", speedup);
+pub const RATES: Chart = ("rates.png", rates);
+pub const CORES: Chart = ("cores.png", cores);
+pub const ERRORS: Chart = ("errors.png", errors);
+pub const ALL: [Chart; 4] = [SPEEDUP, RATES, CORES, ERRORS];
+
+/// A plot shows no more slides than this. The tables show them all.
+const MOST_PANELS: usize = 12;
+
+fn series(view: &View, values: impl Fn(&Contender) -> Vec<Option<Interval>>) -> Vec<Series> {
+    let all = view.contenders.iter().enumerate();
+    let all = all.map(|(colour, who)| Series { name: who.to_string(), colour, values: values(who) });
+    all.filter(|series| series.values.iter().any(Option::is_some)).collect()
+}
+
+/// A panel for each slide whose rows vary along `axis`.
+fn panels<'a>(
+    view: &View<'a>,
+    rows: impl Fn(&'a Cell) -> Vec<&'a Cell>,
+    axis: fn(&Point) -> usize,
+    value: impl Fn(&'a Cell) -> Option<Interval>,
+) -> Vec<Panel> {
+    let panel = |head: &'a Cell| {
+        let rows = Some(rows(head)).filter(|rows| rows.len() > 1)?;
+        let at = |row, who: &Contender| view.cell(row, who).filter(|cell| cell.status == Status::Measured);
+        let series = series(view, |who| rows.iter().map(|row| at(row, who).and_then(&value)).collect());
+        let categories = rows.iter().map(|row| axis(&row.point).to_string()).collect();
+        (!series.is_empty()).then(|| Panel {
+            title: view.place(&head.point.fixture, &head.machine),
+            categories,
+            series,
+        })
+    };
+    view.headline().into_iter().filter_map(panel).take(MOST_PANELS).collect()
+}
+
+fn speedup(view: &View) -> Plot {
+    let value =
+        |cell| Some(view.analysis.speedup(cell).filter(|_| cell.contender.role == Role::Candidate)?.ratio);
+    Plot {
+        title: "Decode speed-up over the best CPU contender",
+        x_title: "batch size",
+        tick: |tick| format!("{}×", tick as f32),
+        rule: Some(1.0),
+        bars: false,
+        panels: panels(view, |head| view.batches(head), |point| point.batch, value),
+    }
+}
+
+fn rates(view: &View) -> Plot {
+    let panels = panels(view, |head| view.batches(head), |point| point.batch, |cell| rate(&cell.samples));
+    Plot {
+        title: "Patches decoded a second",
+        x_title: "batch size",
+        tick: number,
+        rule: None,
+        bars: false,
+        panels,
+    }
+}
+
+fn cores(view: &View) -> Plot {
+    let rows = view.along(Workload::Decode, |point| point.threads);
+    let of_slide = |head: &Cell| {
+        rows.iter()
+            .copied()
+            .filter(|row| row.point.fixture == head.point.fixture && row.machine == head.machine)
+            .collect()
+    };
+    let panels = panels(view, of_slide, |point| point.threads, |cell| rate(&cell.samples));
+    Plot {
+        title: "Patches decoded a second",
+        x_title: "host cores",
+        tick: number,
+        rule: None,
+        bars: false,
+        panels,
+    }
+}
+
+/// Every comparison of RGB8 pixels with the oracle's, by codec and contender.
+pub fn comparisons<'a>(view: &View<'a>) -> BTreeMap<(&'static str, Role, &'a Contender), Vec<&'a Fidelity>> {
+    let gates = view.results.gates.iter().filter(|gate| gate.kind == GateKind::Pixels);
+    let gates =
+        gates.filter_map(|gate| Some((&gate.fixture, gate.contender.as_ref()?, gate.fidelity.as_ref()?)));
+    let cells = view.results.cells.iter().filter(|cell| cell.point.workload == Workload::Decode);
+    let cells =
+        cells.filter_map(|cell| Some((&cell.point.fixture, &cell.contender, cell.fidelity.as_ref()?)));
+    let mut all: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (fixture, who, fidelity) in gates.chain(cells) {
+        let codec = view.results.fixture(fixture).and_then(|fixture| fixture.codec);
+        all.entry((codec.map_or("other", |codec| codec.as_str()), who.role, who)).or_default().push(fidelity);
+    }
+    all
+}
+
+/// The share of all samples whose error is in `errors`.
+pub fn share(comparisons: &[&Fidelity], errors: std::ops::RangeInclusive<u8>) -> f64 {
+    let bins = || comparisons.iter().flat_map(|fidelity| &fidelity.histogram);
+    let within = bins().filter(|bin| errors.contains(&bin.0)).fold(0.0, |sum, bin| sum + bin.1 as f64);
+    within / bins().map(|bin| bin.1 as f64).sum::<f64>().max(1.0)
+}
+
+fn errors(view: &View) -> Plot {
+    const BINS: [(u8, u8, &str); 8] = [
+        (0, 0, "0"),
+        (1, 1, "1"),
+        (2, 2, "2"),
+        (3, 3, "3"),
+        (4, 5, "4–5"),
+        (6, 15, "6–15"),
+        (16, 63, "–63"),
+        (64, 255, "64+"),
+    ];
+    let mut codecs = group(comparisons(view), |entry| entry.0.0);
+    codecs.retain(|codec| codec.1.iter().any(|entry| share(&entry.1, 1..=255) > 0.0));
+    let panels = codecs.into_iter().map(|(codec, entries)| {
+        let series = series(view, |who| {
+            let found = entries.iter().find(|entry| entry.0.2 == who).map_or(&[][..], |entry| &entry.1);
+            let bar =
+                |share: f64| (share > 0.0).then_some(Interval { median: share, low: share, high: share });
+            BINS.iter().map(|bin| bar(share(found, bin.0..=bin.1))).collect()
+        });
+        Panel { title: codec.to_owned(), categories: BINS.map(|bin| bin.2.to_owned()).into(), series }
+    });
+    Plot {
+        title: "Share of samples, by error",
+        x_title: "distance from the oracle, in levels",
+        tick: |tick| {
+            if tick < 0.99e-4 {
+                format!("{:.0e}", tick as f32)
+            } else {
+                format!("{}%", (tick * 100.0) as f32)
+            }
+        },
+        rule: None,
+        bars: true,
+        panels: panels.collect(),
+    }
+}

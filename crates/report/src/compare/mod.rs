@@ -1,0 +1,222 @@
+//! What got worse between two runs: rates, cells, gates and verdicts.
+
+mod rates;
+
+use std::collections::BTreeMap;
+
+use slidegate_evidence::{Cell, Gate, GateStatus, Results, Role, Ruling, Status};
+
+use crate::digest::gate_name;
+use crate::text::{count, group, list, plain, wrap};
+use crate::view::{View, hardware};
+
+/// What [`compare`] found.
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    /// The findings, for the terminal.
+    pub text: String,
+    /// Whether something of ours got worse. A peer's loss is only mentioned.
+    pub regressed: bool,
+}
+
+#[derive(Default)]
+struct Findings {
+    worse: Vec<String>,
+    better: Vec<String>,
+    notes: Vec<String>,
+}
+
+impl Findings {
+    fn add(&mut self, is_regression: bool, line: String) {
+        if is_regression { &mut self.worse } else { &mut self.notes }.push(line);
+    }
+}
+
+/// Compares the cells and gates that two runs share.
+///
+/// On different hardware, rates are compared only as ratios to the baseline within each run.
+pub fn compare(old: &Results, new: &Results) -> Comparison {
+    let (old, new) = (View::new(old), View::new(new));
+    let mut findings = Findings::default();
+    if old.results.trial.fingerprint != new.results.trial.fingerprint {
+        findings.notes.push("The experiment or its options differ between the runs.".to_owned());
+    }
+    gates(&old, &new, &mut findings);
+    let compared = cells(&old, &new, &mut findings);
+    for now in &new.verdicts {
+        let same = |was: &&slidegate_evidence::Verdict| {
+            (&was.format, was.codec, was.candidate()) == (&now.format, now.codec, now.candidate())
+        };
+        if let Some(was) = old.verdicts.iter().find(same).filter(|was| was.verdict != now.verdict) {
+            // A verdict near its threshold can flip by chance; what is really worse shows in a rate or a gate.
+            let line = format!(
+                "{} for {} {} went from {} to {}.",
+                now.candidate(),
+                now.format,
+                now.codec,
+                was.verdict,
+                now.verdict
+            );
+            if now.verdict == Ruling::Accept { &mut findings.better } else { &mut findings.notes }.push(line);
+        }
+    }
+
+    let mut text = String::new();
+    for (title, run) in [("Old", old.results), ("New", new.results)] {
+        let machines = list(run.environments().map(hardware), 3);
+        text += &plain(&format!("{title}: {}, {}, {machines}", run.trial.name, run.environment.date));
+        text.push('\n');
+    }
+    for (title, lines) in
+        [("Worse", &findings.worse), ("Better", &findings.better), ("Notes", &findings.notes)]
+    {
+        if !lines.is_empty() {
+            text += &format!("\n{title}\n");
+            text.extend(lines.iter().map(|line| wrap(line, 4).replacen("    ", "  - ", 1)));
+        }
+    }
+    let found = if findings.worse.is_empty() {
+        "No regression".to_owned()
+    } else {
+        count(findings.worse.len(), "regression")
+    };
+    text += &format!("\n{found}. The rates of {} were compared.\n", count(compared, "cell"));
+    Comparison { text, regressed: !findings.worse.is_empty() }
+}
+
+fn same_hardware(old: &View, was: &str, new: &View, now: &str) -> bool {
+    old.results.machine(was).map(hardware) == new.results.machine(now).map(hardware)
+}
+
+fn gates(old: &View, new: &View, findings: &mut Findings) {
+    let key = |gate: &&Gate| (gate.kind, gate.fixture.clone(), gate.contender.clone());
+    let before: BTreeMap<_, _> = group(&old.results.gates, key).into_iter().collect();
+    let after: BTreeMap<_, _> = group(&new.results.gates, key).into_iter().collect();
+    fn worst<'a>(gates: &[&'a Gate]) -> &'a Gate {
+        let order = [GateStatus::Failed, GateStatus::Disputed, GateStatus::Passed];
+        order.iter().find_map(|status| gates.iter().find(|gate| gate.status == *status)).unwrap_or(&gates[0])
+    }
+    let mut skipped = Vec::new();
+    for (key, gates) in &after {
+        let (was, now) = (before.get(key).map(|gates| worst(gates)), worst(gates));
+        let (name, state) = (gate_name(new, now), was.map_or("absent", |was| was.status.as_str()));
+        let line = format!("The {name} went from {state} to {}: {}", now.status, now.detail);
+        match (was.map(|was| (was.status, was)), now.status) {
+            (Some((GateStatus::Failed, _)), GateStatus::Failed) => {
+                findings.notes.push(format!("The {name} still fails."))
+            }
+            (_, GateStatus::Failed) | (Some((GateStatus::Passed, _)), GateStatus::Disputed) => {
+                findings.add(!now.is_a_peers(), line)
+            }
+            (Some((GateStatus::Passed, was)), GateStatus::Skipped) => {
+                skipped.push((
+                    !now.is_a_peers() && same_hardware(old, &was.machine, new, &now.machine),
+                    &now.detail,
+                ));
+            }
+            (Some((GateStatus::Failed | GateStatus::Disputed, _)), GateStatus::Passed) => {
+                findings.better.push(line)
+            }
+            _ => {}
+        }
+    }
+    for ((worse, detail), gates) in group(skipped, |gate| *gate) {
+        findings.add(worse, format!("{} went from passed to skipped: {detail}", count(gates.len(), "gate")));
+    }
+    let gone = before.keys().filter(|key| !after.contains_key(key)).count();
+    if gone > 0 {
+        findings.notes.push(format!("The new run lacks {} of the old.", count(gone, "gate")));
+    }
+}
+
+/// Whether a slide was timed in the same way in both runs, so that its rates mean the same.
+fn comparable(old: &View, new: &View, cells: [&Cell; 2]) -> bool {
+    let terms = |view: &View, cell: &Cell| {
+        let (results, fixture) = (view.results, view.results.fixture(&cell.point.fixture));
+        let slide = fixture.map(|slide| (slide.sha256.clone(), slide.timed.as_ref().map(|timed| timed.size)));
+        (
+            results.trial.patch,
+            results.trial.quick,
+            results.machine(&cell.machine).map(|machine| machine.optimised),
+            slide,
+        )
+    };
+    terms(old, cells[0]) == terms(new, cells[1])
+}
+
+/// Returns the number of cells whose rates were compared.
+fn cells<'a>(old: &View<'a>, new: &View<'a>, findings: &mut Findings) -> usize {
+    let key = |cell: &&'a Cell| (&cell.point, &cell.contender);
+    let before: BTreeMap<_, _> = group(&old.results.cells, key).into_iter().collect();
+    let after: BTreeMap<_, _> = group(&new.results.cells, key).into_iter().collect();
+    let (mut pairs, mut moved) = (Vec::new(), Vec::new());
+    let (mut unlike, mut thin, mut across) = (0, 0, false);
+    for now in &new.results.cells {
+        let alike = |was: &Cell| same_hardware(old, &was.machine, new, &now.machine);
+        let earlier = before.get(&key(&now)).into_iter().flatten().copied();
+        let was = earlier
+            .max_by_key(|was| (alike(was), was.machine == now.machine, was.status == Status::Measured));
+        match was {
+            Some(was) if (was.status, now.status) == (Status::Measured, Status::Measured) => {
+                across |= !alike(was);
+                if !comparable(old, new, [was, now]) {
+                    unlike += 1;
+                } else if let Some(pair) =
+                    rates::Pair::new([&old.analysis, &new.analysis], [was, now], alike(was))
+                {
+                    pairs.push(pair);
+                } else {
+                    thin += 1;
+                }
+            }
+            _ if was.map(|was| was.status) == Some(now.status) => {}
+            _ => {
+                let lost = was.is_some_and(|was| {
+                    was.status == Status::Measured && (alike(was) || now.status != Status::Unavailable)
+                });
+                let worse = lost || matches!(now.status, Status::WrongPixels | Status::Failed);
+                moved.extend((worse || was.is_some()).then_some((worse, was.map(|was| was.status), now)));
+            }
+        }
+    }
+    for ((worse, was, who, status, reason), cells) in
+        group(moved, |(worse, was, now)| (*worse, *was, &now.contender, now.status, &now.reason))
+    {
+        let (amount, slides) =
+            (count(cells.len(), "cell"), list(cells.iter().map(|cell| &cell.2.point.fixture), 3));
+        let reason = reason.as_ref().map_or(".".to_owned(), |reason| format!(": {reason}"));
+        let line = format!(
+            "{amount} of {who} on {slides} went from {} to {status}{reason}",
+            was.map_or("absent", Status::as_str)
+        );
+        if status == Status::Measured {
+            findings.better.push(line)
+        } else {
+            findings.add(worse && who.role != Role::Peer, line)
+        }
+    }
+    for rates::Change { role, ratio, what } in rates::changes(&pairs) {
+        let line = format!("{what} runs at {ratio:.2}× its old rate.");
+        if ratio > 1.0 && role != Role::Peer {
+            findings.better.push(line)
+        } else {
+            findings.add(role != Role::Peer, line)
+        }
+    }
+    if across {
+        findings.notes.push(
+            "The hardware differs, so only ratios to the baseline within each run are compared.".to_owned(),
+        );
+    }
+    let gone = before.keys().filter(|key| !after.contains_key(key)).count();
+    for (amount, why) in [
+        (unlike, "the slide, the patch size, --quick or the build's optimisation differs"),
+        (thin, "too few rounds, or no baseline to form a ratio with"),
+        (gone, "not in the new run"),
+    ] {
+        if amount > 0 {
+            findings.notes.push(format!("{} not compared: {why}.", count(amount, "cell")));
+        }
+    }
+    pairs.len()
+}

@@ -1,0 +1,130 @@
+//! What goes into an ADR's block.
+
+use slidegate_evidence::{Ruling, Verdict};
+
+use super::blocks::{Block, Kind};
+use super::{Report, policy};
+use crate::digest;
+use crate::table::{Entry, Table};
+use crate::text::{group, list, markdown};
+use crate::view::{hardware, speedup};
+
+/// The start of a line that marks evidence as stale.
+pub const STALE: &str = "> **Stale:**";
+
+/// A block's status in a few words, and its Markdown.
+pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
+    let of = |name: &String| {
+        reports.iter().filter(|report| report.name().eq_ignore_ascii_case(name)).collect::<Vec<_>>()
+    };
+    let used: Vec<_> = block.experiments.iter().flat_map(of).collect();
+    let missing: Vec<_> = block.experiments.iter().filter(|name| of(name).is_empty()).collect();
+    let (status, mut parts) = match block.kind {
+        Kind::DecidedBy => verdicts(block, &used, &missing),
+        Kind::StorageWait => storage_wait(&used),
+    };
+    let sources = used.iter().map(|report| {
+        let machines = report
+            .view
+            .results
+            .environments()
+            .map(|machine| format!("{} ({})", hardware(machine), machine.date));
+        let pending = if report.view.results.pending.is_empty() { "" } else { " The run is incomplete." };
+        let (name, machines) = (markdown(report.name()), markdown(&machines.collect::<Vec<_>>().join("; ")));
+        format!("- [{name}](../reports/{}/index.html): {machines}.{pending}\n", address(report.folder))
+    });
+    let absent = missing.iter().map(|name| format!("- No full run of {} is in reports/.\n", markdown(name)));
+    parts.push(format!("Evidence:\n\n{}", sources.chain(absent).collect::<String>()));
+    for report in used.iter().filter(|report| !report.stale.is_empty()) {
+        parts.push(format!(
+            "{STALE} since {} was run, {}.\n",
+            markdown(report.name()),
+            markdown(&report.stale.join(", and "))
+        ));
+    }
+    (status, format!("\n{}\n", parts.join("\n")))
+}
+
+fn verdicts(block: &Block, used: &[&Report], missing: &[&String]) -> (String, Vec<String>) {
+    let wanted = |verdict: &&Verdict| {
+        block.route.is_none_or(|route| route.as_str() == verdict.route)
+            && (block.decoder.is_none() || block.decoder == verdict.decoder)
+    };
+    let of = |report| Report::verdicts(report).filter(|one| wanted(&one.1));
+    let verdicts: Vec<_> = used.iter().copied().flat_map(of).collect();
+
+    let rules = policy::rules(verdicts.iter().copied());
+    let mut parts: Vec<_> = rules
+        .iter()
+        .map(|rule| ((rule.verdict, rule.provisional), format!("{} {}", rule.format, rule.codec)))
+        .collect();
+    let silent = used.iter().filter(|report| of(report).next().is_none()).map(|report| report.name());
+    let silent = silent.chain(missing.iter().map(|name| name.as_str()));
+    parts.extend(silent.map(|name| ((Ruling::Undecided, false), format!("the {name} experiment"))));
+    parts.sort_by_key(|part| part.0);
+    let groups = group(parts, |part| part.0);
+    let status = groups.iter().map(|((ruling, provisional), parts)| {
+        let word = format!("{ruling}{}", if *provisional { " (provisional)" } else { "" });
+        if groups.len() == 1 {
+            word
+        } else {
+            format!("{word} for {}", list(parts.iter().map(|part| &part.1), usize::MAX))
+        }
+    });
+    let status = status.collect::<Vec<_>>().join("; ");
+
+    let mut table = Table::new([
+        "Experiment",
+        "Slides",
+        "Route",
+        "Verdict",
+        ">Decode speed-up",
+        ">Break-even batch",
+        "Reason",
+    ]);
+    for (experiment, verdict) in &verdicts {
+        table.row([
+            Entry::new(experiment),
+            Entry::new(format!("{} {}", verdict.format, verdict.codec)),
+            if block.route.is_some() && block.decoder.is_some() {
+                Entry::none()
+            } else {
+                Entry::new(verdict.candidate())
+            },
+            digest::ruling(verdict),
+            verdict.decode.as_ref().map_or_else(Entry::none, speedup),
+            Entry::maybe(verdict.break_even_batch),
+            Entry::new(&verdict.reason),
+        ]);
+    }
+    let tables = [table.trimmed(), digest::models(verdicts.iter().map(|one| one.1))];
+    let mut parts = vec![format!("**Status: {}**\n", markdown(&status))];
+    parts.extend(tables.iter().filter(|table| !table.rows.is_empty()).map(Table::markdown));
+    (status, parts)
+}
+
+fn storage_wait(used: &[&Report]) -> (String, Vec<String>) {
+    let table = used.iter().map(|report| digest::storage_wait(&report.view)).reduce(|mut all, more| {
+        all.rows.extend(more.rows);
+        all
+    });
+    match table.filter(|table| !table.rows.is_empty()) {
+        Some(table) => {
+            let lead = "Wait is the share of the route's thread time that went to reading the file.\n";
+            ("storage wait measured".to_owned(), vec![lead.to_owned(), table.markdown()])
+        }
+        None => (
+            "storage wait not measured".to_owned(),
+            vec!["The wait for storage has not been measured.\n".to_owned()],
+        ),
+    }
+}
+
+/// A folder's name as part of a link.
+fn address(folder: &str) -> String {
+    let keep = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    folder
+        .bytes()
+        .map(|byte| if keep(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
+        .collect()
+}

@@ -1,0 +1,186 @@
+//! The findings that the page, the summary, the terminal and the ADRs all state, each worked out once.
+
+use slidegate_evidence::{Cell, Gate, GateStatus, Role, Ruling, Status, Verdict, Workload, rate};
+
+use crate::table::{Entry, Table};
+use crate::text::{count, group, list, number, percent};
+use crate::view::{View, is_cold_random, speedup};
+
+/// Verdicts that say the same of one candidate.
+pub struct Finding<'a> {
+    /// Their formats and codecs.
+    pub slides: String,
+    pub verdict: &'a Verdict,
+}
+
+/// The verdicts, with those that rest on timings or are decided first.
+pub fn findings<'a>(view: &'a View) -> Vec<Finding<'a>> {
+    let same = |verdict: &&'a Verdict| {
+        (verdict.candidate(), verdict.verdict, &verdict.reason, verdict.provisional, verdict.break_even_batch)
+    };
+    let findings = group(&view.verdicts, same).into_iter().map(|(_, verdicts)| {
+        let formats = group(&verdicts, |verdict| &verdict.format).into_iter().map(|(format, verdicts)| {
+            format!("{format} {}", list(verdicts.iter().map(|verdict| verdict.codec), usize::MAX))
+        });
+        Finding { slides: formats.collect::<Vec<_>>().join("; "), verdict: verdicts[0] }
+    });
+    let mut findings: Vec<_> = findings.collect();
+    findings.sort_by_key(|finding| {
+        finding.verdict.verdict == Ruling::Undecided && finding.verdict.decode.is_none()
+    });
+    findings
+}
+
+pub fn ruling(verdict: &Verdict) -> Entry {
+    Entry::state(verdict.verdict).note(if verdict.provisional { "provisional" } else { "" })
+}
+
+pub const NO_VERDICT: &str =
+    "There is no verdict: no GPU route was tried on a slide that our containers open.";
+
+/// What a reader must know before trusting any number.
+pub fn cautions(view: &View) -> Vec<String> {
+    let results = view.results;
+    let mut cautions = Vec::new();
+    if !view.rows.is_empty() && results.trial.quick {
+        cautions.push("This is a quick run: its timings decide nothing.".to_owned());
+    }
+    if !view.rows.is_empty() && results.environments().any(|machine| !machine.optimised) {
+        cautions.push("The build was not optimised: its timings decide nothing.".to_owned());
+    }
+    if !results.pending.is_empty() {
+        let units = results.pending.len() + results.finished.len();
+        cautions.push(format!(
+            "The run is incomplete: {} of {} not done.",
+            results.pending.len(),
+            count(units, "work unit")
+        ));
+    }
+    cautions
+}
+
+/// How the gates came out, ours and the peers' apart.
+pub fn tally(view: &View) -> String {
+    use GateStatus::{Disputed, Failed, Passed, Skipped};
+    let of = |peers: bool| {
+        let gates = || view.results.gates.iter().filter(|gate| gate.is_a_peers() == peers);
+        let counts = [Passed, Failed, Disputed, Skipped]
+            .map(|status| (gates().filter(|gate| gate.status == status).count(), status));
+        list(
+            counts.iter().filter(|of| of.0 > 0).map(|(amount, status)| format!("{amount} {status}")),
+            usize::MAX,
+        )
+    };
+    match (of(false).as_str(), of(true).as_str()) {
+        ("", "") => "No gate was checked.".to_owned(),
+        (ours, "") => format!("Gates: {ours}."),
+        ("", peers) => format!("Peers' gates: {peers}."),
+        (ours, peers) => format!("Gates: {ours}. Peers' gates: {peers}."),
+    }
+}
+
+/// `pixels gate of tiff-cuda/nvimgcodec on a.svs`.
+pub fn gate_name(view: &View, gate: &Gate) -> String {
+    let whose = gate.contender.as_ref().map_or(String::new(), |contender| format!(" of {contender}"));
+    format!("{} gate{whose} on {}", gate.kind, view.place(&gate.fixture, &gate.machine))
+}
+
+/// Cells of one contender that were not measured, for one reason.
+pub struct Trouble<'a> {
+    pub status: Status,
+    pub reason: &'a str,
+    pub cells: Vec<&'a Cell>,
+}
+
+impl Trouble<'_> {
+    /// `tiff-cuda/nvimgcodec: 48 cells unavailable`.
+    pub fn title(&self) -> String {
+        format!("{}: {} {}", self.cells[0].contender, count(self.cells.len(), "cell"), self.status)
+    }
+}
+
+/// Our own faults come first.
+pub fn troubles<'a>(view: &View<'a>) -> Vec<Trouble<'a>> {
+    let cells = view.results.cells.iter().filter(|cell| cell.status != Status::Measured);
+    let groups = group(cells, |cell| (&cell.contender, cell.status, cell.reason.as_deref()));
+    let troubles = groups.into_iter().map(|((_, status, reason), cells)| Trouble {
+        status,
+        reason: reason.unwrap_or("no reason was recorded"),
+        cells,
+    });
+    let mut troubles: Vec<_> = troubles.collect();
+    troubles.sort_by_key(|trouble| {
+        (trouble.cells[0].contender.role == Role::Peer, trouble.status == Status::Unavailable)
+    });
+    troubles
+}
+
+/// The result for each model and core count.
+pub fn models<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Table {
+    let mut table = Table::new(["Slides", "Model", ">Cores", ">Speed-up", "Worth it", "Evidence"]);
+    for verdict in verdicts {
+        for model in &verdict.models {
+            table.row([
+                Entry::new(format!("{} {}", verdict.format, verdict.codec)).note(verdict.candidate()),
+                Entry::new(format!("{} {}", model.model, model.workload)),
+                Entry::new(model.threads),
+                model.speedup.as_ref().map_or_else(Entry::none, speedup),
+                Entry::state(model.finding.standing),
+                Entry::new(&model.finding.evidence),
+            ]);
+        }
+    }
+    table
+}
+
+/// The share of a cell's thread time that each of plan, read, decode, compose and transfer took.
+pub fn stage_shares(cell: &Cell) -> Option<[f64; 5]> {
+    let stages = cell.stages?;
+    let seconds = [stages.plan, stages.read, stages.decode, stages.compose, stages.transfer];
+    let total: f64 = seconds.iter().sum();
+    (total > 0.0).then(|| seconds.map(|stage| stage / total))
+}
+
+/// Time spent waiting for storage, warm and cold, for each slide and route that reports its stages.
+pub fn storage_wait(view: &View) -> Table {
+    let head = [
+        "Slide",
+        "Route",
+        ">Batch",
+        ">Cores",
+        ">Warm: wait",
+        ">Warm: patches/s",
+        ">Cold: wait",
+        ">Cold: patches/s",
+    ];
+    let mut table = Table::new(head);
+    let cold_rows = view.along(Workload::Decode, is_cold_random);
+    for row in view.headline() {
+        let same_slide =
+            |cold: &&&Cell| cold.point.fixture == row.point.fixture && cold.machine == row.machine;
+        let row =
+            cold_rows.iter().filter(same_slide).find(|cold| is_cold_random(&cold.point)).unwrap_or(&row);
+        let cells = view.measured(&view.sweep(row, |point, like| point.cache = like.cache));
+        for (who, cells) in
+            group(cells.into_iter().filter(|cell| stage_shares(cell).is_some()), |cell| &cell.contender)
+        {
+            let mut entries = vec![
+                view.slide(row),
+                Entry::new(who),
+                Entry::new(row.point.batch),
+                Entry::new(row.point.threads),
+            ];
+            for cache in [slidegate_evidence::PageCache::Warm, slidegate_evidence::PageCache::Cold] {
+                let cell = cells.iter().find(|cell| cell.point.cache == cache);
+                entries.push(Entry::maybe(
+                    cell.and_then(|cell| stage_shares(cell)).map(|shares| percent(shares[1])),
+                ));
+                entries.push(Entry::maybe(
+                    cell.and_then(|cell| rate(&cell.samples)).map(|rate| number(rate.median)),
+                ));
+            }
+            table.row(entries);
+        }
+    }
+    table
+}

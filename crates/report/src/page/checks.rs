@@ -1,0 +1,194 @@
+//! Correctness: gates, errors, pictures, route selection, and the cells that were not measured.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use slidegate_evidence::{Gate, GateStatus};
+
+use super::Page;
+use crate::table::{Entry, Table, Tone};
+use crate::text::{count, group, list, markup, number, percent};
+use crate::view::{self, View};
+use crate::{charts, digest};
+
+pub fn sections(page: &mut Page, view: &View) -> Result<()> {
+    page.section("gates", "Gates");
+    page.topic("", "Slides that passed each check. A skipped gate is not a pass, and a peer's failure does not fail the run.");
+    page.table(&overview(view));
+    let gates = &view.results.gates;
+    for (title, wanted) in [
+        ("Failed", (|gate| gate.status == GateStatus::Failed && !gate.is_a_peers()) as fn(&Gate) -> bool),
+        ("Failed by peers", |gate| gate.status == GateStatus::Failed && gate.is_a_peers()),
+        ("Disputed", |gate| gate.status == GateStatus::Disputed),
+        ("Skipped", |gate| gate.status == GateStatus::Skipped),
+    ] {
+        page.topic(title, "");
+        page.table(&findings(view, gates.iter().filter(|gate| wanted(gate))));
+    }
+    page.topic("", "");
+    page.folded("Every gate", &every_gate(view));
+
+    page.section("pixels", "Pixels");
+    page.topic("", "Distance from the oracle in one channel, over the gates and the timed decodes. A codec that every contender read exactly has no histogram.");
+    page.table(&errors(view));
+    page.plot(view, charts::ERRORS)?;
+    for picture in &view.results.pictures {
+        page.topic(&picture.fixture, &picture.caption);
+        let panels = picture.panels.iter().map(|(label, png)| {
+            let (label, png) = (markup(label), markup(png));
+            format!("<figure><img alt=\"{label}\" src=\"data:image/png;base64,{png}\"><figcaption>{label}</figcaption></figure>")
+        });
+        page.html(&format!("<div class=panels>{}</div>\n", panels.collect::<String>()));
+    }
+
+    page.section("fallback", "Selection and fallback");
+    page.topic("", "What automatic selection chose, and why it passed over each other route.");
+    page.table(&selections(view));
+
+    page.section("unmeasured", "Cells not measured");
+    page.table(&unmeasured(view));
+    Ok(())
+}
+
+fn overview(view: &View) -> Table {
+    let gates = &view.results.gates;
+    let kinds: BTreeSet<_> = gates.iter().map(|gate| gate.kind).collect();
+    let mut table =
+        Table::new(["Checked".to_owned()].into_iter().chain(kinds.iter().map(|kind| format!(">{kind}"))));
+    for who in [None].into_iter().chain(view.contenders.iter().copied().map(Some)) {
+        let theirs: Vec<_> = gates.iter().filter(|gate| gate.contender.as_ref() == who).collect();
+        let counts = kinds.iter().map(|kind| {
+            let with =
+                |status| theirs.iter().filter(|gate| gate.kind == *kind && gate.status == status).count();
+            let others = [GateStatus::Skipped, GateStatus::Disputed, GateStatus::Failed]
+                .map(|status| (status, with(status)));
+            let (passed, rest) =
+                (with(GateStatus::Passed), others.iter().map(|other| other.1).sum::<usize>());
+            let entry = Entry::new(format!("{passed} of {}", passed + rest)).tone(Tone::Good);
+            let noted = others.iter().filter(|other| other.1 > 0);
+            let entry = noted.fold(entry, |entry, (status, amount)| {
+                entry.note(format!("{amount} {status}")).tone(*status)
+            });
+            if passed + rest == 0 { Entry::none() } else { entry }
+        });
+        if !theirs.is_empty() {
+            table.row(
+                [Entry::new(who.map_or("The slides".to_owned(), ToString::to_string))]
+                    .into_iter()
+                    .chain(counts),
+            );
+        }
+    }
+    table
+}
+
+fn findings<'a>(view: &View, gates: impl Iterator<Item = &'a Gate>) -> Table {
+    let mut table = Table::new(["Contender", "Gate", "Slides", "Detail"]);
+    let mut groups = group(gates, |gate| (&gate.contender, &gate.detail));
+    groups.sort_by_key(|group| group.0.0);
+    for ((who, detail), gates) in groups {
+        table.row([
+            Entry::maybe(who.as_ref()),
+            Entry::new(list(gates.iter().map(|gate| gate.kind), usize::MAX)),
+            Entry::new(list(gates.iter().map(|gate| view.place(&gate.fixture, &gate.machine)), 3)),
+            Entry::new(detail),
+        ]);
+    }
+    table
+}
+
+fn every_gate(view: &View) -> Table {
+    let mut table = Table::new(["Slide", "Gate", "Contender", "Status", "Detail"]);
+    for (slide, gates) in group(&view.results.gates, |gate| view.place(&gate.fixture, &gate.machine)) {
+        for gate in gates {
+            let who = Entry::maybe(gate.contender.as_ref());
+            table.row([
+                Entry::new(&slide),
+                Entry::new(gate.kind),
+                who,
+                Entry::state(gate.status),
+                Entry::new(&gate.detail),
+            ]);
+        }
+    }
+    table
+}
+
+fn errors(view: &View) -> Table {
+    let head = [
+        "Codec",
+        "Contender",
+        ">Patches",
+        ">Samples that differ",
+        ">Largest error",
+        ">Allowed",
+        ">Lost patches",
+        "Tolerance",
+    ];
+    let mut table = Table::new(head);
+    for ((codec, _, who), all) in charts::comparisons(view) {
+        let sum =
+            |of: fn(&slidegate_evidence::Fidelity) -> u64| all.iter().map(|one| of(one) as f64).sum::<f64>();
+        let allowed: BTreeSet<_> = all.iter().map(|one| one.tolerance.largest).collect();
+        let holds = all.iter().all(|one| one.holds());
+        table.row([
+            Entry::new(codec),
+            Entry::new(who),
+            Entry::new(number(sum(|one| one.patches))),
+            Entry::new(percent(charts::share(&all, 1..=255))),
+            Entry::maybe(all.iter().map(|one| one.largest()).max()),
+            Entry::new(list(allowed, usize::MAX)),
+            Entry::new(number(sum(|one| one.lost_patches))),
+            if holds { Entry::new("within").tone(Tone::Good) } else { Entry::new("out").tone(Tone::Bad) },
+        ]);
+    }
+    table
+}
+
+fn selections(view: &View) -> Table {
+    let mut table = Table::new(["Slides", "GPU", "Chosen", "Passed over"]);
+    let mut groups = group(&view.results.selections, |one| (one.gpu_hidden, &one.chosen, &one.rejected));
+    groups.sort_by_key(|group| group.0.0);
+    for ((hidden, chosen, rejected), selections) in groups {
+        let reasons: Vec<_> = rejected
+            .iter()
+            .map(|(route, reason)| format!("{route}: {}.", reason.trim_end_matches('.')))
+            .collect();
+        let names = list(selections.iter().map(|one| &one.fixture), usize::MAX);
+        table.row([
+            if selections.len() > 2 {
+                Entry::new(count(selections.len(), "slide")).note(names)
+            } else {
+                Entry::new(names)
+            },
+            Entry::new(if hidden { "hidden" } else { "as found" }),
+            chosen.as_ref().map_or_else(|| Entry::new("refused").tone(Tone::Open), Entry::new),
+            Entry::maybe((!reasons.is_empty()).then(|| reasons.join(" "))),
+        ]);
+    }
+    table
+}
+
+fn unmeasured(view: &View) -> Table {
+    let mut table = Table::new(["Contender", "Status", ">Cells", "Reason"]);
+    for trouble in digest::troubles(view) {
+        let cells = &trouble.cells;
+        let slides = list(cells.iter().map(|cell| view.place(&cell.point.fixture, &cell.machine)), 6);
+        let case = match cells.as_slice() {
+            [only] => view::describe(&only.point),
+            _ => format!(
+                "{}; batch {}",
+                list(cells.iter().map(|cell| view::workload(&cell.point)), 6),
+                list(cells.iter().map(|cell| cell.point.batch).collect::<BTreeSet<_>>(), 6)
+            ),
+        };
+        let reason = Entry::new(trouble.reason).note(slides).note(case);
+        table.row([
+            Entry::new(&cells[0].contender),
+            Entry::state(trouble.status),
+            Entry::new(cells.len()),
+            reason,
+        ]);
+    }
+    table
+}

@@ -1,0 +1,111 @@
+//! The first screen, and the five criteria behind each verdict.
+
+use slidegate_evidence::{Role, Ruling, Standing, Status};
+
+use super::Page;
+use crate::digest::{self, Finding, NO_VERDICT};
+use crate::table::{Entry, Table, Tone};
+use crate::text::{count, list, markup};
+use crate::view::{View, hardware};
+
+/// The criteria of this many verdicts start unfolded.
+const MOST_OPEN: usize = 3;
+
+pub fn top(view: &View) -> String {
+    let results = view.results;
+    let machines: Vec<_> =
+        results.environments().map(|machine| format!("{} · {}", hardware(machine), machine.date)).collect();
+    let mut out = format!("<h1>{}</h1>\n", markup(&results.trial.title));
+    out += &format!(
+        "<p class=faint>slidegate trial {} · {}</p>\n",
+        markup(&results.trial.name),
+        markup(&machines.join("; "))
+    );
+
+    let failed = results.failed_gates();
+    if !failed.is_empty() {
+        let names = markup(&list(failed.iter().map(|gate| digest::gate_name(view, gate)), 2));
+        out += &format!(
+            "<p class=\"notice bad\"><a href=\"#gates\">{} failed</a>: {names}.</p>\n",
+            count(failed.len(), "gate")
+        );
+    }
+    let ours = results.cells.iter().filter(|cell| cell.contender.role != Role::Peer);
+    let faulty = ours.filter(|cell| matches!(cell.status, Status::Failed | Status::WrongPixels)).count();
+    if faulty > 0 {
+        let cells = count(faulty, "cell");
+        out += &format!(
+            "<p class=\"notice bad\"><a href=\"#unmeasured\">{cells} of ours</a> failed or gave wrong pixels.</p>\n"
+        );
+    }
+    out.extend(
+        digest::cautions(view)
+            .iter()
+            .map(|caution| format!("<p class=\"notice open\">{}</p>\n", markup(caution))),
+    );
+
+    if view.verdicts.is_empty() {
+        out += &format!("<p class=notice>{NO_VERDICT}</p>\n");
+    }
+    for Finding { slides, verdict } in digest::findings(view) {
+        let provisional =
+            if verdict.provisional { "<small>provisional: no public slide</small>" } else { "" };
+        let break_even = match verdict.break_even_batch {
+            Some(batch) => format!(" Decoding is faster than on the CPU from batch {batch}."),
+            None => String::new(),
+        };
+        out += &format!(
+            "<div class=\"verdict {}\"><b>{}{provisional}</b><div><b>{}</b> through {}<p>{}{break_even}</p></div></div>\n",
+            Tone::from(verdict.verdict).class(),
+            verdict.verdict,
+            markup(&slides),
+            markup(&verdict.candidate()),
+            markup(&verdict.reason)
+        );
+    }
+    let timed = results.fixtures.iter().filter(|fixture| fixture.timed.is_some()).count();
+    out + &format!(
+        "<p>{}, {timed} timed. {}</p>\n",
+        count(results.fixtures.len(), "slide"),
+        markup(&digest::tally(view))
+    )
+}
+
+pub fn criteria(page: &mut Page, view: &View) {
+    page.section("criteria", "The five criteria");
+    page.topic(
+        "",
+        "All five must hold to accept. One that fails keeps the CPU. What was not measured (?) never passes.",
+    );
+    let mut verdicts: Vec<_> = view.verdicts.iter().collect();
+    let telling = |verdict: &slidegate_evidence::Verdict| {
+        verdict.decode.is_some() || verdict.verdict != Ruling::Undecided
+    };
+    verdicts.sort_by_key(|verdict| !telling(verdict));
+    for (index, verdict) in verdicts.into_iter().enumerate() {
+        let mut table = Table::new(["Criterion", "Standing", "Evidence"]);
+        let mut marks = String::new();
+        for (number, (title, finding)) in (1..).zip(verdict.criteria.all()) {
+            table.row([
+                Entry::new(format!("{number}. {title}")),
+                Entry::state(finding.standing),
+                Entry::new(&finding.evidence),
+            ]);
+            let mark = match finding.standing {
+                Standing::Held => '✓',
+                Standing::Failed => '✗',
+                Standing::NotMeasured => '?',
+            };
+            marks += &format!(" <span class={}>{mark} {title}</span>", Tone::from(finding.standing).class());
+        }
+        let open = if index == 0 || (index < MOST_OPEN && telling(verdict)) { " open" } else { "" };
+        let (format, candidate) = (markup(&verdict.format), markup(&verdict.candidate()));
+        let title = format!("<b>{format} {}</b> through {candidate}", verdict.codec);
+        page.html(&format!("<details{open}><summary>{title}{marks}</summary>{}</details>\n", table.html()));
+    }
+    page.topic(
+        "Each model and core count",
+        "End to end, against the best correct CPU contender, on the slide where the gain was least.",
+    );
+    page.table(&digest::models(&view.verdicts));
+}

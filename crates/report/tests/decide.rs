@@ -1,0 +1,178 @@
+//! ADR blocks and the policy file, in a project of the test's own.
+
+mod scenes;
+
+use scenes::*;
+use slidegate_evidence::*;
+use slidegate_report::{Current, Decision, Mode, decide};
+
+const MARKER: &str = "<!-- decided-by: experiments=svs,tiff route=tiff-cuda decoder=nvimgcodec -->";
+
+struct Project(tempfile::TempDir, Current);
+
+impl Project {
+    fn new(marker: &str) -> Self {
+        let current =
+            Current { code: "c0de".into(), libraries: vec![("nvidia_nvimgcodec_cu13".into(), "0.9".into())] };
+        let project = Self(tempfile::tempdir().unwrap(), current);
+        project.put("1.md", &format!("# Title\n\nBefore.\n\n{marker}\nold\n<!-- end -->\n\nAfter.\n"));
+        project
+    }
+
+    fn put(&self, name: &str, text: &str) {
+        write_atomically(&self.0.path().join("ADRs").join(name), text.as_bytes()).unwrap();
+    }
+
+    fn get(&self, name: &str) -> String {
+        std::fs::read_to_string(self.0.path().join("ADRs").join(name)).unwrap()
+    }
+
+    fn report(&self, name: &str, mut results: Results) {
+        results.trial.name = name.into();
+        results.save(&self.0.path().join("reports").join(name).join("results.json")).unwrap();
+    }
+
+    fn run(&self, mode: Mode) -> Decision {
+        decide(self.0.path(), &self.1, mode).unwrap()
+    }
+
+    fn checks(&self) -> [bool; 2] {
+        [Mode::Check, Mode::Fresh].map(|mode| self.run(mode).ok)
+    }
+
+    fn policy(&self) -> serde_json::Value {
+        serde_json::from_str(&self.get("policy.json")).unwrap()
+    }
+}
+
+#[test]
+fn missing_and_quick_evidence_is_undecided() {
+    let project = Project::new(MARKER);
+    let mut quick = trial(2.0).results;
+    quick.trial.quick = true;
+    project.report("svs", quick);
+    project.run(Mode::Write);
+    assert!(project.get("1.md").contains("**Status: undecided**"));
+    assert_eq!(project.policy(), serde_json::json!({"schema": 1, "routes": []}));
+
+    project.report("svs", trial(2.0).results);
+    project.run(Mode::Write);
+    assert!(
+        project.get("1.md").contains("**Status: accept for aperio jpeg; undecided for the tiff experiment**")
+    );
+}
+
+#[test]
+fn check_holds_after_write_and_fails_on_any_drift() {
+    let project = Project::new(MARKER);
+    project.report("svs", trial(2.0).results);
+    project.report("tiff", trial(2.0).results);
+    assert_eq!(project.checks(), [false, false]);
+    assert!(project.get("1.md").contains("\nold\n"));
+
+    project.run(Mode::Write);
+    let (adr, policy) = (project.get("1.md"), project.get("policy.json"));
+    assert!(adr.starts_with(&format!("# Title\n\nBefore.\n\n{MARKER}\n\n**Status: accept**\n")), "{adr}");
+    assert!(adr.ends_with("\n<!-- end -->\n\nAfter.\n") && adr.contains("resnet50 infer"));
+    let rule = serde_json::json!({
+        "format": "aperio", "codec": "jpeg", "route": "tiff-cuda", "decoder": "nvimgcodec", "verdict": "accept",
+        "provisional": false, "break_even_batch": 32, "experiments": ["svs", "tiff"],
+    });
+    assert_eq!((&project.policy()["routes"][0], project.checks()), (&rule, [true, true]));
+
+    for (name, text) in [("1.md", &adr), ("policy.json", &policy)] {
+        project.put(name, &text.replace("accept", "keep-cpu"));
+        assert_eq!(project.checks(), [false, false]);
+        project.put(name, &text.replace('\n', "\r\n"));
+        assert_eq!(project.checks(), [true, true]);
+    }
+    project.report("tiff", trial(0.5).results);
+    assert_eq!(project.checks(), [false, false]);
+    project.run(Mode::Write);
+    assert_eq!(project.policy()["routes"][0]["verdict"], "keep-cpu");
+    assert!(project.get("1.md").contains("**Status: keep-cpu**\r\n"));
+}
+
+#[test]
+fn staleness_fails_only_the_fresh_check() {
+    type Change = fn(&mut Current);
+    let changes: [(Change, &str); 2] = [
+        (|current| current.code = "beef".into(), "the decoding code has changed"),
+        (|current| current.libraries[0].1 = "1.0".into(), "from 0.9 to 1.0"),
+    ];
+    for (change, mark) in changes {
+        let mut project = Project::new(MARKER);
+        project.report("svs", trial(2.0).results);
+        project.run(Mode::Write);
+        let fresh = project.1.clone();
+        change(&mut project.1);
+        assert_eq!(project.checks(), [true, false]);
+        assert!(project.run(Mode::Check).lines[0].contains(mark));
+        assert!(project.run(Mode::Write).ok && project.get("1.md").contains(mark));
+        assert_eq!(project.checks(), [true, false]);
+        project.1 = fresh;
+        assert_eq!(project.checks(), [true, false]);
+        project.run(Mode::Write);
+        assert_eq!(project.checks(), [true, true]);
+    }
+}
+
+#[test]
+fn a_block_takes_only_its_own_route_and_decoder() {
+    for filter in ["route=dicom-cuda", "decoder=native"] {
+        let project = Project::new(&format!("<!-- decided-by: experiments=svs {filter} -->"));
+        project.report("svs", trial(2.0).results);
+        assert_eq!(project.run(Mode::Write).lines[0], "ADRs/1.md: undecided (written)");
+    }
+}
+
+#[test]
+fn the_storage_wait_is_tabled() {
+    let project = Project::new("<!-- storage-wait: experiments=svs -->");
+    project.run(Mode::Write);
+    assert!(project.get("1.md").contains("has not been measured"));
+    let mut results = matrix(1, 0.0, 3, 1, 0).results;
+    for stages in results
+        .cells
+        .iter_mut()
+        .filter(|cell| cell.point.cache == PageCache::Cold)
+        .flat_map(|cell| &mut cell.stages)
+    {
+        stages.read *= 9.0;
+    }
+    project.report("svs", results);
+    project.run(Mode::Write);
+    let adr = project.get("1.md");
+    assert!(adr.contains("| tiff-cuda/nvimgcodec | 128 | 16 | 10% | 24,000 | 50% | 24,000 |"), "{adr}");
+}
+
+#[test]
+fn a_message_cannot_end_its_block() {
+    let project = Project::new(MARKER);
+    let mut results = trial(2.0).results;
+    remove_gpu(&mut results, "no driver\n<!-- end -->\n```");
+    project.report("svs", results);
+    project.run(Mode::Write);
+    assert_eq!((project.get("1.md").matches("<!-- end").count(), project.checks()), (1, [true, true]));
+}
+
+#[test]
+fn a_bad_marker_is_refused_with_its_line_and_nothing_is_written() {
+    let project = Project::new(MARKER);
+    for (text, cause) in [
+        ("\n<!-- decided-by: experiments=svs -->\n", "line 2: the block has no `<!-- end -->`"),
+        ("<!-- decided-by: experiment=svs -->\n<!-- end -->", "line 1: `experiment=svs`"),
+        ("<!-- decided-by: experiments=svs route=tif-cuda -->\n<!-- end -->", "no route `tif-cuda`"),
+        ("<!-- storage-wait: -->\n<!-- end -->", "names no experiments"),
+        ("<!-- decidedby: experiments=svs -->\n<!-- end -->", "line 2: `<!-- end -->` ends nothing"),
+    ] {
+        project.put("2.md", text);
+        let error = format!("{:#}", decide(project.0.path(), &project.1, Mode::Write).unwrap_err());
+        assert!(error.contains("2.md") && error.contains(cause), "{error}");
+        assert!(project.get("1.md").contains("\nold\n"));
+    }
+    let example = format!("```\n{MARKER}\n```\n");
+    project.put("2.md", &example);
+    project.run(Mode::Write);
+    assert_eq!(project.get("2.md"), example);
+}

@@ -1,6 +1,7 @@
 """A pool of forked readers that write to shared memory, as a data loader's workers do."""
 
 import contextlib
+import ctypes
 import mmap
 import multiprocessing
 import os
@@ -14,12 +15,17 @@ import numpy as np
 from .protocol import Message, Open, Region, checked, die_with_parent, failure
 from .reader import Pixels, Reader, split
 
+MFD_CLOEXEC = 1
+
 
 class SharedBuffer:
     """Memory that forked children see too. It only grows, so its pages stay mapped between reads."""
 
     def __init__(self) -> None:
-        self._descriptor = os.memfd_create("pixels")
+        # From the C library, because builds of Python for old systems, such as conda's, leave it out.
+        self._descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"pixels", MFD_CLOEXEC)
+        if self._descriptor < 0:
+            raise OSError(ctypes.get_errno(), "cannot create shared memory")
         self._mapped: Pixels = np.empty(0, np.uint8)
 
     def view(self, size: int) -> Pixels:

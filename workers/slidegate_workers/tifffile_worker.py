@@ -132,7 +132,7 @@ class TifffileReader(Reader):
     def associated(self, name: str) -> Pixels:
         source = self._layout.associated[name]
         if isinstance(source, bytes):
-            return np.asarray(imagecodecs.jpeg8_decode(source))
+            return np.asarray(imagecodecs.jpeg_decode(source))
         return self._picture(source).read(0, 0, *stored_size(source))
 
     def close(self) -> None:

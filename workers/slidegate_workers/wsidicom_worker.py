@@ -3,14 +3,17 @@
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_partial
 from wsidicom import WsiDicom
 from wsidicom.config import Settings
 
 from .host import HostWorker
 from .protocol import Message, Open, Region, Worker
 from .reader import Pixels, Reader, mpp_pair
+
+SERIES_INSTANCE_UID = 0x0020_000E
 
 
 def series_files(slide: Path) -> list[Path]:
@@ -19,9 +22,8 @@ def series_files(slide: Path) -> list[Path]:
     series = None
     for path in sorted(filter(Path.is_file, (slide if slide.is_dir() else slide.parent).iterdir())):
         try:
-            header = dcmread(
-                path, stop_before_pixels=True, specific_tags=["SOPInstanceUID", "SeriesInstanceUID"]
-            )
+            with open(path, "rb") as file:
+                header = read_partial(file, stop_when=lambda tag, _vr, _length: tag > SERIES_INSTANCE_UID)
         except InvalidDicomError:
             continue
         instances.setdefault(header.get("SOPInstanceUID"), (header.get("SeriesInstanceUID"), path))

@@ -127,7 +127,7 @@ def test_philips_levels_lose_their_padding(oracle, path):
         kind = f'<Attribute Name="PIM_DP_IMAGE_TYPE">{kind}</Attribute>'
         return f'<DataObject ObjectType="DPScannedImage">{kind}{content}</DataObject>'
 
-    label = base64.b64encode(imagecodecs.jpeg8_encode(np.full((8, 16, 3), RGB, np.uint8), 100)).decode()
+    label = base64.b64encode(imagecodecs.jpeg_encode(np.full((8, 16, 3), RGB, np.uint8), 100)).decode()
     sizes = "".join(
         f'<DataObject ObjectType="PixelDataRepresentation">{spacing(n)}</DataObject>' for n in (1, 2)
     )

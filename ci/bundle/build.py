@@ -1,0 +1,150 @@
+#!/usr/bin/env python3
+"""Packs one archive that runs trials and the GPU tests on a host with no network and no Rust.
+
+The archive is a plain tar of parts that are packed separately and cached, so a rebuild packs only what
+changed and the host unpacks them side by side.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import libraries
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+CACHE = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "bundle"
+LIMIT_BYTES = 55_000_000
+
+SMALLEST = ["--x86", "--lzma2=preset=9e", "--threads=1"]
+QUICK = ["--x86", "--lzma2=preset=6", "--threads=0", "--block-size=12MiB"]
+
+
+def digest(*pieces: bytes) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()[:12]
+
+
+def part(name: str, key: str, fill: Callable[[Path], object], xz: list[str]) -> Path:
+    """The cached part for `key`. If there is none, `fill` writes its files into an empty folder."""
+    path = CACHE / f"{name}-{key}.tar.xz"
+    if not path.exists():
+        print(f"packing {name}", flush=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            content, plain = Path(scratch, "content"), Path(scratch, "part.tar")
+            content.mkdir()
+            fill(content)
+            with tarfile.open(plain, "w") as archive:
+                archive.add(content, ".", filter=anonymous)
+            subprocess.run(["xz", *xz, plain], check=True)
+            libraries.remove(CACHE.glob(f"{name}-*.tar.xz"))
+            plain.with_suffix(".tar.xz").rename(path)
+    return path
+
+
+def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    member.mtime = int(member.mtime)
+    return member
+
+
+def library_part(group: str, python: str, cuda: str) -> Path:
+    key = digest(libraries.requirements(group, python, cuda).encode(), Path(libraries.__file__).read_bytes())
+    return part(
+        group, key, lambda root: libraries.install(group, python, cuda, root / "libraries" / group), SMALLEST
+    )
+
+
+def build_binaries(profile: str) -> dict[str, Path]:
+    """The program and the GPU tests, by their names in the bundle. One command builds both."""
+    cargo = ["cargo", "test", f"--profile={profile}", "--package=slidegate-cli", "--test=gpu", "--no-run"]
+    output = subprocess.check_output(
+        [*cargo, "--message-format=json-render-diagnostics"], cwd=ROOT, text=True
+    )
+    artifacts = [json.loads(line) for line in output.splitlines()]
+    built = {item["target"]["name"]: Path(item["executable"]) for item in artifacts if item.get("executable")}
+    return {"slidegate": built["slidegate"], "gpu-tests": built["gpu"]}
+
+
+def binaries_part(binaries: dict[str, Path]) -> Path:
+    def fill(root: Path) -> None:
+        (root / "bin").mkdir()
+        for name, path in binaries.items():
+            subprocess.run(["strip", "-o", root / "bin" / name, path], check=True)
+
+    return part("bin", digest(*(path.read_bytes() for path in binaries.values())), fill, QUICK)
+
+
+def slides_part(slidegate: Path, experiments: list[str]) -> Path:
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        slides = Path(scratch, "slides")
+        slides.mkdir()
+        subprocess.run([slidegate, "setup", "fixtures", *experiments, "--copy-to", slides], check=True)
+        files = sorted(filter(Path.is_file, slides.rglob("*")))
+        key = digest(*(bytes(path.relative_to(slides)) + path.read_bytes() for path in files))
+        return part("slides", key, lambda root: slides.rename(root / "slides"), ["-9", "--threads=1"])
+
+
+def assemble(parts: list[Path], experiments: list[str], python: str, cuda: str) -> Path:
+    name = "-".join(["slidegate", *experiments])
+    archive_path = ROOT / "dist" / f"{name}.tar"
+    archive_path.parent.mkdir(exist_ok=True)
+    archive_path.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory(dir=archive_path.parent) as scratch:
+        with tarfile.open(partial := Path(scratch, "bundle.tar"), "w") as archive:
+            for template in (HERE / "run", HERE / "README.md", *sorted(ROOT.glob("LICENSE-*"))):
+                text = template.read_text().replace("@EXPERIMENTS@", " ".join(experiments))
+                text = text.replace("@PARTS@", " ".join(path.name for path in parts))
+                filled = Path(shutil.copy(template, scratch))
+                filled.write_text(text.replace("@PYTHON@", python).replace("@CUDA@", cuda))
+                archive.add(filled, f"{name}/{template.name}", filter=anonymous)
+            for path in parts:
+                archive.add(path, f"{name}/parts/{path.name}", filter=anonymous)
+        if (size := partial.stat().st_size) > LIMIT_BYTES:
+            sys.exit(
+                f"the bundle would take {size / 1e6:.1f} MB, over the limit of {LIMIT_BYTES / 1e6:.0f} MB"
+            )
+        return partial.rename(archive_path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiments", nargs="+", metavar="EXPERIMENT", help="a built-in experiment")
+    parser.add_argument(
+        "--python", default="3.12", choices=["3.11", "3.12", "3.13"], help="the host's Python"
+    )
+    parser.add_argument(
+        "--cuda", default="13", choices=["12", "13"], help="the CUDA version of the host's driver"
+    )
+    parser.add_argument("--profile", default="release", help="the cargo profile to build with")
+    arguments = parser.parse_args()
+
+    CACHE.mkdir(parents=True, exist_ok=True)
+    binaries = build_binaries(arguments.profile)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        jobs = [pool.submit(slides_part, binaries["slidegate"], arguments.experiments)]
+        jobs += [pool.submit(binaries_part, binaries)]
+        jobs += [
+            pool.submit(library_part, group, arguments.python, arguments.cuda) for group in libraries.GROUPS
+        ]
+        parts = [job.result() for job in jobs]
+    for path in parts:
+        print(f"{path.stat().st_size / 1e6:6.1f} MB  {path.name.split('-')[0]}")
+    archive = assemble(parts, arguments.experiments, arguments.python, arguments.cuda)
+    print(f"{archive.stat().st_size / 1e6:6.1f} MB  {archive.relative_to(ROOT)}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"cannot build the bundle: {error}")

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Sourced by the scripts in this folder: moves to the workspace's root and finds or installs the tools.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+junit=$target/junit
+mkdir -p "$junit"
+
+step() { printf '\n== %s\n' "$*"; }
+
+# Sets `python` to the interpreter of a virtual environment that holds the pinned Python tools.
+need_python_tools() {
+    local base=${SLIDEGATE_PYTHON:-python3} version venv
+    version=$("$base" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    venv=$target/python-tools-$version
+    python=$venv/bin/python
+    if [[ ! -x $python ]] || ! cmp -s ci/python-tools.txt "$venv/installed.txt"; then
+        step "Installing the Python tools"
+        # The user's pip fills it, because Debian's Python cannot give it a pip of its own.
+        "$base" -m venv --clear --without-pip "$venv"
+        PIP_REQUIRE_VIRTUALENV=0 "$base" -m pip install --quiet --no-user --only-binary=:all: \
+            --requirement ci/python-tools.txt --target "$venv/lib/python$version/site-packages"
+        cp ci/python-tools.txt "$venv/installed.txt"
+    fi
+}
+
+need_nextest() {
+    export PATH=$PATH:$target/tools/bin
+    if ! cargo nextest --version >/dev/null 2>&1; then
+        step "Installing cargo-nextest"
+        # Unoptimised, it builds in a fraction of the time and starts tests just as well.
+        cargo install --locked --debug --root "$target/tools" cargo-nextest@0.9.143
+    fi
+}
+
+# With the examples, cargo chooses the same features as for the tests, so the two share one build.
+build_programs() { cargo build --locked --workspace --bins --examples; }

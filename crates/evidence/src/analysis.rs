@@ -14,8 +14,11 @@ use crate::{
 /// A difference under 5% is never taken to be beyond noise, however quiet the machine was.
 const LEAST_NOISE: f64 = 1.05;
 
-/// How often one round of the baseline against itself may exceed the noise.
-const NOISE_TAIL: f64 = 0.001;
+/// How often one round of the baseline against itself may exceed the noise. It is rarer for a model, since
+/// any one of several model cases can accept a candidate.
+fn noise_tail(workload: Workload) -> f64 {
+    if workload.is_model() { 0.001 } else { 0.025 }
+}
 
 /// What a ratio shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,7 +156,11 @@ impl<'a> Analysis<'a> {
         let pool = pool(&|workload, cache| workload == point.workload && cache == point.cache)
             .or_else(|| pool(&|workload, _| workload.is_model() == point.workload.is_model()))?;
         let own = self.scatter.get(&(cell.machine.as_str(), point)).map_or(0.0, |own| own.size());
-        Some((student(pool.rounds, NOISE_TAIL) * pool.size().max(own)).exp().clamp(LEAST_NOISE, f64::MAX))
+        Some(
+            (student(pool.rounds, noise_tail(point.workload)) * pool.size().max(own))
+                .exp()
+                .clamp(LEAST_NOISE, f64::MAX),
+        )
     }
 
     /// A measured cell against [`Self::best_cpu`].

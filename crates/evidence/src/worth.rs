@@ -27,23 +27,25 @@ pub(crate) fn worth_it(case: &Case) -> (Finding, Vec<ModelResult>) {
     };
     let cases = count(models.len(), "model and core-count case");
 
-    let finding = if !case.cells.is_empty()
-        && case.cells.iter().all(|cell| case.decodes_on_cpu(&cell.point.fixture))
-    {
-        Finding::new(NotMeasured, ON_CPU)
-    } else if let Some(failed) = failure(case.gates(GateKind::Memory)) {
-        failed
-    } else if let Some(weakness) = weakness() {
-        Finding::new(NotMeasured, weakness)
-    } else if let Some(best) = best(Held) {
-        Finding::new(Held, format!("Faster in {} of {cases}. The best is {}", with(Held).count(), told(best)))
-    } else if let Some(open) = with(NotMeasured).next() {
-        Finding::new(NotMeasured, format!("No result for {}", told(open)))
-    } else if let Some(best) = best(Failed) {
-        Finding::new(Failed, format!("Not worth it in any of {cases}. The best is {}", told(best)))
-    } else {
-        Finding::new(NotMeasured, "No model workload (infer or train) has been measured.")
-    };
+    let finding =
+        if !case.cells.is_empty() && case.cells.iter().all(|cell| case.decodes_on_cpu(&cell.point.fixture)) {
+            Finding::new(NotMeasured, ON_CPU)
+        } else if let Some(failed) = failure(case.gates(GateKind::Memory)) {
+            failed
+        } else if let Some(weakness) = weakness() {
+            Finding::new(NotMeasured, weakness)
+        } else if let Some(best) = best(Held) {
+            Finding::new(
+                Held,
+                format!("Worth it in {} of {cases}. The best is {}", with(Held).count(), told(best)),
+            )
+        } else if let Some(open) = with(NotMeasured).next() {
+            Finding::new(NotMeasured, format!("No result for {}", told(open)))
+        } else if let Some(best) = best(Failed) {
+            Finding::new(Failed, format!("Worth it in 0 of {cases}. The best is {}", told(best)))
+        } else {
+            Finding::new(NotMeasured, "No model workload (infer or train) has been measured.")
+        };
     (finding, models)
 }
 

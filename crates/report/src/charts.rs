@@ -117,15 +117,14 @@ pub fn share(comparisons: &[&Fidelity], errors: std::ops::RangeInclusive<u8>) ->
 }
 
 fn errors(view: &View) -> Plot {
-    const BINS: [(u8, u8, &str); 8] = [
+    const BINS: [(u8, u8, &str); 7] = [
         (0, 0, "0"),
         (1, 1, "1"),
         (2, 2, "2"),
         (3, 3, "3"),
         (4, 5, "4–5"),
         (6, 15, "6–15"),
-        (16, 63, "–63"),
-        (64, 255, "64+"),
+        (16, 255, "16+"),
     ];
     let mut codecs = group(comparisons(view), |entry| entry.0.0);
     codecs.retain(|codec| codec.1.iter().any(|entry| share(&entry.1, 1..=255) > 0.0));

@@ -154,6 +154,8 @@ pub fn storage_wait(view: &View) -> Table {
         ">Cold: patches/s",
     ];
     let mut table = Table::new(head);
+    // OpenSlide reads inside its own calls, so it cannot tell the wait apart.
+    let times_its_reads = |cell: &&Cell| cell.stages.is_some_and(|stages| stages.read > 0.0);
     let cold_rows = view.along(Workload::Decode, is_cold_random);
     for row in view.headline() {
         let same_slide =
@@ -161,9 +163,7 @@ pub fn storage_wait(view: &View) -> Table {
         let row =
             cold_rows.iter().filter(same_slide).find(|cold| is_cold_random(&cold.point)).unwrap_or(&row);
         let cells = view.measured(&view.sweep(row, |point, like| point.cache = like.cache));
-        for (who, cells) in
-            group(cells.into_iter().filter(|cell| stage_shares(cell).is_some()), |cell| &cell.contender)
-        {
+        for (who, cells) in group(cells.into_iter().filter(times_its_reads), |cell| &cell.contender) {
             let mut entries = vec![
                 view.slide(row),
                 Entry::new(who),

@@ -39,11 +39,11 @@ tones! {
     Status { Measured => Plain, WrongPixels => Bad, Failed => Bad, OracleDisputed => Open, Unavailable => Faint }
 }
 
-/// One entry: its text, and a note in smaller type.
+/// One entry: its text, and notes in smaller type.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
     text: String,
-    note: String,
+    notes: Vec<String>,
     tone: Tone,
 }
 
@@ -66,13 +66,9 @@ impl Entry {
         text.map_or_else(Self::none, Self::new)
     }
 
-    /// Adds to the note.
+    /// Adds a note, unless it is empty.
     pub fn note(mut self, note: impl ToString) -> Self {
-        let note = note.to_string();
-        if !self.note.is_empty() && !note.is_empty() {
-            self.note += "; ";
-        }
-        self.note += &note;
+        self.notes.extend(Some(note.to_string()).filter(|note| !note.is_empty()));
         self
     }
 
@@ -80,8 +76,25 @@ impl Entry {
         Self { tone: tone.into(), ..self }
     }
 
+    fn html(&self, numeric: bool, rows: usize) -> String {
+        // Names would otherwise break at their hyphens.
+        let whole = !numeric && self.text.len() <= 26;
+        let classes = [if numeric { "n" } else { "" }, if whole { "w" } else { "" }, self.tone.class()];
+        let classes: Vec<_> = classes.into_iter().filter(|class| !class.is_empty()).collect();
+        let class =
+            if classes.is_empty() { String::new() } else { format!(" class=\"{}\"", classes.join(" ")) };
+        let span = if rows > 1 { format!(" rowspan={rows}") } else { String::new() };
+        let notes: String =
+            self.notes.iter().map(|note| format!("<small>{}</small>", markup(note))).collect();
+        format!("<td{class}{span}>{}{notes}", markup(&self.text))
+    }
+
     fn line(&self) -> String {
-        if self.note.is_empty() { self.text.clone() } else { format!("{} ({})", self.text, self.note) }
+        if self.notes.is_empty() {
+            self.text.clone()
+        } else {
+            format!("{} ({})", self.text, self.notes.join("; "))
+        }
     }
 }
 
@@ -114,30 +127,22 @@ impl Table {
         self
     }
 
-    /// A first entry that repeats the one above is left blank.
+    /// A first entry that repeats is written once, across its rows.
     pub fn html(&self) -> String {
-        let class =
-            |numeric: bool, tone: Tone| match format!("{} {}", if numeric { "n" } else { "" }, tone.class())
-                .trim()
-            {
-                "" => String::new(),
-                names => format!(" class=\"{names}\""),
-            };
         let mut out = String::from("<div class=scroll><table><thead><tr>");
         for (title, numeric) in &self.head {
-            out += &format!("<th{}>{}", class(*numeric, Tone::Plain), markup(title).replace('/', "/<wbr>"));
+            let class = if *numeric { " class=\"n\"" } else { "" };
+            out += &format!("<th{class}>{}", markup(title).replace('/', "/<wbr>").replace(" ÷ ", "<br>÷ "));
         }
         out += "<tbody>\n";
-        for (index, row) in self.rows.iter().enumerate() {
-            let repeats = index > 0 && self.rows[index - 1].first() == row.first();
-            out += if repeats { "<tr class=more><td>" } else { "<tr>" };
-            for (entry, (_, numeric)) in row.iter().zip(&self.head).skip(usize::from(repeats)) {
-                out += &format!("<td{}>{}", class(*numeric, entry.tone), markup(&entry.text));
-                if !entry.note.is_empty() {
-                    out += &format!("<small>{}</small>", markup(&entry.note));
+        for rows in self.rows.chunk_by(|a, b| a.first() == b.first()) {
+            for (index, row) in rows.iter().enumerate() {
+                out += "<tr>";
+                for (column, (entry, head)) in row.iter().zip(&self.head).enumerate().skip(index.min(1)) {
+                    out += &entry.html(head.1, if column == 0 { rows.len() } else { 1 });
                 }
+                out.push('\n');
             }
-            out.push('\n');
         }
         out + "</table></div>\n"
     }

@@ -8,7 +8,7 @@ use slidegate_evidence::{
     Status, Verdict, Workload, judge, log_ratios, rate, ratio,
 };
 
-use crate::table::{Entry, Table, Tone};
+use crate::table::{Entry, Table};
 use crate::text::{number, percent, range};
 
 /// The peer that stands for batches that are already on the device.
@@ -125,7 +125,10 @@ impl<'a> View<'a> {
         let Some(own) = rate(&cell.samples).filter(|_| cell.status == Status::Measured) else {
             return if cell.status == Status::Measured { Entry::none() } else { Entry::state(cell.status) };
         };
+        let uploaded =
+            cell.contender.role == Role::Candidate && cell.tiles.is_some_and(|tiles| tiles.cpu > 0);
         let entry = Entry::new(number(own.median)).note(range(own, cell.samples.len()));
+        let entry = entry.note(if uploaded { "decoded on the CPU" } else { "" });
         let is_ceiling =
             |other: &&&Cell| other.contender.route == CEILING && other.status == Status::Measured;
         let ceiling =
@@ -136,33 +139,32 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A row for each of `rows`, with a column of rates for each contender that ran, and then the ratios.
+    /// A row for each of `rows`: the rates of our routes that ran, their ratios, and then the peers' rates.
     pub fn pivot(&self, rows: &[&'a Cell], axes: &[Axis]) -> Table {
-        let ran = |who: &&&Contender| {
+        let ran = |who: &&Contender| {
             rows.iter().any(|row| self.cell(row, who).is_some_and(|cell| cell.status != Status::Unavailable))
         };
-        let who: Vec<_> = self.contenders.iter().filter(ran).collect();
-        let ours = || who.iter().filter(|who| who.role != Role::Peer);
+        let (peers, ours): (Vec<_>, Vec<_>) =
+            self.contenders.iter().copied().filter(ran).partition(|who| who.role == Role::Peer);
+        let over = |who: &Contender| {
+            if who.role == Role::Candidate { "best CPU" } else { RouteName::OpenSlide.as_str() }
+        };
         let mut head = vec!["Slide".to_owned()];
         head.extend(axes.iter().map(|axis| axis.0.to_owned()));
-        head.extend(who.iter().map(|who| format!(">{who}")));
-        head.extend(ours().map(|who| {
-            format!(
-                ">{who} ÷ {}",
-                if who.role == Role::Candidate { "best CPU" } else { RouteName::OpenSlide.as_str() }
-            )
-        }));
+        head.extend(ours.iter().map(|who| format!(">{who}")));
+        head.extend(ours.iter().map(|who| format!(">{who} ÷ {}", over(who))));
+        head.extend(peers.iter().map(|who| format!(">{who}")));
         let mut table = Table::new(head);
         for row in rows {
-            let mut entries = vec![self.slide(row)];
-            entries.extend(axes.iter().map(|axis| Entry::new(axis.1(&row.point))));
-            entries.extend(
-                who.iter().map(|who| self.cell(row, who).map_or_else(Entry::none, |cell| self.rate(cell))),
+            let rate =
+                |who: &&Contender| self.cell(row, who).map_or_else(Entry::none, |cell| self.rate(cell));
+            let gain =
+                |who: &&Contender| self.cell(row, who).map_or_else(Entry::none, |cell| self.gain(cell));
+            let place =
+                [self.slide(row)].into_iter().chain(axes.iter().map(|axis| Entry::new(axis.1(&row.point))));
+            table.row(
+                place.chain(ours.iter().map(rate)).chain(ours.iter().map(gain)).chain(peers.iter().map(rate)),
             );
-            entries.extend(
-                ours().map(|who| self.cell(row, who).map_or_else(Entry::none, |cell| self.gain(cell))),
-            );
-            table.row(entries);
         }
         table.trimmed()
     }
@@ -218,7 +220,7 @@ pub fn speedup(speedup: &Speedup) -> Entry {
         entry = entry.note(format!("over {}", speedup.against));
     }
     match speedup.pace {
-        Pace::WithinNoise => entry.note("within noise").tone(Tone::Plain),
+        Pace::WithinNoise => entry.note("within noise"),
         _ => entry,
     }
 }

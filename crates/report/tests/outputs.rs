@@ -52,7 +52,7 @@ fn verdicts_come_first_and_every_part_follows() {
         ("speed", "of ceiling"),
         ("speed", "cold random"),
         ("latency", "<td class=\"n\">50<td class=\"n\">99<td class=\"n\">100"),
-        ("time", "<td class=\"n\">4.00<td>gpu"),
+        ("time", "<td class=\"n\">4.00<td class=\"w\">gpu"),
         ("bytes", "23.1 MB<td class=\"n\">24 MB"),
         ("pixels", "Difference"),
         ("fallback", "no CUDA driver"),

@@ -37,8 +37,8 @@ pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
     parts.push(format!("Evidence:\n\n{}", sources.chain(absent).collect::<String>()));
     for report in used.iter().filter(|report| !report.stale.is_empty()) {
         parts.push(format!(
-            "{STALE} since {} was run, {}.\n",
-            markdown(report.name()),
+            "{STALE} since reports/{} was made, {}.\n",
+            markdown(report.folder),
             markdown(&report.stale.join(", and "))
         ));
     }

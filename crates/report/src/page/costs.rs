@@ -68,7 +68,7 @@ fn stages(view: &View, cells: &[&Cell]) -> Table {
         table.row(
             [view.slide(cell), Entry::new(&cell.contender)]
                 .into_iter()
-                .chain(shares.map(percent).map(Entry::new)),
+                .chain(shares.map(|share| Entry::maybe((share > 0.0).then(|| percent(share))))),
         );
     }
     table
@@ -85,7 +85,11 @@ fn ledger(view: &View, cells: &[&Cell]) -> Table {
     ]);
     for (cell, ledger) in cells.iter().filter_map(|cell| Some((cell, cell.bytes?))) {
         let totals = [ledger.compressed, ledger.host, ledger.host_to_device, ledger.device_to_host];
-        let sizes = totals.map(|total| Entry::new(bytes(per_patch(cell, total as f64))));
+        let mut sizes = totals.map(|total| Entry::new(bytes(per_patch(cell, total as f64))));
+        // OpenSlide does not say what it read.
+        if ledger.compressed == 0 {
+            sizes[0] = Entry::none();
+        }
         table.row([view.slide(cell), Entry::new(&cell.contender)].into_iter().chain(sizes));
     }
     table

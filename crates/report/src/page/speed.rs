@@ -14,7 +14,7 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.section("speed", "Speed");
     let rounds = view.measured(&headline).iter().map(|cell| cell.samples.len()).min().unwrap_or(0);
     let lead = format!(
-        "{0} × {0} patches a second: the median of {1} or more, with its interval. Ratios pair the same rounds. \
+        "Patches a second, each of {0} × {0} pixels: the median of {1} or more, with its interval. Ratios pair the same rounds. \
          A speed-up is coloured only when it is beyond noise, and is over pinned-cpu unless it says otherwise.",
         view.results.trial.patch,
         count(rounds, "round")

@@ -21,11 +21,13 @@ mod jpeg_header;
 mod lossless;
 mod planes;
 mod rebuild;
+mod resample;
 mod stream;
 mod tile;
 
 pub use colour::Colour;
 pub use jpeg_header::jpeg_size;
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
+pub use resample::{Transform, Turn, View};
 pub use stream::{Sampling, Stream, load_stream, stream_room, survey};
-pub use tile::{decode_tile, single_tile, with_tile};
+pub use tile::{decode_tile, decode_tile_over, single_tile, with_tile};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use slidegate_core::{Alpha, Codec, ColourTag, Compression, Error, Result, Size, TiledImage};
+use slidegate_core::{Alpha, Codec, ColourTag, Compression, DecoderName, Error, Result, Size, TiledImage};
 
 use crate::colour::{self, Colour, Evidence};
 use crate::{jpeg_header, jpeg2000_header};
@@ -57,6 +57,20 @@ pub struct Stream {
     pub warning: Option<String>,
     /// Where the stream lies in the buffer that it was loaded into.
     pub bytes: Range<usize>,
+}
+
+impl Stream {
+    /// The largest error in any channel that a right decode may show against another library's, and the
+    /// error that 99.99% of samples stay within. `decoder` is `None` for the CPU.
+    pub fn tolerance(&self, decoder: Option<DecoderName>) -> (u8, u8) {
+        match (self.codec, self.colour) {
+            (Codec::Jpeg, _) if decoder == Some(DecoderName::NvImageCodec) => (5, 3),
+            (Codec::Jpeg, _) => (0, 0),
+            (Codec::Jpeg2000 | Codec::Htj2k, Colour::YCbCr) => (3, 3),
+            _ if self.lossless => (0, 0),
+            _ => (1, 1),
+        }
+    }
 }
 
 /// How much of the shared JPEG tables stands in front of a tile's own bytes. The tables lose their end

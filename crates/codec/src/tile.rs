@@ -100,16 +100,22 @@ pub fn with_tile<T>(
     })
 }
 
-/// The visible part of one tile, with transparent pixels laid over white.
-pub fn decode_tile(image: &TiledImage, tile: u64) -> Result<RgbImage> {
+/// The visible part of one tile, with transparent pixels laid over `fill`.
+pub fn decode_tile_over(image: &TiledImage, tile: u64, fill: [u8; 3], cost: &mut Stats) -> Result<RgbImage> {
     let size = image.visible(tile);
-    let (all, white, mut pixels) = (Rect::whole(size), [255; 3], vec![0; size.rgb_bytes()]);
+    let (all, mut pixels) = (Rect::whole(size), vec![0; size.rgb_bytes()]);
     if size.pixels() > 0 {
-        let write = |planes: Planes<'_>| planes.write_rgb(all, &mut pixels, size.width, all, white);
-        with_tile(image, tile, all, white, &mut Stats::default(), write)
-            .map_err(|error| image.blame(tile, error))?;
+        with_tile(image, tile, all, fill, cost, |planes| {
+            planes.write_rgb(all, &mut pixels, size.width, all, fill)
+        })?;
     }
+    cost.bytes.host += pixels.len() as u64;
     Ok(RgbImage { size, pixels })
+}
+
+/// The visible part of one tile, over white. An error names the tile.
+pub fn decode_tile(image: &TiledImage, tile: u64) -> Result<RgbImage> {
+    decode_tile_over(image, tile, [255; 3], &mut Stats::default()).map_err(|error| image.blame(tile, error))
 }
 
 /// An image whose only tile is `bytes`.

@@ -30,7 +30,9 @@ pub use geometry::{Patch, Rect, Region, RgbImage, Size};
 pub use image::{Alpha, ColourTag, Compression, Encoding, Extent, TileIndex, TiledImage, Unframe};
 pub use ledger::{DecodedBy, Ledger, Stages, Stats};
 pub use plan::{Fill, Placement, Plan, PlannedTile};
-pub use route::{Codec, DecoderName, DeviceSpan, Outcome, PatchStatus, Route, RouteName, Target};
+pub use route::{
+    Codec, Declaration, DecoderName, DeviceSpan, Outcome, PatchStatus, Route, RouteName, Target,
+};
 pub use slide::{Container, Family, Level, Mpp, Plane, SlideInfo};
 pub use source::{Source, SourceId};
 pub use workers::Workers;

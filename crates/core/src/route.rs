@@ -1,11 +1,12 @@
 //! The contract between the reader and the four routes.
 
 use std::fmt::{self, Display};
+use std::marker::PhantomData;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Patch, Result, Stats};
+use crate::{Error, ErrorKind, Family, Patch, Result, Stats};
 
 /// Declares an enum whose variants have fixed names in files and on the command line.
 macro_rules! named {
@@ -92,17 +93,51 @@ named! {
     }
 }
 
+/// What a route reads, where its pixels go, and what it needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Declaration {
+    /// The route.
+    pub name: RouteName,
+    /// Our containers that it reads. OpenSlide has its own, and lists none.
+    pub containers: &'static [Family],
+    /// The codecs that it reads from them.
+    pub codecs: &'static [Codec],
+    /// The memory that its pixels are made in.
+    pub output: &'static str,
+    /// The hardware and libraries that it needs.
+    pub needs: &'static str,
+}
+
+impl Declaration {
+    /// Refuses a container, or a codec if it is known, that the route does not read.
+    pub fn admit(&self, container: Family, codec: Option<Codec>) -> Result<()> {
+        let refuse = |kind, what: &dyn Display| {
+            Err(Error::new(kind, format!("{what}, which {} does not read", self.name)))
+        };
+        match codec {
+            _ if !self.containers.contains(&container) => {
+                refuse(ErrorKind::ContainerUnsupported, &format_args!("the container is {container}"))
+            }
+            Some(codec) if !self.codecs.contains(&codec) => {
+                refuse(ErrorKind::CodecUnsupported, &format_args!("the codec is {codec}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Device memory to write to, and the stream that orders its use.
 ///
 /// A read waits for the work already queued on the stream, and work queued there afterwards sees its pixels.
 #[derive(Clone, Copy, Debug)]
-pub struct DeviceSpan {
+pub struct DeviceSpan<'a> {
     address: u64,
     size: usize,
     stream: usize,
+    memory: PhantomData<&'a ()>,
 }
 
-impl DeviceSpan {
+impl DeviceSpan<'_> {
     /// Describes a caller's buffer. `stream` is a `CUstream`; 0 is the default stream.
     ///
     /// # Safety
@@ -110,7 +145,7 @@ impl DeviceSpan {
     /// `stream` a stream of that context. Both must outlive all work that is queued with this span.
     #[allow(unsafe_code)]
     pub unsafe fn new(address: u64, size: usize, stream: usize) -> Self {
-        Self { address, size, stream }
+        Self { address, size, stream, memory: PhantomData }
     }
 
     /// The device address of the first byte.
@@ -133,7 +168,7 @@ impl DeviceSpan {
         (bytes.start <= bytes.end && bytes.end <= self.size).then(|| Self {
             address: self.address + bytes.start as u64,
             size: bytes.len(),
-            stream: self.stream,
+            ..*self
         })
     }
 }
@@ -144,7 +179,7 @@ pub enum Target<'a> {
     /// Host memory, complete when the read returns.
     Host(&'a mut [u8]),
     /// Device memory, complete in stream order.
-    Device(DeviceSpan),
+    Device(DeviceSpan<'a>),
 }
 
 /// How one region of a read came out.

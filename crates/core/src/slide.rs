@@ -116,6 +116,12 @@ pub enum Family {
     Dicom,
 }
 
+impl std::fmt::Display for Family {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(if *self == Self::Tiff { "TIFF" } else { "DICOM" })
+    }
+}
+
 /// An opened slide whose tiles are located, and not yet decoded.
 #[derive(Clone, Debug)]
 pub struct Container {

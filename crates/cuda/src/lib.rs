@@ -1,1 +1,37 @@
-//! Device probe, buffer pools, kernels and the pipeline that the CUDA routes share.
+//! What the CUDA routes share: the device, its buffer pools, the kernels, and the read pipeline.
+//!
+//! The driver is loaded at run time. Work is ordered by streams and events, never by a device-wide wait.
+//! All `unsafe` driver calls are in one module; the others state why their buffers outlive the work they queue.
+//!
+//! ```
+//! match slidegate_cuda::Device::open(0, false) {
+//!     Ok(device) => println!("{}", device.info().name),
+//!     Err(why) => println!("no GPU: {why}"),
+//! }
+//! ```
+#![allow(unsafe_code)]
+
+mod buffer;
+mod cache;
+mod compose;
+mod decoder;
+mod device;
+mod driver;
+mod pipeline;
+mod pool;
+mod probe;
+mod stage;
+mod transform;
+mod upload;
+
+pub use buffer::DeviceBuffer;
+pub use decoder::{DeviceDecoder, Engine, Job};
+pub use device::Device;
+pub use driver::{Context, DeviceInfo, Event, Stream, describe, driver_version};
+pub use pipeline::{Pipeline, Shared};
+pub use upload::Uploader;
+
+/// The oldest driver that loads our PTX, as `cuDriverGetVersion` counts.
+pub const OLDEST_DRIVER: u32 = 12_000;
+/// The oldest GPU that our PTX runs on: Turing.
+pub const OLDEST_COMPUTE: (u32, u32) = (7, 5);

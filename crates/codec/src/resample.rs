@@ -1,0 +1,146 @@
+//! Resampling on the CPU, to RGB8 or to a model's tensor. The transform kernel is tested against this file.
+//!
+//! The filter is a triangle whose half-width is one output pixel when shrinking and one source pixel
+//! when enlarging: antialiased bilinear, as in Pillow and in PyTorch with `antialias=True`.
+
+use half::f16;
+use slidegate_core::{Error, Result, Size, limits};
+
+/// One of the eight flips and rotations of a square.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Turn {
+    /// Mirror left and right.
+    pub flip_x: bool,
+    /// Mirror top and bottom.
+    pub flip_y: bool,
+    /// Swap rows and columns, after any mirroring.
+    pub transpose: bool,
+}
+
+impl Turn {
+    /// The turn that the low three bits name, in the order of the fields.
+    pub fn from_bits(bits: u8) -> Self {
+        Self { flip_x: bits & 1 != 0, flip_y: bits & 2 != 0, transpose: bits & 4 != 0 }
+    }
+
+    /// The inverse of [`Self::from_bits`].
+    pub fn bits(self) -> u8 {
+        u8::from(self.flip_x) | u8::from(self.flip_y) << 1 | u8::from(self.transpose) << 2
+    }
+}
+
+/// How patches become a model's input: fp16, channels first, `size` pixels on a side.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Transform {
+    /// The side of the output.
+    pub size: u32,
+    /// A colour conversion: each row weighs red, green and blue, which run from 0 to 1.
+    pub colour: [[f32; 3]; 3],
+    /// Subtracted from each channel after the conversion.
+    pub mean: [f32; 3],
+    /// Divides each channel last.
+    pub std: [f32; 3],
+}
+
+impl Transform {
+    /// RGB with ImageNet's mean and standard deviation.
+    pub fn imagenet(size: u32) -> Self {
+        let colour = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
+        Self { size, colour, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225] }
+    }
+
+    /// The length of one patch's tensor in bytes, once the transform is known to be sound.
+    pub fn patch_bytes(&self) -> Result<usize> {
+        let size = Size::new(self.size, self.size);
+        if self.size == 0 || !self.affine().as_flattened().iter().all(|term| term.is_finite()) {
+            return Err(Error::request(
+                "a transform needs a size above 0, finite terms, and no standard deviation of 0",
+            ));
+        }
+        limits::REGION_PIXELS.check(size.pixels()).map(|()| 2 * size.rgb_bytes())
+    }
+
+    /// For each output channel, the weights of 8-bit red, green and blue, and a constant.
+    pub fn affine(&self) -> [[f32; 4]; 3] {
+        [0, 1, 2].map(|c| {
+            let [red, green, blue] = self.colour[c].map(|weight| weight / (255.0 * self.std[c]));
+            [red, green, blue, -self.mean[c] / self.std[c]]
+        })
+    }
+
+    /// Writes one packed RGB8 patch as little-endian fp16 to `out`, which holds [`Self::patch_bytes`].
+    pub fn apply(&self, pixels: &[u8], source: Size, turn: Turn, out: &mut [u8]) {
+        let (side, affine) = (self.size as usize, self.affine());
+        let (out, _) = out.as_chunks_mut::<2>();
+        View::whole(source, Size::new(self.size, self.size)).sample(pixels, |x, y, [red, green, blue]| {
+            let x = if turn.flip_x { side - 1 - x } else { x };
+            let y = if turn.flip_y { side - 1 - y } else { y };
+            let at = if turn.transpose { x * side + y } else { y * side + x };
+            for (channel, [r, g, b, constant]) in affine.iter().enumerate() {
+                let value = r * red + g * green + b * blue + constant;
+                out[channel * side * side + at] = f16::from_f32(value).to_le_bytes();
+            }
+        });
+    }
+}
+
+/// A grid of output pixels laid over a source picture.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct View {
+    /// The size of the source.
+    pub source: Size,
+    /// The size of the output.
+    pub output: Size,
+    /// The output's top-left corner, in source pixels.
+    pub origin: [f32; 2],
+    /// Source pixels for each output pixel, along x and y.
+    pub scale: [f32; 2],
+}
+
+impl View {
+    /// All of `source`, stretched to `output`.
+    pub fn whole(source: Size, output: Size) -> Self {
+        let scale = [source.width as f32 / output.width as f32, source.height as f32 / output.height as f32];
+        Self { source, output, origin: [0.0; 2], scale }
+    }
+
+    /// Resamples packed RGB8 to packed RGB8.
+    pub fn resample(&self, pixels: &[u8], out: &mut [u8]) {
+        let (out, _) = out.as_chunks_mut::<3>();
+        self.sample(pixels, |x, y, rgb| {
+            out[y * self.output.width as usize + x] = rgb.map(|v| (v + 0.5) as u8)
+        });
+    }
+
+    /// The first source pixel under output pixel `at`, and the weights from there, which sum to 1.
+    fn taps(&self, axis: usize, at: u32) -> (usize, Vec<f32>) {
+        let side = [self.source.width, self.source.height][axis] as usize;
+        let (centre, reach) =
+            (self.origin[axis] + (at as f32 + 0.5) * self.scale[axis], self.scale[axis].max(1.0));
+        let first = ((centre - reach + 0.5) as usize).min(side - 1);
+        let end = ((centre + reach + 0.5) as usize).clamp(first + 1, side);
+        let weight = |index: usize| (1.0 - (index as f32 + 0.5 - centre).abs() / reach).max(1e-6);
+        let total: f32 = (first..end).map(weight).sum();
+        (first, (first..end).map(|index| weight(index) / total).collect())
+    }
+
+    fn sample(&self, pixels: &[u8], mut emit: impl FnMut(usize, usize, [f32; 3])) {
+        let across: Vec<_> = (0..self.output.width).map(|x| self.taps(0, x)).collect();
+        let mut blended = vec![0.0; self.source.width as usize * 3];
+        for y in 0..self.output.height {
+            let (first, weights) = self.taps(1, y);
+            blended.fill(0.0);
+            for (row, weight) in pixels.chunks(blended.len()).skip(first).zip(weights) {
+                blended.iter_mut().zip(row).for_each(|(sum, &sample)| *sum += weight * f32::from(sample));
+            }
+            let (columns, _) = blended.as_chunks::<3>();
+            for (x, (first, weights)) in across.iter().enumerate() {
+                let add = |sum: [f32; 3], (pixel, weight): (&[f32; 3], &f32)| {
+                    [sum[0] + weight * pixel[0], sum[1] + weight * pixel[1], sum[2] + weight * pixel[2]]
+                };
+                emit(x, y as usize, columns[*first..].iter().zip(weights).fold([0.0; 3], add));
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Pooled device memory in a caller's hands.
+
+use slidegate_core::{DeviceSpan, Error, Result};
+
+use crate::driver::{Context, Stream};
+use crate::pool::Lease;
+
+/// Device memory from a reader's pool. Dropping it gives it back, after the work that uses it has finished.
+#[derive(Debug)]
+pub struct DeviceBuffer {
+    lease: Lease,
+    context: Context,
+    consumers: Vec<Stream>,
+}
+
+impl DeviceBuffer {
+    pub(crate) fn new(lease: Lease, context: &Context) -> Self {
+        Self { lease, context: context.clone(), consumers: Vec::new() }
+    }
+
+    /// The device address of the first byte.
+    pub fn address(&self) -> u64 {
+        self.lease.address()
+    }
+
+    /// The length in bytes.
+    pub fn size(&self) -> usize {
+        self.lease.len
+    }
+
+    /// All of the buffer, on its own stream, to read into.
+    pub fn span(&self) -> DeviceSpan<'_> {
+        // SAFETY: the pool keeps the memory and the stream until the work queued on that stream is done.
+        unsafe { DeviceSpan::new(self.address(), self.size(), self.lease.stream().handle()) }
+    }
+
+    /// Makes `stream` wait for the contents, and keeps the buffer out of the pool until the work that is
+    /// queued there when the buffer is dropped has finished. It does not block the thread.
+    ///
+    /// # Safety
+    /// `stream` must be a `CUstream` of the same GPU's primary context, or 0, and must outlive the buffer.
+    pub unsafe fn hand_to(&mut self, stream: usize) -> Result<()> {
+        // SAFETY: the caller's contract.
+        let consumer = unsafe { self.context.borrow_stream(stream) };
+        self.lease.lend_to(&consumer)?;
+        self.consumers.push(consumer);
+        Ok(())
+    }
+
+    /// Blocks the thread until the contents are complete.
+    pub fn wait(&self) -> Result<()> {
+        self.lease.stream().wait()
+    }
+
+    /// Copies the bytes from `offset` into `host`, once they are complete.
+    pub fn download(&self, offset: usize, host: &mut [u8]) -> Result<()> {
+        if offset.checked_add(host.len()).is_none_or(|end| end > self.size()) {
+            return Err(Error::request(format!(
+                "{} bytes at {offset} are not inside a buffer of {}",
+                host.len(),
+                self.size()
+            )));
+        }
+        // SAFETY: the range was just checked against the allocation.
+        unsafe { self.lease.stream().download(self.address() + offset as u64, host) }
+    }
+
+    /// Copies all of it to the host.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut host = vec![0; self.size()];
+        self.download(0, &mut host).map(|()| host)
+    }
+
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        for consumer in &self.consumers {
+            // A failure here is the device's, and the next borrower's wait reports it.
+            let _ = self.lease.used_on(consumer);
+        }
+    }
+}

@@ -1,0 +1,394 @@
+//! The thin layer over the CUDA driver: each call enters our context, and each failure names its cause.
+//!
+//! Handles own what they wrap and keep their context alive. A call that queues work on memory is
+//! `unsafe`, because only its caller knows that the memory outlives that work.
+
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use slidegate_core::{Error, ErrorKind, Result};
+
+use crate::{OLDEST_COMPUTE, OLDEST_DRIVER};
+
+fn check(step: &str, status: CUresult) -> Result<()> {
+    let kind = match status {
+        CUresult::CUDA_SUCCESS => return Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            return Err(Error::new(
+                ErrorKind::OutOfDeviceMemory,
+                format!("out of device memory while {step}"),
+            ));
+        }
+        CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE => ErrorKind::NoDevice,
+        CUresult::CUDA_ERROR_STUB_LIBRARY => ErrorKind::NoDriver,
+        CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => ErrorKind::DriverTooOld,
+        _ => ErrorKind::Device,
+    };
+    Err(Error::new(kind, format!("CUDA failed while {step}: {status:?}")))
+}
+
+/// The newest CUDA version that the driver supports, as 1000 times the major plus 10 times the minor.
+pub fn driver_version() -> Result<u32> {
+    // SAFETY: loading the driver has no preconditions. cudarc panics if it is absent, so that is asked first.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::new(ErrorKind::NoDriver, "no NVIDIA driver: libcuda.so.1 was not found"));
+    }
+    let mut version = 0;
+    // SAFETY: the pointer is to a local.
+    check("asking for the driver's version", unsafe { sys::cuDriverGetVersion(&mut version) })?;
+    Ok(version as u32)
+}
+
+/// A GPU and its driver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    /// Its number among the visible GPUs.
+    pub index: u32,
+    /// Its name.
+    pub name: String,
+    /// Its memory in bytes.
+    pub memory: u64,
+    /// Its compute capability.
+    pub compute: (u32, u32),
+    /// The CUDA version that the driver supports, major then minor.
+    pub cuda: (u32, u32),
+}
+
+/// The process that started CUDA. The driver's state does not survive `fork`, and calls in a child can hang.
+static OWNER: OnceLock<u32> = OnceLock::new();
+
+fn check_process() -> Result<()> {
+    if *OWNER.get_or_init(std::process::id) == std::process::id() {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Device,
+        "CUDA cannot be used after fork: spawn the process, or read on the CPU",
+    ))
+}
+
+/// Checks that a GPU can run our kernels, without making a context on it.
+pub fn describe(index: u32) -> Result<DeviceInfo> {
+    let version = driver_version()?;
+    let cuda = (version / 1000, version % 1000 / 10);
+    if version < OLDEST_DRIVER {
+        let message = format!(
+            "the NVIDIA driver is too old: it supports CUDA {}.{}, and 12.0 is needed",
+            cuda.0, cuda.1
+        );
+        return Err(Error::new(ErrorKind::DriverTooOld, message));
+    }
+    check_process()?;
+    let (mut device, mut name, mut memory, mut major, mut minor) = (0, [0u8; 256], 0, 0, 0);
+    let step = format!("looking for GPU {index}");
+    // SAFETY: every pointer is to a local of the size that the call expects.
+    unsafe {
+        check(&step, sys::cuInit(0))?;
+        check(&step, sys::cuDeviceGet(&mut device, index as i32))?;
+        check(&step, sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+        check(&step, sys::cuDeviceTotalMem_v2(&mut memory, device))?;
+        check(
+            &step,
+            sys::cuDeviceGetAttribute(
+                &mut major,
+                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                device,
+            ),
+        )?;
+        check(
+            &step,
+            sys::cuDeviceGetAttribute(
+                &mut minor,
+                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                device,
+            ),
+        )?;
+    }
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+    let compute = (major as u32, minor as u32);
+    if compute < OLDEST_COMPUTE {
+        let message =
+            format!("the {name} is too old: it has compute capability {major}.{minor}, and 7.5 is needed");
+        return Err(Error::new(ErrorKind::NoDevice, message));
+    }
+    Ok(DeviceInfo { index, name, memory: memory as u64, compute, cuda })
+}
+
+#[derive(Debug)]
+struct Primary {
+    device: sys::CUdevice,
+    handle: usize,
+}
+
+impl Drop for Primary {
+    fn drop(&mut self) {
+        if check_process().is_ok() {
+            // SAFETY: this balances the retain in `Context::open`, and every handle of ours is gone.
+            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+        }
+    }
+}
+
+/// A GPU's primary context, which PyTorch and NVIDIA's libraries use too.
+#[derive(Clone, Debug)]
+pub struct Context(Arc<Primary>);
+
+impl Context {
+    pub(crate) fn open(info: &DeviceInfo) -> Result<Self> {
+        let (mut device, mut handle) = (0, ptr::null_mut());
+        // SAFETY: `info` shows that the driver is initialised, and the pointers are to locals.
+        unsafe {
+            check("opening the GPU", sys::cuDeviceGet(&mut device, info.index as i32))?;
+            check("opening the GPU", sys::cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        }
+        Ok(Self(Arc::new(Primary { device, handle: handle as usize })))
+    }
+
+    /// Runs `work` with this context current, then gives the thread back the context that it had.
+    pub fn enter<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        check_process()?;
+        // SAFETY: the context is retained for as long as `self` lives.
+        check("entering the context", unsafe { sys::cuCtxPushCurrent_v2(self.0.handle as sys::CUcontext) })?;
+        let value = work();
+        // SAFETY: this pops what was pushed above, into a local.
+        check("leaving the context", unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) }).map(|()| value)
+    }
+
+    fn call(&self, step: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        check(step, self.enter(call)?)
+    }
+
+    /// A stream that does not synchronise with the default stream.
+    pub fn stream(&self) -> Result<Stream> {
+        let (mut handle, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: the pointer is to a local.
+        self.call("making a stream", || unsafe { sys::cuStreamCreate(&mut handle, flags) })?;
+        Ok(Stream { context: self.clone(), handle: handle as usize, owned: true })
+    }
+
+    /// Someone else's stream.
+    ///
+    /// # Safety
+    /// `handle` must be a `CUstream` of this context that outlives the result.
+    pub unsafe fn borrow_stream(&self, handle: usize) -> Stream {
+        Stream { context: self.clone(), handle, owned: false }
+    }
+
+    /// An event that counts as reached until it is first recorded.
+    pub fn event(&self) -> Result<Event> {
+        let (mut handle, flags) = (ptr::null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: the pointer is to a local.
+        self.call("making an event", || unsafe { sys::cuEventCreate(&mut handle, flags) })?;
+        Ok(Event { context: self.clone(), handle: handle as usize })
+    }
+
+    pub(crate) fn allocate(&self, place: Place, size: usize) -> Result<Allocation> {
+        let (mut device, mut host) = (0, ptr::null_mut());
+        // SAFETY: the pointers are to locals. No flag is set, because write-combined memory is slow to read.
+        self.call(&format!("allocating {size} {place:?} bytes").to_lowercase(), || unsafe {
+            match place {
+                Place::Device => sys::cuMemAlloc_v2(&mut device, size),
+                Place::Pinned => sys::cuMemHostAlloc(&mut host, size, 0),
+            }
+        })?;
+        if place == Place::Pinned {
+            // SAFETY: the allocation has `size` bytes. They are lent out as a slice, so they must be initialised.
+            unsafe { host.cast::<u8>().write_bytes(0, size) };
+        }
+        Ok(Allocation { context: self.clone(), place, address: device | host as u64, size })
+    }
+
+    /// Loads a PTX module that holds one kernel, whose only parameter is the address of a table.
+    pub(crate) fn kernel(&self, ptx: &str, name: &CStr) -> Result<Kernel> {
+        let (ptx, mut module, mut function) =
+            ([ptx.as_bytes(), &[0]].concat(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: `ptx` ends in a zero, and the pointers are to locals.
+        unsafe {
+            self.call("loading a kernel", || sys::cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
+            self.call("finding a kernel", || sys::cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+        }
+        Ok(Kernel { context: self.clone(), module: module as usize, function: function as usize })
+    }
+}
+
+/// A queue of device work.
+#[derive(Debug)]
+pub struct Stream {
+    context: Context,
+    handle: usize,
+    owned: bool,
+}
+
+impl Stream {
+    /// The `CUstream`.
+    pub fn handle(&self) -> usize {
+        self.handle
+    }
+
+    fn call(&self, step: &str, call: impl FnOnce(sys::CUstream) -> CUresult) -> Result<()> {
+        self.context.call(step, || call(self.handle as sys::CUstream))
+    }
+
+    /// Moves `event` to the end of the work queued so far.
+    pub fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are alive.
+        self.call("recording an event", |stream| unsafe {
+            sys::cuEventRecord(event.handle as sys::CUevent, stream)
+        })
+    }
+
+    /// Holds back work queued from now on until `event`, as last recorded, is reached.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are alive.
+        self.call("ordering streams", |stream| unsafe {
+            sys::cuStreamWaitEvent(stream, event.handle as sys::CUevent, 0)
+        })
+    }
+
+    /// Blocks the thread until the work queued so far is done.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the handle is alive.
+        self.call("waiting for a stream", |stream| unsafe { sys::cuStreamSynchronize(stream) })
+    }
+
+    /// Queues a copy to the device.
+    ///
+    /// # Safety
+    /// `to` must have room, and both sides must stay allocated, and `from` unchanged, until the copy is done.
+    pub unsafe fn upload(&self, from: &[u8], to: u64) -> Result<()> {
+        // SAFETY: the caller's contract.
+        self.call("uploading", |stream| unsafe {
+            sys::cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream)
+        })
+    }
+
+    /// Copies from the device, after the work queued so far, and waits for it.
+    ///
+    /// # Safety
+    /// `from` must be a device allocation with `to.len()` bytes.
+    pub unsafe fn download(&self, from: u64, to: &mut [u8]) -> Result<()> {
+        let (address, len) = (to.as_mut_ptr().cast(), to.len());
+        // SAFETY: the caller's contract, and `to` stays borrowed until the wait ends.
+        self.call("downloading", |stream| unsafe { sys::cuMemcpyDtoHAsync_v2(address, from, len, stream) })?;
+        self.wait()
+    }
+
+    /// Queues setting every byte of a device allocation, which is freed only after the device is idle.
+    pub(crate) fn set(&self, memory: &Allocation, value: u8) -> Result<()> {
+        // SAFETY: the range is the allocation's own.
+        self.call("poisoning", |stream| unsafe {
+            sys::cuMemsetD8Async(memory.address, value, memory.size, stream)
+        })
+    }
+
+    /// Queues a kernel on `columns` by `rows` blocks of 32 by 8 threads.
+    ///
+    /// # Safety
+    /// `table` must hold `columns` entries of the kernel's type, and it and all that they point to must
+    /// stay allocated until the kernel is done.
+    pub(crate) unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        columns: u32,
+        rows: u32,
+        mut table: u64,
+    ) -> Result<()> {
+        let (function, mut parameter) =
+            (kernel.function as sys::CUfunction, (&raw mut table).cast::<c_void>());
+        // SAFETY: the caller's contract. The driver copies the parameter before it returns.
+        self.call("launching a kernel", |stream| unsafe {
+            sys::cuLaunchKernel(
+                function,
+                columns,
+                rows,
+                1,
+                32,
+                8,
+                1,
+                0,
+                stream,
+                &mut parameter,
+                ptr::null_mut(),
+            )
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: the stream is ours, and the driver lets its queued work finish.
+            let _ = self.call("closing a stream", |stream| unsafe { sys::cuStreamDestroy_v2(stream) });
+        }
+    }
+}
+
+/// A point in a stream.
+#[derive(Debug)]
+pub struct Event {
+    context: Context,
+    handle: usize,
+}
+
+impl Event {
+    /// Blocks the thread until the point is reached.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the handle is alive.
+        self.context
+            .call("waiting for an event", || unsafe { sys::cuEventSynchronize(self.handle as sys::CUevent) })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours, and the driver keeps it for any stream that still waits on it.
+        let _ = self
+            .context
+            .call("closing an event", || unsafe { sys::cuEventDestroy_v2(self.handle as sys::CUevent) });
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Device,
+    Pinned,
+}
+
+/// Device or page-locked memory. Freeing either waits for the device's queued work.
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    context: Context,
+    pub place: Place,
+    pub address: u64,
+    pub size: usize,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the allocation is ours, and of the kind that `place` says.
+        let _ = self.context.call("freeing memory", || unsafe {
+            match self.place {
+                Place::Device => sys::cuMemFree_v2(self.address),
+                Place::Pinned => sys::cuMemFreeHost(self.address as *mut c_void),
+            }
+        });
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    context: Context,
+    module: usize,
+    function: usize,
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: the module is ours, and the pools that are dropped before it have waited for its launches.
+        let _ = self
+            .context
+            .call("unloading a kernel", || unsafe { sys::cuModuleUnload(self.module as sys::CUmodule) });
+    }
+}

@@ -1,0 +1,242 @@
+//! A CUDA route's read: plan, stage the tiles on the device, and compose the patches there.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::{Mutex, MutexGuard};
+use slidegate_core::{
+    Compression, DeviceSpan, Error, ErrorKind, Outcome, Patch, Plan, Rect, Result, Route, Stats, Target,
+    TiledImage, Workers,
+};
+
+use crate::cache::DeviceCache;
+use crate::compose::{self, Blit, Destination, Resident};
+use crate::driver::Stream;
+use crate::stage::{self, Staged, Stager, Supply};
+use crate::{Device, DeviceDecoder, probe};
+
+/// A read is cut into passes whose tiles take at most this much memory, so any batch size works.
+const PASS_BYTES: usize = 200 << 20;
+
+/// What all the CUDA levels of one reader have in common.
+#[derive(Debug)]
+pub struct Shared {
+    pub(crate) device: Arc<Device>,
+    pub(crate) workers: Arc<Workers>,
+    pub(crate) fill: [u8; 3],
+    cache: Option<Mutex<DeviceCache>>,
+}
+
+impl Shared {
+    /// Allocates the device's tile cache, unless `cache_bytes` is 0.
+    pub fn new(
+        device: Arc<Device>,
+        workers: Arc<Workers>,
+        fill: [u8; 3],
+        cache_bytes: usize,
+    ) -> Result<Arc<Self>> {
+        let cache =
+            (cache_bytes > 0).then(|| DeviceCache::new(&device, cache_bytes)).transpose()?.map(Mutex::new);
+        Ok(Arc::new(Self { device, workers, fill, cache }))
+    }
+}
+
+/// One level, read through the GPU.
+pub struct Pipeline {
+    shared: Arc<Shared>,
+    image: Arc<TiledImage>,
+    supply: Supply,
+}
+
+/// The state of one read.
+struct Read<'a> {
+    pipeline: &'a Pipeline,
+    plan: &'a Plan,
+    patches: &'a [Patch],
+    output: u64,
+    stream: &'a Stream,
+    /// Held for the whole read, so that a tile cannot be evicted between its lookup and its launch.
+    cache: Option<MutexGuard<'a, DeviceCache>>,
+    blits: Vec<Blit>,
+    failures: Vec<(usize, Error)>,
+    stats: Stats,
+}
+
+impl Pipeline {
+    /// Binds `image` to the GPU, and proves on one of its own tiles that the pixels come out right.
+    /// `decoder` is asked for only if the tiles need one.
+    pub fn open(
+        shared: Arc<Shared>,
+        image: Arc<TiledImage>,
+        decoder: impl FnOnce() -> Result<Arc<dyn DeviceDecoder>>,
+    ) -> Result<Self> {
+        let supply = match image.encoding.compression {
+            Compression::Jpeg | Compression::Jpeg2000 if image.encoding.planar => {
+                return Err(Error::new(
+                    ErrorKind::CodecUnsupported,
+                    "no GPU decoder reads colour planes stored apart",
+                ));
+            }
+            Compression::Jpeg | Compression::Jpeg2000 => Supply::Decoder(decoder()?),
+            _ => Supply::without_decoder(&image),
+        };
+        let pipeline = Self { shared, image, supply };
+        probe::run(&pipeline.image, &pipeline.supply, pipeline.shared.fill, |patches, pixels| {
+            pipeline.read_to_host(patches, pixels, false)
+        })?;
+        Ok(pipeline)
+    }
+
+    fn read_to_host(&self, patches: &[Patch], host: &mut [u8], cached: bool) -> Result<Outcome> {
+        let slices = Patch::split(patches, host)?;
+        let buffer = self.shared.device.scratch(Patch::end(patches))?;
+        let mut outcome = self.read_to_device(patches, buffer.span(), cached)?;
+        let started = Instant::now();
+        for (patch, pixels) in patches.iter().zip(slices) {
+            buffer.download(patch.bytes().start, pixels)?;
+            outcome.stats.bytes.device_to_host += pixels.len() as u64;
+            outcome.stats.bytes.host += pixels.len() as u64;
+        }
+        outcome.stats.stages.transfer += started.elapsed().as_secs_f64();
+        Ok(outcome)
+    }
+
+    fn read_to_device(&self, patches: &[Patch], span: DeviceSpan, cached: bool) -> Result<Outcome> {
+        let stream = self.shared.device.stream_of(&span, Patch::end(patches))?;
+        let started = Instant::now();
+        let plan = Plan::new(&self.image, patches);
+        let mut stats = Stats::default();
+        stats.stages.plan = started.elapsed().as_secs_f64();
+        let cache = self.shared.cache.as_ref().filter(|_| cached).map(Mutex::lock);
+        let (blits, failures, output) = (Vec::new(), Vec::new(), span.address());
+        let mut read = Read {
+            pipeline: self,
+            plan: &plan,
+            patches,
+            output,
+            stream: &stream,
+            cache,
+            blits,
+            failures,
+            stats,
+        };
+        read.run()?;
+        Ok(Outcome::new(plan.statuses(&self.image, read.failures), read.stats))
+    }
+}
+
+impl Route for Pipeline {
+    fn read(&self, patches: &[Patch], target: &mut Target<'_>) -> Result<Outcome> {
+        match target {
+            Target::Host(host) => self.read_to_host(patches, host, true),
+            Target::Device(span) => self.read_to_device(patches, *span, true),
+        }
+    }
+}
+
+impl Read<'_> {
+    fn run(&mut self) -> Result<()> {
+        let Pipeline { shared, image, supply } = self.pipeline;
+        let plan = self.plan;
+        for fill in &plan.fills {
+            self.blits.push(Blit::fill(self.destination(fill.patch, fill.to), shared.fill));
+        }
+        let mut missing = Vec::with_capacity(plan.tiles.len());
+        for (position, planned) in plan.tiles.iter().enumerate() {
+            match self.cache.as_mut().and_then(|cache| cache.get(&image.key(planned.tile))) {
+                Some(resident) => self.place(position, Some(&resident)),
+                None => missing.push(position),
+            }
+        }
+        if self.cache.is_some() {
+            self.stats.cache_misses = missing.len() as u64;
+            self.stats.cache_hits = (plan.tiles.len() - missing.len()) as u64;
+        }
+
+        let stager = Stager { shared, image, supply };
+        let mut rest = &missing[..];
+        while !rest.is_empty() {
+            let mut total = 0;
+            let fits = |&&position: &&usize| {
+                total += stager.room(plan.tiles[position].tile).max(stage::slot_size(image));
+                total <= PASS_BYTES
+            };
+            let (pass, later) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            let wanted = |&position: &usize| {
+                let planned = &plan.tiles[position];
+                let all = Rect::whole(image.visible(planned.tile));
+                (planned.tile, if self.cache.is_some() { all } else { planned.window })
+            };
+            let staged =
+                stager.stage(&pass.iter().map(wanted).collect::<Vec<_>>(), self.stream, &mut self.stats)?;
+            let composed = self.compose(pass, &staged);
+            staged.release(self.stream).and(composed)?;
+            rest = later;
+        }
+        self.launch()
+    }
+
+    fn destination(&self, patch: usize, rect: Rect) -> Destination {
+        let patch = &self.patches[patch];
+        Destination { picture: self.output + patch.bytes().start as u64, width: patch.region().width, rect }
+    }
+
+    /// Adds the copies out of one tile. A tile that failed leaves the fill colour, never stale pixels.
+    fn place(&mut self, position: usize, tile: Option<&Resident>) {
+        let fill = self.pipeline.shared.fill;
+        for placement in self.plan.placements_of(&self.plan.tiles[position]) {
+            let to = self.destination(placement.patch, placement.to);
+            self.blits.push(
+                tile.map_or_else(|| Blit::fill(to, fill), |tile| Blit::copy(tile, placement.from, to, fill)),
+            );
+        }
+    }
+
+    fn compose(&mut self, pass: &[usize], staged: &Staged) -> Result<()> {
+        for (&position, tile) in pass.iter().zip(&staged.tiles) {
+            self.place(position, tile.as_ref().ok());
+            self.failures.extend(tile.as_ref().err().map(|error| (position, error.clone())));
+        }
+        self.launch()?;
+
+        // Tiles enter the cache in a second launch, because the first may read the ones that they evict.
+        let (Some(cache), image) = (&mut self.cache, &self.pipeline.image) else { return Ok(()) };
+        let decoded = pass
+            .iter()
+            .zip(&staged.tiles)
+            .filter_map(|(&at, tile)| Some((self.plan.tiles[at].tile, tile.as_ref().ok()?)));
+        let decoded: Vec<_> = decoded.collect();
+        decoded.iter().for_each(|&(tile, _)| cache.reserve(image.key(tile), image.visible(tile)));
+        for &(tile, resident) in &decoded {
+            if let Some(Resident { address, layout }) = cache.get(&image.key(tile)) {
+                let to = Destination {
+                    picture: address,
+                    width: layout.size.width,
+                    rect: Rect::whole(layout.size),
+                };
+                self.blits.push(Blit::copy(resident, to.rect, to, self.pipeline.shared.fill));
+            }
+        }
+        self.launch().inspect_err(|_| {
+            self.cache
+                .iter_mut()
+                .for_each(|cache| decoded.iter().for_each(|(tile, _)| cache.forget(&image.key(*tile))));
+        })
+    }
+
+    fn launch(&mut self) -> Result<()> {
+        if self.blits.is_empty() {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let order = self.cache.as_ref().map(|cache| &cache.last_use);
+        order.map_or(Ok(()), |event| self.stream.wait_for(event))?;
+        // SAFETY: the output was checked to hold every patch, staged tiles are released only behind this
+        // stream, and the cache's arena is guarded by its event.
+        self.stats.bytes.host_to_device +=
+            unsafe { compose::launch(&self.pipeline.shared.device, &self.blits, self.stream) }?;
+        self.blits.clear();
+        self.stats.stages.compose += started.elapsed().as_secs_f64();
+        order.map_or(Ok(()), |event| self.stream.record(event))
+    }
+}

@@ -1,0 +1,199 @@
+//! Gets one group of tiles from the file to decoded planes on the device.
+//!
+//! Host threads read each tile straight into pinned memory. A compressed tile then goes to the device
+//! decoder, a plain one is uploaded as it is, and any other is decoded on the CPU, and counted so.
+
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use slidegate_codec::{Layout, Stream as Header};
+use slidegate_core::{Codec, Compression, Error, Rect, Result, Stats, TiledImage};
+
+use crate::compose::Resident;
+use crate::driver::Stream;
+use crate::pool::Lease;
+use crate::{DeviceDecoder, Engine, Job, Shared};
+
+/// Device slots and staging ranges start on this boundary.
+const ALIGN: usize = 256;
+
+/// How the tiles of a level reach the device. It is fixed when the level is opened.
+#[derive(Clone)]
+pub(crate) enum Supply {
+    Decoder(std::sync::Arc<dyn DeviceDecoder>),
+    Plain,
+    Cpu,
+}
+
+impl Supply {
+    /// The supply of tiles that no device decoder reads.
+    pub fn without_decoder(image: &TiledImage) -> Self {
+        let encoding = &image.encoding;
+        let plain = encoding.compression == Compression::None && !encoding.planar && !encoding.predictor;
+        if plain { Self::Plain } else { Self::Cpu }
+    }
+}
+
+/// The room that one decoded tile takes on the device.
+pub(crate) fn slot_size(image: &TiledImage) -> usize {
+    (image.tile.pixels() as usize * image.encoding.samples().max(3)).next_multiple_of(ALIGN)
+}
+
+/// What a tile's range of the staging buffer holds.
+enum Loaded {
+    Encoded(Header, Layout),
+    Pixels(Layout),
+}
+
+/// A group of tiles, decoded once `stream` gets there. The buffers go back to their pools with it.
+pub(crate) struct Staged {
+    pub tiles: Vec<Result<Resident>>,
+    staging: Lease,
+    slots: Lease,
+}
+
+impl Staged {
+    /// Keeps the buffers until the work queued on `stream` so far is done.
+    pub fn release(self, stream: &Stream) -> Result<()> {
+        self.staging.used_on(stream).and(self.slots.used_on(stream))
+    }
+}
+
+pub(crate) struct Stager<'a> {
+    pub shared: &'a Shared,
+    pub image: &'a TiledImage,
+    pub supply: &'a Supply,
+}
+
+impl Stager<'_> {
+    /// A tile that the file lacks is rebuilt from the finer level, on the CPU.
+    fn on_cpu(&self, tile: u64) -> bool {
+        matches!(self.supply, Supply::Cpu) || !self.image.is_stored(tile)
+    }
+
+    /// The staging room that a tile needs. An unreadable tile needs none, and fails when it is loaded.
+    pub fn room(&self, tile: u64) -> usize {
+        let stored = || slidegate_codec::stream_room(self.image, tile, 0).unwrap_or(0);
+        if self.on_cpu(tile) { slot_size(self.image) } else { stored().next_multiple_of(ALIGN) }
+    }
+
+    fn load(&self, tile: u64, window: Rect, room: &mut [u8], cost: &mut Stats) -> Result<Loaded> {
+        let (image, fill) = (self.image, self.shared.fill);
+        if self.on_cpu(tile) {
+            let size = image.visible(tile);
+            slidegate_codec::with_tile(image, tile, window, fill, cost, |planes| {
+                planes.write_rgb(window, room, size.width, window, fill);
+            })?;
+            cost.bytes.host += u64::from(window.width) * u64::from(window.height) * 3;
+            return Ok(Loaded::Pixels(Layout::rgb(size)));
+        }
+        let started = Instant::now();
+        cost.bytes.compressed += image.stored_len(tile, 0)? as u64;
+        let header = slidegate_codec::load_stream(image, tile, 0, room)?;
+        cost.stages.read += started.elapsed().as_secs_f64();
+        match self.supply {
+            Supply::Decoder(decoder) => decoder.layout(&header).map(|layout| Loaded::Encoded(header, layout)),
+            _ => {
+                debug_assert_eq!(header.codec, Codec::Uncompressed);
+                let layout =
+                    Layout::interleaved(header.size, header.components, header.colour, image.encoding.alpha);
+                if header.bytes.len() < layout.planes[0].stride * window.bottom() as usize {
+                    return Err(Error::malformed(format!(
+                        "the data is truncated: it has {} bytes",
+                        header.bytes.len()
+                    )));
+                }
+                cost.tiles.gpu += 1;
+                Ok(Loaded::Pixels(layout))
+            }
+        }
+    }
+
+    /// Reads and queues the decoding of `wanted`: each tile, and the window of it that will be used.
+    pub fn stage(&self, wanted: &[(u64, Rect)], stream: &Stream, stats: &mut Stats) -> Result<Staged> {
+        let (device, slot) = (&self.shared.device, slot_size(self.image));
+        let rooms: Vec<_> = wanted.iter().map(|&(tile, _)| self.room(tile)).collect();
+        let waiting = Instant::now();
+        let (mut staging, slots) =
+            (device.staging.take(rooms.iter().sum())?, device.tiles.take(wanted.len() * slot)?);
+        stats.stages.transfer += waiting.elapsed().as_secs_f64();
+        let address = |index: usize| slots.address() + (index * slot) as u64;
+
+        let mut rest = staging.bytes();
+        let unread = || Err(Error::malformed("the tile was not read"));
+        let cut = |&room| Mutex::new((rest.split_off_mut(..room).unwrap_or_default(), unread()));
+        let cells: Vec<_> = rooms.iter().map(cut).collect();
+        // Plain pixels go up on the slots' own stream, so they do not queue behind the consumer's work.
+        let upload = |index: usize, layout: &Layout, room: &[u8], cost: &mut Stats| {
+            let (window, stride) = (wanted[index].1, layout.planes[0].stride);
+            let rows = &room[window.y as usize * stride..window.bottom() as usize * stride];
+            cost.bytes.host_to_device += rows.len() as u64;
+            // SAFETY: the rows lie inside the tile's slot, and `Staged::release` keeps both buffers.
+            unsafe { slots.stream().upload(rows, address(index) + (window.y as usize * stride) as u64) }
+        };
+        let costs = self.shared.workers.run(wanted.len(), |cost: &mut Stats, index| {
+            let (room, loaded) = &mut *cells[index].lock();
+            *loaded =
+                self.load(wanted[index].0, wanted[index].1, room, cost).and_then(|loaded| match &loaded {
+                    Loaded::Pixels(layout) => upload(index, layout, room, cost).map(|()| loaded),
+                    Loaded::Encoded(..) => Ok(loaded),
+                });
+        });
+        *stats += costs.into_iter().sum();
+        let cells: Vec<_> = cells.into_iter().map(Mutex::into_inner).collect();
+
+        let resident = |(index, (_, loaded)): (usize, &(_, Result<Loaded>))| match loaded {
+            Ok(Loaded::Encoded(_, layout) | Loaded::Pixels(layout)) => {
+                Ok(Resident { address: address(index), layout: *layout })
+            }
+            Err(error) => Err(error.clone()),
+        };
+        let mut tiles: Vec<_> = cells.iter().enumerate().map(resident).collect();
+        let (positions, jobs): (Vec<_>, Vec<_>) = (cells.iter().enumerate())
+            .filter_map(|(index, (room, loaded))| {
+                let Ok(Loaded::Encoded(header, layout)) = loaded else { return None };
+                Some((
+                    index,
+                    Job {
+                        bytes: &room[header.bytes.clone()],
+                        header,
+                        layout: *layout,
+                        output: address(index),
+                    },
+                ))
+            })
+            .unzip();
+        let decoded = slots.lend_to(stream).and_then(|()| self.decode(&jobs, stream, stats));
+        let failures = decoded.map(|results| {
+            positions.into_iter().zip(results).for_each(|(index, result)| {
+                if let Err(error) = result {
+                    tiles[index] = Err(error);
+                }
+            });
+        });
+        drop(cells);
+        let staged = Staged { tiles, staging, slots };
+        match failures {
+            Ok(()) => Ok(staged),
+            Err(error) => staged.release(stream).and(Err(error)),
+        }
+    }
+
+    fn decode(&self, jobs: &[Job<'_>], stream: &Stream, stats: &mut Stats) -> Result<Vec<Result<Engine>>> {
+        let (Supply::Decoder(decoder), [_, ..]) = (self.supply, jobs) else { return Ok(Vec::new()) };
+        assert!(
+            jobs.iter().all(|job| job.layout.len <= slot_size(self.image)),
+            "a decoded tile fits its slot"
+        );
+        let started = Instant::now();
+        // SAFETY: the caller releases both buffers only behind `stream`, on success and on failure.
+        let results = unsafe { decoder.decode(jobs, stream, &self.shared.workers) }?;
+        stats.stages.decode += started.elapsed().as_secs_f64();
+        for (job, result) in jobs.iter().zip(&results) {
+            stats.bytes.host_to_device += job.bytes.len() as u64;
+            stats.tiles.gpu += u64::from(*result == Ok(Engine::Gpu));
+            stats.tiles.hybrid += u64::from(*result == Ok(Engine::Hybrid));
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,165 @@
+//! Spreads a batch over several decoder instances.
+//!
+//! The library spends host time on each tile, on one thread an instance, so one instance leaves the GPU
+//! idle. `examples/tune.rs` measures the settings.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex};
+use slidegate_codec::{Layout, Stream as Header};
+use slidegate_core::{Codec, DecoderName, Error, Result, Workers};
+use slidegate_cuda::{Device, DeviceDecoder, Engine, Job, Stream};
+
+use crate::lane::Lane;
+use crate::library::Library;
+use crate::{output, sys};
+
+/// How the library is driven. The default is the best that was measured.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    /// Decoder instances for JPEG.
+    pub jpeg_lanes: usize,
+    /// The fewest JPEG tiles worth a call of their own.
+    pub jpeg_share: usize,
+    /// Whether JPEG goes to the hardware engine first. What that refuses goes to the hybrid decoder.
+    pub hardware: bool,
+    /// Decoder instances for JPEG 2000 and HTJ2K.
+    pub jpeg2000_lanes: usize,
+    /// The library's own threads in each instance.
+    pub threads: usize,
+    /// The library's option string.
+    pub options: String,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        let options = ":fancy_upsampling=1 :num_parallel_tiles=0".to_owned();
+        Self { jpeg_lanes: 8, jpeg_share: 16, hardware: true, jpeg2000_lanes: 32, threads: 1, options }
+    }
+}
+
+/// The lanes of one back end. They are made together on first use, and take turns.
+struct Lanes {
+    backend: c_int,
+    engine: Engine,
+    count: usize,
+    idle: OnceLock<Result<Mutex<VecDeque<Lane>>>>,
+    returned: Condvar,
+}
+
+/// nvImageCodec on one GPU.
+pub struct NvImageCodec {
+    library: &'static Library,
+    device: Arc<Device>,
+    tuning: Tuning,
+    hardware: Lanes,
+    hybrid: Lanes,
+    jpeg2000: Lanes,
+}
+
+impl NvImageCodec {
+    /// Loads the library. Decoders are made when their codec is first met.
+    pub fn new(device: Arc<Device>, tuning: Tuning) -> Result<Self> {
+        let lanes = |backend, engine, count: usize| Lanes {
+            backend,
+            engine,
+            count: count.max(1),
+            idle: OnceLock::new(),
+            returned: Condvar::new(),
+        };
+        Ok(Self {
+            library: Library::get(device.info().cuda)?,
+            hardware: lanes(sys::BACKEND_HARDWARE, Engine::Gpu, tuning.jpeg_lanes),
+            hybrid: lanes(sys::BACKEND_HYBRID, Engine::Hybrid, tuning.jpeg_lanes),
+            jpeg2000: lanes(sys::BACKEND_GPU, Engine::Gpu, tuning.jpeg2000_lanes),
+            device,
+            tuning,
+        })
+    }
+
+    /// # Safety
+    /// As for [`DeviceDecoder::decode`].
+    unsafe fn decode_on(
+        &self,
+        lanes: &Lanes,
+        jobs: &[Job<'_>],
+        stream: &Stream,
+    ) -> Result<Vec<Result<Engine>>> {
+        let make = |_| {
+            Lane::new(self.library, &self.device, lanes.backend, self.tuning.threads, &self.tuning.options)
+        };
+        let idle =
+            lanes.idle.get_or_init(|| (0..lanes.count).map(make).collect::<Result<_>>().map(Mutex::new));
+        let idle = idle.as_ref().map_err(Error::clone)?;
+        let mut waiting = idle.lock();
+        lanes.returned.wait_while(&mut waiting, |idle| idle.is_empty());
+        let mut lane = waiting.pop_front().expect("the wait ends when a lane is idle");
+        drop(waiting);
+        // SAFETY: the caller's contract.
+        let mut decode = |jobs: &[Job<'_>]| unsafe { lane.decode(jobs, stream) };
+        // The hardware engine fails a whole call for one bad tile, so failures are tried again alone.
+        let outcomes = decode(jobs).and_then(|outcomes| {
+            let settle = |(outcome, job): (Result<()>, &Job<'_>)| match outcome {
+                Err(_) if jobs.len() > 1 => Ok(decode(&[*job])?.remove(0).map(|()| lanes.engine)),
+                settled => Ok(settled.map(|()| lanes.engine)),
+            };
+            outcomes.into_iter().zip(jobs).map(settle).collect()
+        });
+        idle.lock().push_back(lane);
+        lanes.returned.notify_one();
+        outcomes
+    }
+
+    /// # Safety
+    /// As for [`DeviceDecoder::decode`].
+    unsafe fn decode_share(&self, jobs: &[Job<'_>], stream: &Stream) -> Result<Vec<Result<Engine>>> {
+        // SAFETY: the caller's contract.
+        let on = |lanes, jobs: &[Job<'_>]| unsafe { self.decode_on(lanes, jobs, stream) };
+        match jobs[0].header.codec {
+            Codec::Jpeg if self.tuning.hardware => {
+                let mut outcomes = on(&self.hardware, jobs)?;
+                for (outcome, job) in outcomes.iter_mut().zip(jobs).filter(|(outcome, _)| outcome.is_err()) {
+                    *outcome = on(&self.hybrid, &[*job])?.remove(0);
+                }
+                Ok(outcomes)
+            }
+            Codec::Jpeg => on(&self.hybrid, jobs),
+            _ => on(&self.jpeg2000, jobs),
+        }
+    }
+}
+
+impl DeviceDecoder for NvImageCodec {
+    fn name(&self) -> DecoderName {
+        DecoderName::NvImageCodec
+    }
+
+    fn layout(&self, header: &Header) -> Result<Layout> {
+        output::layout(header)
+    }
+
+    unsafe fn decode(
+        &self,
+        jobs: &[Job<'_>],
+        stream: &Stream,
+        workers: &Workers,
+    ) -> Result<Vec<Result<Engine>>> {
+        // JPEG 2000 has no batched call, and its tiles vary in cost, so lanes take them one at a time.
+        let share = match jobs.first().map(|job| job.header.codec) {
+            Some(Codec::Jpeg) => {
+                jobs.len().div_ceil(self.hardware.count.min(workers.threads())).max(self.tuning.jpeg_share)
+            }
+            _ => 1,
+        };
+        let shares: Vec<_> = jobs.chunks(share).collect();
+        let done = workers.run(shares.len(), |done: &mut Vec<_>, index| {
+            // SAFETY: the caller's contract.
+            done.push((index, unsafe { self.decode_share(shares[index], stream) }));
+        });
+        let mut done: Vec<_> = done.into_iter().flatten().collect();
+        done.sort_by_key(|share| share.0);
+        Ok(done.into_iter().map(|share| share.1).collect::<Result<Vec<_>>>()?.concat())
+    }
+}

@@ -1,0 +1,40 @@
+//! Reads patches of whole-slide images into host or GPU memory.
+//!
+//! A [`Reader`] holds what slides share: threads, the tile cache, the GPU and its pools. It opens each
+//! [`Slide`] and chooses a route for each of its levels. Nothing here downloads anything.
+//!
+//! ```no_run
+//! use slidegate::{Options, Reader, Region};
+//!
+//! let slide = Reader::new(Options::default()).open("slide.svs")?;
+//! let batch = slide.read(&[Region::new(0, 1000, 2000, 256, 256), Region::new(1, 0, 0, 512, 512)])?;
+//! batch.outcome.check()?;
+//! assert_eq!(batch.patch(0).len(), 256 * 256 * 3);
+//! # Ok::<(), slidegate::Error>(())
+//! ```
+
+mod batch;
+mod icc;
+mod open;
+mod options;
+mod prefetch;
+mod reader;
+mod scaled;
+mod select;
+mod slide;
+mod tensor;
+
+pub use batch::Batch;
+pub use icc::ToSrgb;
+pub use options::Options;
+pub use prefetch::prefetch;
+pub use reader::Reader;
+pub use scaled::ScaledRegion;
+pub use select::{Rejection, Selection};
+pub use slide::Slide;
+pub use slidegate_codec::{Transform, Turn};
+pub use slidegate_core::{
+    Codec, DecodedBy, DecoderName, DeviceSpan, Error, ErrorKind, Ledger, Level, Mpp, Outcome, PatchStatus,
+    Plane, Region, Result, RgbImage, RouteName, Size, SlideInfo, Stages, Stats, Target,
+};
+pub use slidegate_cuda::DeviceBuffer;

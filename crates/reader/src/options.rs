@@ -1,0 +1,71 @@
+//! How a reader is set up.
+
+use slidegate_core::{DecoderName, RouteName};
+
+/// The settings of a [`crate::Reader`]. The default reads on every core into host memory, and loads no CUDA.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) threads: usize,
+    pub(crate) gpu: Option<u32>,
+    pub(crate) route: Option<RouteName>,
+    pub(crate) decoder: Option<DecoderName>,
+    pub(crate) tile_cache_bytes: usize,
+    pub(crate) fill: [u8; 3],
+    pub(crate) poison: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            threads: 0,
+            gpu: None,
+            route: None,
+            decoder: None,
+            tile_cache_bytes: 0,
+            fill: [255; 3],
+            poison: false,
+        }
+    }
+}
+
+impl Options {
+    /// Host threads for one read. 0, the default, means one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// The GPU that pixels are wanted on. It makes the CUDA routes candidates.
+    pub fn gpu(self, index: u32) -> Self {
+        Self { gpu: Some(index), ..self }
+    }
+
+    /// The only route to use: if it cannot read a level, that is an error. A CUDA route implies GPU 0.
+    pub fn route(self, route: RouteName) -> Self {
+        Self { route: Some(route), ..self }
+    }
+
+    /// The only decoder to use. It rules out the CPU routes, and implies GPU 0.
+    pub fn decoder(self, decoder: DecoderName) -> Self {
+        Self { decoder: Some(decoder), ..self }
+    }
+
+    /// The budget for decoded tiles: on the host for `pinned-cpu`, on the device for the CUDA routes, and
+    /// for each slide for `openslide`. 0, the default, turns the cache off.
+    pub fn tile_cache_bytes(self, tile_cache_bytes: usize) -> Self {
+        Self { tile_cache_bytes, ..self }
+    }
+
+    /// The colour of absent tiles and of the outside of the slide. The default is white.
+    pub fn fill(self, fill: [u8; 3]) -> Self {
+        Self { fill, ..self }
+    }
+
+    /// A test mode: device and pinned buffers are overwritten when released, so that any stale use shows.
+    pub fn poison(self, poison: bool) -> Self {
+        Self { poison, ..self }
+    }
+
+    pub(crate) fn gpu_index(&self) -> Option<u32> {
+        self.gpu.or((self.decoder.is_some() || self.route.is_some_and(RouteName::is_cuda)).then_some(0))
+    }
+}

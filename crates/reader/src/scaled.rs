@@ -1,0 +1,89 @@
+//! Reads at a physical scale.
+
+use parking_lot::Mutex;
+use slidegate_codec::View;
+use slidegate_core::{Error, Mpp, Patch, Region, Result, Size, limits};
+
+use crate::{Batch, Slide};
+
+/// A level this much coarser than the target still serves it, so that 0.5001 does not fall back to 0.25.
+const SLACK: f64 = 1.01;
+
+/// A picture to read at a target MPP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScaledRegion {
+    /// Its left edge, in level-0 pixels.
+    pub x: i64,
+    /// Its top edge, in level-0 pixels.
+    pub y: i64,
+    /// Its size, in pixels of the target MPP.
+    pub size: Size,
+}
+
+/// The level's pixels that one axis of the output depends on: the first, and how many.
+fn source_span(start: f64, len: u32, scale: f64, side: u32) -> Result<(i64, u32)> {
+    let (end, margin) = (start + f64::from(len) * scale, scale.max(1.0));
+    // The filter's margin stops at the slide's edge, so that the fill colour does not bleed in.
+    let first = (start - margin).max(start.min(0.0)).floor();
+    let count = (end + margin).min(end.max(side.into())).ceil() - first;
+    limits::REGION_PIXELS.check(count as u64).map(|()| (first as i64, count as u32))
+}
+
+impl Slide {
+    /// Reads regions resampled to `target`, x and y apart, into host memory.
+    ///
+    /// The coarsest level that is fine enough is filtered with antialiased bilinear weights. `stated`
+    /// overrides the slide's own MPP, and is required when that is unknown or implausible.
+    pub fn read_at_mpp(&self, regions: &[ScaledRegion], target: Mpp, stated: Option<Mpp>) -> Result<Batch> {
+        let base = match (stated, self.info().mpp) {
+            (Some(mpp), _) => mpp,
+            (None, Some(mpp)) if mpp.is_plausible() => mpp,
+            (None, Some(Mpp { x, y })) => {
+                return Err(Error::request(format!(
+                    "the slide's MPP of {x} x {y} is implausible: give the true one"
+                )));
+            }
+            (None, None) => {
+                return Err(Error::request("the slide does not state its MPP: give the true one"));
+            }
+        };
+        if Mpp::new(base.x, base.y).and(Mpp::new(target.x, target.y)).is_none() {
+            return Err(Error::request("an MPP must be a positive number"));
+        }
+        let (ratio, levels) = ([target.x / base.x, target.y / base.y], &self.info().levels);
+        let index =
+            levels.iter().rposition(|level| level.downsample <= ratio[0].min(ratio[1]) * SLACK).unwrap_or(0);
+        let level = levels[index];
+        let scale = ratio.map(|ratio| ratio / level.downsample);
+
+        let outputs = Patch::pack(
+            &regions
+                .iter()
+                .map(|r| Region::new(0, r.x, r.y, r.size.width, r.size.height))
+                .collect::<Vec<_>>(),
+        )?;
+        let plan = |region: &ScaledRegion| {
+            let start = [region.x, region.y].map(|at| at as f64 / level.downsample);
+            let (x, width) = source_span(start[0], region.size.width, scale[0], level.width)?;
+            let (y, height) = source_span(start[1], region.size.height, scale[1], level.height)?;
+            let origin = [(start[0] - x as f64) as f32, (start[1] - y as f64) as f32];
+            let view = View {
+                source: Size::new(width, height),
+                output: region.size,
+                origin,
+                scale: scale.map(|scale| scale as f32),
+            };
+            Ok((Region::new(index as u32, x, y, width, height), view))
+        };
+        let (sources, views): (Vec<_>, Vec<_>) = regions.iter().map(plan).collect::<Result<_>>()?;
+        let source = self.read(&sources)?;
+        let mut pixels = vec![0; Patch::end(&outputs)];
+        let slices: Vec<_> = Patch::split(&outputs, &mut pixels)?.into_iter().map(Mutex::new).collect();
+        self.resources().workers.run(views.len(), |(), index| {
+            views[index].resample(source.patch(index), &mut slices[index].lock())
+        });
+        let mut outcome = source.outcome;
+        outcome.stats.bytes.host += pixels.len() as u64;
+        Ok(Batch { pixels, outcome, ranges: outputs.iter().map(Patch::bytes).collect() })
+    }
+}

@@ -1,0 +1,188 @@
+//! A slide that OpenSlide reads, with our coordinates, fill colour and errors for each patch.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use slidegate_core::{
+    Error, Mpp, Outcome, Patch, PatchStatus, Rect, Region, Result, RgbImage, Route, Size, SlideInfo, Stats,
+    Target, Workers,
+};
+
+use crate::binding::Handle;
+
+/// A slide opened by OpenSlide.
+///
+/// One bad tile disables a handle for good, so a handle that failed is dropped and another is opened.
+/// With the tile cache off each thread has a handle, which avoids OpenSlide's locks. With it on they
+/// share one, because a cache belongs to its handle.
+pub struct OpenSlide {
+    path: PathBuf,
+    info: SlideInfo,
+    workers: Arc<Workers>,
+    fill: [u8; 3],
+    cache_bytes: usize,
+    /// Handles share file positions with a forked child, so they are kept with the process that opened them.
+    idle: Mutex<(u32, Vec<Arc<Handle>>)>,
+}
+
+fn describe(handle: &Handle) -> Result<SlideInfo> {
+    let properties = handle.properties()?;
+    let number = |name: &str| properties.get(&format!("openslide.{name}"))?.parse::<f64>().ok();
+    let mut info = SlideInfo::new(
+        properties.get("openslide.vendor").map_or("unknown", String::as_str),
+        handle.levels()?,
+    );
+    for (index, level) in info.levels.iter_mut().enumerate() {
+        let tile =
+            number(&format!("level[{index}].tile-width")).zip(number(&format!("level[{index}].tile-height")));
+        level.tile = tile.map(|(width, height)| Size::new(width as u32, height as u32));
+        if level.downsample.fract() != 0.0 {
+            let downsample = level.downsample;
+            info.warnings.push(format!(
+                "level {index} has a downsample of {downsample:.4}, so OpenSlide resamples its pixels"
+            ));
+        }
+    }
+    info.mpp = number("mpp-x").zip(number("mpp-y")).and_then(|(x, y)| Mpp::new(x, y));
+    info.associated = handle.associated_names()?;
+    info.associated.sort();
+    info.properties = properties;
+    Ok(info)
+}
+
+/// Lays premultiplied ARGB over the fill colour, and says whether every pixel was opaque.
+fn flatten(argb: &[u32], rgb: &mut [u8], fill: [u8; 3]) -> bool {
+    let opaque = argb.iter().fold(u32::MAX, |all, word| all & word) >> 24 == 255;
+    let pairs = rgb.as_chunks_mut::<3>().0.iter_mut().zip(argb.iter().map(|word| word.to_be_bytes()));
+    if opaque {
+        pairs.for_each(|(pixel, [_, red, green, blue])| *pixel = [red, green, blue]);
+    } else {
+        for (pixel, [alpha, colour @ ..]) in pairs {
+            let behind =
+                |channel: usize| ((u32::from(fill[channel]) * u32::from(255 - alpha) + 127) / 255) as u8;
+            *pixel = [0, 1, 2].map(|channel| colour[channel].saturating_add(behind(channel)));
+        }
+    }
+    opaque
+}
+
+impl OpenSlide {
+    /// Opens a slide file. The tile cache is off when `cache_bytes` is 0.
+    pub fn open(path: &Path, workers: Arc<Workers>, fill: [u8; 3], cache_bytes: usize) -> Result<Arc<Self>> {
+        let handle = Handle::open(path, cache_bytes)?;
+        let (info, idle) = (describe(&handle)?, Mutex::new((std::process::id(), vec![Arc::new(handle)])));
+        let path = std::path::absolute(path).map_err(|cause| Error::io("resolving the path", cause))?;
+        Ok(Arc::new(Self { path, info, workers, fill, cache_bytes, idle }))
+    }
+
+    /// The metadata, as OpenSlide sees it.
+    pub fn info(&self) -> &SlideInfo {
+        &self.info
+    }
+
+    /// The route for one of its levels.
+    pub fn level(self: &Arc<Self>, level: u32) -> OpenSlideLevel {
+        OpenSlideLevel { slide: self.clone(), level }
+    }
+
+    /// Reads one of the associated images that [`Self::info`] lists.
+    pub fn associated(&self, name: &str) -> Result<RgbImage> {
+        let mut argb = Vec::new();
+        let size = self.with_handle(|handle| handle.associated(name, &mut argb))?;
+        let mut pixels = vec![0; size.rgb_bytes()];
+        flatten(&argb, &mut pixels, self.fill);
+        Ok(RgbImage { size, pixels })
+    }
+
+    /// The ICC profile, if there is one.
+    pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
+        self.with_handle(Handle::icc_profile)
+    }
+
+    fn with_handle<T>(&self, mut call: impl FnMut(&Handle) -> Result<T>) -> Result<T> {
+        let shared = self.cache_bytes > 0;
+        let open = || Handle::open(&self.path, self.cache_bytes).map(Arc::new);
+        let found = {
+            let (owner, idle) = &mut *self.idle.lock();
+            if std::mem::replace(owner, std::process::id()) != *owner {
+                idle.clear();
+            }
+            if shared { idle.last().cloned() } else { idle.pop() }
+        };
+        let mut handle = found.map_or_else(open, Ok)?;
+        let mut result = call(&handle);
+        if shared && result.is_err() {
+            // The fault may be another thread's tile, so the call is repeated on a handle of its own.
+            self.idle.lock().1.retain(|other| !Arc::ptr_eq(other, &handle));
+            handle = open()?;
+            result = call(&handle);
+        }
+        let idle = &mut self.idle.lock().1;
+        if result.is_ok() && (!shared || idle.is_empty()) {
+            idle.push(handle);
+        }
+        result
+    }
+}
+
+/// One level of an [`OpenSlide`].
+pub struct OpenSlideLevel {
+    slide: Arc<OpenSlide>,
+    level: u32,
+}
+
+impl OpenSlideLevel {
+    fn read_patch(&self, region: &Region, pixels: &mut [u8], argb: &mut Vec<u32>) -> PatchStatus {
+        let (level, fill) = (self.slide.info.levels[self.level as usize], self.slide.fill);
+        let clip = |start: i64, len: u32, side: u32| {
+            [start, start + i64::from(len)].map(|at| at.clamp(0, side.into()))
+        };
+        let ([left, right], [top, bottom]) =
+            (clip(region.x, region.width, level.width), clip(region.y, region.height, level.height));
+        let size = Size::new((right - left) as u32, (bottom - top) as u32);
+        let mut complete = size == region.size();
+        let clear = |pixels: &mut [u8]| pixels.as_chunks_mut().0.fill(fill);
+        if !complete {
+            clear(pixels);
+        }
+        if size.pixels() > 0 {
+            let origin = [left, top].map(|at| (at as f64 * level.downsample).round() as u32).into();
+            if let Err(error) = self.slide.with_handle(|handle| handle.read(self.level, origin, size, argb)) {
+                clear(pixels);
+                return PatchStatus::Failed(
+                    error.context(format!("a tile of the region at {}, {}", region.x, region.y)),
+                );
+            }
+            let inside =
+                Rect { x: (left - region.x) as u32, y: (top - region.y) as u32, ..Rect::whole(size) };
+            for (row, words) in inside.rows(region.width).zip(argb.chunks(size.width as usize)) {
+                complete &= flatten(words, &mut pixels[row], fill);
+            }
+        }
+        if complete { PatchStatus::Complete } else { PatchStatus::Filled }
+    }
+}
+
+impl Route for OpenSlideLevel {
+    fn read(&self, patches: &[Patch], target: &mut Target<'_>) -> Result<Outcome> {
+        let Target::Host(output) = target else {
+            return Err(Error::request("OpenSlide writes only host memory"));
+        };
+        let slots: Vec<_> = Patch::split(patches, output)?
+            .into_iter()
+            .map(|pixels| Mutex::new((pixels, PatchStatus::Complete)))
+            .collect();
+        let tallies =
+            self.slide.workers.run(patches.len(), |(stats, argb): &mut (Stats, Vec<u32>), index| {
+                let ((pixels, status), started) = (&mut *slots[index].lock(), Instant::now());
+                *status = self.read_patch(patches[index].region(), pixels, argb);
+                // OpenSlide does not tell what it read or decoded. We see its ARGB patch, and our RGB copy.
+                stats.stages.decode += started.elapsed().as_secs_f64();
+                stats.bytes.host += pixels.len() as u64 / 3 * 7;
+            });
+        let statuses = slots.into_iter().map(|slot| slot.into_inner().1).collect();
+        Ok(Outcome::new(statuses, tallies.into_iter().map(|tally| tally.0).sum()))
+    }
+}

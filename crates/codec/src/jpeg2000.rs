@@ -1,7 +1,7 @@
 //! JPEG 2000 and HTJ2K to component planes, on OpenJPEG.
 
 use jpeg2k::{DecodeArea, DecodeParameters, Image};
-use slidegate_core::{Error, Rect, Result, Size};
+use slidegate_core::{Codec, Error, Rect, Result, Size};
 
 use crate::{Layout, Sampling, Stream};
 
@@ -17,7 +17,9 @@ pub(crate) fn decode(
     let (x, y) = (window.x / across * across, window.y / down * down);
     let part = Rect { x, y, width: window.right() - x, height: window.bottom() - y };
     // OpenJPEG's partial decode is slower for each pixel, so it pays only when much is left out.
-    let partial = Size::new(part.width, part.height).pixels() * 4 < stream.size.pixels() * 3;
+    // On HTJ2K, version 2.5.3 gives wrong pixels with no error.
+    let partial = stream.codec == Codec::Jpeg2000
+        && Size::new(part.width, part.height).pixels() * 4 < stream.size.pixels() * 3;
     let area = if partial { part } else { Rect::whole(stream.size) };
     let bounds = partial.then(|| DecodeArea::new(area.x, area.y, area.right(), area.bottom()));
     let image = Image::from_bytes_with(bytes, DecodeParameters::new().strict(true).decode_area(bounds))

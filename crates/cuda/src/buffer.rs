@@ -71,6 +71,12 @@ impl DeviceBuffer {
         self.download(0, &mut host).map(|()| host)
     }
 
+    /// The context that it lives in.
+    #[doc(hidden)]
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     pub(crate) fn lease(&self) -> &Lease {
         &self.lease
     }

@@ -1,7 +1,7 @@
 //! Spreads a batch over several decoder instances.
 //!
 //! The library spends host time on each tile, on one thread an instance, so one instance leaves the GPU
-//! idle. `examples/tune.rs` measures the settings.
+//! idle. The `tune` example of `slidegate-cli` measures the settings.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;

@@ -1,0 +1,90 @@
+//! The commands that work on saved results: `report`, `decide` and `compare`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use slidegate_evidence::Results;
+use slidegate_report::{Current, Mode};
+
+use crate::{build, say};
+
+#[derive(Args)]
+pub struct Report {
+    /// results.json files of one experiment, or the folders that hold them
+    #[arg(required = true)]
+    results: Vec<PathBuf>,
+    /// Where to write [default: beside a single result, or slidegate-out/NAME-merged]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Decide {
+    /// Change nothing, and fail if the ADRs or the policy differ from the evidence
+    #[arg(long)]
+    check: bool,
+    /// As --check, and also fail if the reading code or a library has changed since the evidence
+    #[arg(long)]
+    fresh: bool,
+    /// The folder that holds ADRs/ and reports/
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    root: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// The earlier results
+    old: PathBuf,
+    /// The later results
+    new: PathBuf,
+}
+
+/// Writes the report, prints the closing table, and says whether every gate of ours held.
+pub fn present(results: &Results, out: &Path) -> Result<bool> {
+    let page = slidegate_report::write(results, out)?;
+    say(slidegate_report::closing_table(results));
+    say(format!("\nReport: {}", page.display()));
+    Ok(results.failed_gates().is_empty())
+}
+
+impl Report {
+    pub fn run(self) -> Result<bool> {
+        let results = slidegate_evidence::merge(
+            self.results.iter().map(|path| Results::load(path)).collect::<Result<_>>()?,
+        )?;
+        let (out, in_place) = match (self.out, &self.results[..]) {
+            (Some(out), _) => (out, false),
+            (None, [only]) => (if only.is_dir() { only.clone() } else { only.with_file_name("") }, true),
+            (None, _) => (format!("slidegate-out/{}-merged", results.trial.name).into(), false),
+        };
+        let out = if out.as_os_str().is_empty() { ".".into() } else { out };
+        std::fs::create_dir_all(&out).with_context(|| format!("making the folder {}", out.display()))?;
+        if !in_place {
+            results.save(&out.join("results.json"))?;
+        }
+        present(&results, &out)
+    }
+}
+
+impl Decide {
+    pub fn run(self) -> Result<bool> {
+        let mode = match (self.check, self.fresh) {
+            (_, true) => Mode::Fresh,
+            (true, false) => Mode::Check,
+            (false, false) => Mode::Write,
+        };
+        let current = Current { code: build()?.code.to_owned(), libraries: slidegate_libraries::pins() };
+        let decision = slidegate_report::decide(&self.root, &current, mode)?;
+        decision.lines.iter().for_each(say);
+        Ok(decision.ok)
+    }
+}
+
+impl Compare {
+    pub fn run(self) -> Result<bool> {
+        let comparison = slidegate_report::compare(&Results::load(&self.old)?, &Results::load(&self.new)?);
+        say(comparison.text);
+        Ok(!comparison.regressed)
+    }
+}

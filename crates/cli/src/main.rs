@@ -1,0 +1,104 @@
+//! The `slidegate` command. Exit status: 0 done, 1 a gate or a check failed, 2 bad input or usage.
+
+mod doctor;
+mod evidence;
+mod info;
+mod read;
+mod setup;
+mod trial;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use slidegate::{DecoderName, Options, RouteName};
+use slidegate_harness::Build;
+
+/// Decides from evidence whether whole-slide images should be decoded on the GPU.
+#[derive(Parser)]
+#[command(name = "slidegate", version)]
+enum Command {
+    /// Check and time every route on an experiment's slides, and write a report with a verdict
+    Trial(trial::Trial),
+    /// Run one format's correctness gates, and time nothing
+    Gate(trial::Gate),
+    /// Draw a report again from saved results, merging shards and machines
+    Report(evidence::Report),
+    /// Write the verdicts in reports/ into ADRs/ and the policy file
+    Decide(evidence::Decide),
+    /// List regressions beyond noise between two results
+    Compare(evidence::Compare),
+    /// Show the hardware and libraries, and why a route is unavailable
+    Doctor(doctor::Doctor),
+    /// Fetch the pinned libraries and slides
+    Setup(setup::Setup),
+    /// Show a slide's metadata, and the route that would read it to the GPU
+    Info(info::Info),
+    /// Write a region, an associated image or the ICC profile to a file
+    Read(read::Read),
+    /// Stand for one route in a trial
+    #[command(hide = true)]
+    Worker(Choice),
+}
+
+/// A route and a decoder, asked for by name.
+#[derive(Args)]
+struct Choice {
+    /// Use only this route: openslide, pinned-cpu, tiff-cuda or dicom-cuda
+    #[arg(long)]
+    route: Option<RouteName>,
+    /// Use only this GPU decoder: nvimgcodec
+    #[arg(long)]
+    decoder: Option<DecoderName>,
+}
+
+impl Choice {
+    fn options(&self) -> Options {
+        let options = self.route.into_iter().fold(Options::default(), Options::route);
+        self.decoder.into_iter().fold(options, Options::decoder)
+    }
+}
+
+fn build() -> Result<Build> {
+    Ok(Build {
+        code: env!("SLIDEGATE_CODE"),
+        optimised: !cfg!(debug_assertions),
+        binary: std::env::current_exe()?,
+    })
+}
+
+/// `text` with its control characters escaped, so that a slide's metadata cannot drive the terminal.
+fn printable(text: &str) -> String {
+    text.chars()
+        .flat_map(|c| if c.is_control() && c != '\n' { c.escape_default().collect() } else { vec![c] })
+        .collect()
+}
+
+/// Prints a line. A reader that has gone, as `head` does, is no error.
+fn say(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(text.as_ref().trim_end()));
+}
+
+fn say_json(value: &serde_json::Value) {
+    let _ = writeln!(std::io::stdout(), "{value:#}");
+}
+
+fn main() -> ExitCode {
+    let held = match Command::parse() {
+        Command::Trial(command) => command.run(),
+        Command::Gate(command) => command.run(),
+        Command::Report(command) => command.run(),
+        Command::Decide(command) => command.run(),
+        Command::Compare(command) => command.run(),
+        Command::Doctor(command) => command.run().map(|()| true),
+        Command::Setup(command) => command.run().map(|()| true),
+        Command::Info(command) => command.run().map(|()| true),
+        Command::Read(command) => command.run().map(|()| true),
+        Command::Worker(choice) => slidegate_harness::serve(choice.route, choice.decoder).map(|()| true),
+    };
+    held.map(|held| ExitCode::from(u8::from(!held))).unwrap_or_else(|error| {
+        eprintln!("error: {}", printable(&format!("{error:#}")));
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,104 @@
+//! `slidegate read`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use slidegate::{Mpp, PatchStatus, Plane, Reader, Region, RgbImage, ScaledRegion, Size, Slide, ToSrgb};
+use slidegate_evidence::write_atomically;
+
+use crate::{Choice, printable};
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Read {
+    /// A slide file, or a folder of DICOM files
+    slide: PathBuf,
+    /// The PNG file to write, or the profile's file with --icc-profile
+    #[arg(long)]
+    out: PathBuf,
+    /// The pyramid level; 0 is the finest
+    #[arg(long, default_value_t = 0, conflicts_with = "mpp")]
+    level: u32,
+    /// The left edge, in the level's own pixels; in level-0 pixels with --mpp
+    #[arg(long, default_value_t = 0)]
+    x: i64,
+    /// The top edge, likewise
+    #[arg(long, default_value_t = 0)]
+    y: i64,
+    /// The width of the output
+    #[arg(long, required_unless_present = "whole")]
+    width: Option<u32>,
+    /// The height of the output
+    #[arg(long, required_unless_present = "whole")]
+    height: Option<u32>,
+    /// Resample to this many microns per pixel: one number, or X,Y
+    #[arg(long, value_parser = mpp)]
+    mpp: Option<Mpp>,
+    /// The true MPP of level 0, for a slide that states none or a wrong one
+    #[arg(long, value_parser = mpp, requires = "mpp")]
+    slide_mpp: Option<Mpp>,
+    /// Write this associated image instead: label, macro or thumbnail
+    #[arg(long, group = "whole", conflicts_with_all = ["level", "x", "y", "width", "height", "mpp"])]
+    associated: Option<String>,
+    /// Write the ICC profile instead
+    #[arg(long, group = "whole", conflicts_with_all = ["level", "x", "y", "width", "height", "mpp"])]
+    icc_profile: bool,
+    /// Convert a region from the slide's ICC profile to sRGB
+    #[arg(long, conflicts_with = "whole")]
+    srgb: bool,
+    /// The focal plane of a DICOM slide, from 0
+    #[arg(long, default_value_t = 0)]
+    focal_plane: u32,
+    /// The optical path of a DICOM slide, from 0
+    #[arg(long, default_value_t = 0)]
+    optical_path: u32,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+fn mpp(text: &str) -> Result<Mpp> {
+    let (x, y) = text.split_once(',').unwrap_or((text, text));
+    let pair = x.trim().parse().ok().zip(y.trim().parse().ok());
+    pair.and_then(|(x, y)| Mpp::new(x, y))
+        .context("give a positive number such as 0.5, or two such as 0.25,0.5")
+}
+
+fn profile(slide: &Slide) -> Result<Vec<u8>> {
+    slide.icc_profile()?.context("the slide has no ICC profile")
+}
+
+impl Read {
+    fn region(&self, slide: &Slide) -> Result<RgbImage> {
+        let (x, y, size) = (self.x, self.y, Size::new(self.width.unwrap_or(0), self.height.unwrap_or(0)));
+        let mut batch = match self.mpp {
+            Some(target) => slide.read_at_mpp(&[ScaledRegion { x, y, size }], target, self.slide_mpp)?,
+            None => slide.read(&[Region::new(self.level, x, y, size.width, size.height)])?,
+        };
+        batch.outcome.check()?;
+        if batch.outcome.statuses[0] == PatchStatus::Filled {
+            eprintln!("note: part of the region is outside the slide or in absent tiles, and is white");
+        }
+        if self.srgb {
+            ToSrgb::new(&profile(slide)?)?.apply(&mut batch.pixels)?;
+        }
+        Ok(RgbImage { size, pixels: batch.pixels })
+    }
+
+    pub fn run(self) -> Result<()> {
+        let plane = Plane { focal: self.focal_plane, optical_path: self.optical_path };
+        let slide = crate::setup::open(&Reader::new(self.choice.options()), &self.slide, plane)?;
+        anyhow::ensure!(
+            self.out.canonicalize().ok() != self.slide.canonicalize().ok(),
+            "--out names the slide itself"
+        );
+        slide.info().warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+        let png = |image: RgbImage| slidegate_harness::encode_png(&image.pixels, image.size);
+        let bytes = match &self.associated {
+            _ if self.icc_profile => profile(&slide)?,
+            Some(name) => png(slide.associated(&name.to_lowercase())?)?,
+            None => png(self.region(&slide)?)?,
+        };
+        write_atomically(&self.out, &bytes)
+    }
+}

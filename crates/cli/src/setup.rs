@@ -1,0 +1,134 @@
+//! `slidegate setup`, and the same fetching when another command needs it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use slidegate::{ErrorKind, Plane, Reader, Slide};
+use slidegate_fixtures::{Store, catalogue};
+use slidegate_harness::Experiment;
+use slidegate_libraries::Group;
+
+use crate::{printable, say};
+
+#[derive(Args)]
+pub struct Setup {
+    /// What to fetch; both, if left out
+    #[command(subcommand)]
+    what: Option<What>,
+}
+
+#[derive(Subcommand)]
+enum What {
+    /// Install OpenSlide and the second oracles with pip, and NVIDIA's libraries if there is a GPU
+    Libraries {
+        /// Also install these: cucim, tiffslide, nvimgcodec, cupti
+        #[arg(long, value_delimiter = ',')]
+        with: Vec<Group>,
+    },
+    /// Find or download the public slides of experiments, and verify them
+    Fixtures {
+        /// Experiments by name or file
+        #[arg(default_value = "svs")]
+        experiments: Vec<String>,
+        /// Also copy the slides here, for a machine with no network
+        #[arg(long)]
+        copy_to: Option<PathBuf>,
+    },
+}
+
+fn install(group: Group) -> Result<PathBuf> {
+    if !slidegate_libraries::is_installed(group) {
+        eprintln!("installing {group} with pip");
+    }
+    slidegate_libraries::ensure(group, slidegate_cuda::describe(0).ok().map(|gpu| gpu.cuda.0))
+}
+
+/// The groups that a trial on this machine uses. Peers are installed only on request.
+fn needed() -> Vec<Group> {
+    let gpu = slidegate_cuda::describe(0).is_ok();
+    let groups = [
+        (Group::OpenSlide, !slidegate_route_openslide::LINKED),
+        (Group::Oracles, true),
+        (Group::NvImageCodec, gpu),
+        (Group::Cupti, gpu),
+    ];
+    groups.into_iter().filter(|group| group.1).map(|group| group.0).collect()
+}
+
+/// Installs what a trial uses. What cannot be installed makes cells unavailable, and does not stop it.
+pub fn for_trial() {
+    for error in needed().into_iter().filter_map(|group| install(group).err()) {
+        eprintln!("warning: {}", printable(&format!("{error:#}")));
+    }
+}
+
+/// Opens a slide, and installs OpenSlide first if that is all that it lacks.
+pub fn open(reader: &Reader, path: &Path, plane: Plane) -> Result<Slide> {
+    match reader.open_plane(path, plane) {
+        Err(error)
+            if error.kind() == ErrorKind::LibraryMissing && slidegate_route_openslide::version().is_err() =>
+        {
+            install(Group::OpenSlide).context(error)?;
+            Ok(reader.open_plane(path, plane)?)
+        }
+        opened => Ok(opened?),
+    }
+}
+
+fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    if from.is_file() {
+        return std::fs::write(to, std::fs::read(from)?);
+    }
+    std::fs::create_dir_all(to)?;
+    from.read_dir()?
+        .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))))
+}
+
+fn libraries(with: Vec<Group>) -> Result<()> {
+    needed().into_iter().chain(with).try_for_each(|group| {
+        install(group).map(|folder| say(format!("{:12}{}", group.name(), folder.display())))
+    })
+}
+
+fn fixtures(experiments: &[String], copy_to: Option<&Path>) -> Result<()> {
+    let names = experiments
+        .iter()
+        .map(|name| Ok(Experiment::load(name)?.fixture_names()))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
+    let (store, mut missing) = (Store::from_env(), 0);
+    for entry in catalogue().iter().filter(|entry| entry.public && names.contains(&entry.name)) {
+        match store.obtain(&entry.name, 0) {
+            Ok(fixture) => {
+                say(format!("{:24}{}", entry.name, fixture.path.display()));
+                if let Some(folder) = copy_to {
+                    let copied = std::fs::create_dir_all(folder).and_then(|()| {
+                        copy(&fixture.path, &folder.join(fixture.path.file_name().unwrap_or_default()))
+                    });
+                    copied.with_context(|| format!("copying {} to {}", entry.name, folder.display()))?;
+                }
+            }
+            Err(error) => {
+                eprintln!("warning: {error:#}");
+                missing += 1;
+            }
+        }
+    }
+    // Offline, a bundle is still useful without them: its trials use generated stand-ins.
+    ensure!(
+        missing == 0 || copy_to.is_some(),
+        "{missing} public slides could not be had; trials will use generated stand-ins"
+    );
+    Ok(())
+}
+
+impl Setup {
+    pub fn run(self) -> Result<()> {
+        match self.what {
+            Some(What::Libraries { with }) => libraries(with),
+            Some(What::Fixtures { experiments, copy_to }) => fixtures(&experiments, copy_to.as_deref()),
+            None => libraries(Vec::new()).and_then(|()| fixtures(&["svs".to_owned()], None)),
+        }
+    }
+}

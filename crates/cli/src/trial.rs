@@ -1,0 +1,193 @@
+//! `slidegate trial` and `slidegate gate`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use slidegate_evidence::{GateKind, GateStatus, Results, Role, write_atomically};
+use slidegate_harness::{Experiment, Run, Shard};
+
+use crate::{build, printable, say, setup};
+
+#[derive(Args)]
+pub struct Trial {
+    /// svs, tiff, philips, dicom, fallback, or an experiment's TOML file
+    experiment: String,
+    /// Use this slide, or the slides in this folder, instead of the experiment's; may be repeated
+    #[arg(long = "slide", value_name = "PATH")]
+    slides: Vec<PathBuf>,
+    /// Host cores. With a list such as 16,4, the most get the whole matrix and the others warm random reads
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    threads: Vec<usize>,
+    /// Small slides and few rounds: shows that everything runs, and decides nothing
+    #[arg(long)]
+    quick: bool,
+    /// Where to write the report [default: slidegate-out/NAME]. An unfinished run there is resumed
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Only units with one of these words in their name, such as `--only warm --only batch-1,batch-128`
+    #[arg(long, value_name = "WORDS")]
+    only: Vec<String>,
+    /// Run one part of the units, counted from 1; `slidegate report` merges the parts
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// Start no unit after this many seconds; the same command then goes on from there
+    #[arg(long, value_name = "SECONDS")]
+    time_budget: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Gate {
+    /// svs, tiff, philips, dicom or fallback
+    format: String,
+    /// Write the gates to this JUnit file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Fail if the CUDA routes cannot be checked
+    #[arg(long)]
+    require_gpu: bool,
+}
+
+fn plain_run(experiment: Experiment, command: String) -> Result<Run> {
+    let (slides, threads, quick, filters, shard, time_budget, results) = Default::default();
+    Ok(Run {
+        experiment,
+        build: build()?,
+        command,
+        slides,
+        threads,
+        quick,
+        filters,
+        shard,
+        time_budget,
+        results,
+    })
+}
+
+fn execute(run: Run) -> Result<Results> {
+    setup::for_trial();
+    let style = ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?;
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_secs(1));
+    let mut slide = String::new();
+    slidegate_harness::run(run, |progress| {
+        bar.set_length(progress.total as u64);
+        bar.set_position(progress.done as u64);
+        bar.set_message(printable(progress.unit));
+        // A log has no bar, so it gets a line for each slide.
+        let current = progress.unit.split('/').next().unwrap_or_default();
+        if bar.is_hidden() && current != slide {
+            current.clone_into(&mut slide);
+            eprintln!(
+                "[{:>4} s] {}/{} {}",
+                bar.elapsed().as_secs(),
+                progress.done,
+                progress.total,
+                printable(current)
+            );
+        }
+    })
+}
+
+impl Trial {
+    /// The command that reproduces the run. It leaves out folders, since reports are shared.
+    fn command(&self) -> String {
+        let leaf = |path: &Path| path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
+        let mut words = vec!["slidegate".to_owned(), "trial".to_owned(), leaf(Path::new(&self.experiment))];
+        let threads =
+            self.threads.iter().map(usize::to_string).reduce(|list, count| format!("{list},{count}"));
+        words.extend(self.slides.iter().flat_map(|slide| ["--slide".to_owned(), leaf(slide)]));
+        words.extend(threads.into_iter().flat_map(|list| ["--threads".to_owned(), list]));
+        words.extend(self.quick.then(|| "--quick".to_owned()));
+        words.extend(self.only.iter().flat_map(|filter| ["--only".to_owned(), filter.clone()]));
+        words.extend(
+            self.shard
+                .into_iter()
+                .flat_map(|shard| ["--shard".to_owned(), format!("{}/{}", shard.index, shard.count)]),
+        );
+        let plain = |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_.,/".contains(c));
+        words
+            .iter()
+            .map(|word| if plain(word) { word.into() } else { shlex::try_quote(word).unwrap_or_default() })
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    pub fn run(self) -> Result<bool> {
+        let (experiment, command) = (Experiment::load(&self.experiment)?, self.command());
+        let out = self.out.unwrap_or_else(|| {
+            let shard =
+                self.shard.map(|shard| format!("-{}-of-{}", shard.index, shard.count)).unwrap_or_default();
+            format!("slidegate-out/{}{}{shard}", experiment.name(), if self.quick { "-quick" } else { "" })
+                .into()
+        });
+        std::fs::create_dir_all(&out).with_context(|| format!("making the folder {}", out.display()))?;
+        let results = execute(Run {
+            slides: self.slides,
+            threads: self.threads,
+            quick: self.quick,
+            filters: self.only,
+            shard: self.shard,
+            time_budget: self.time_budget.map(Duration::from_secs),
+            results: Some(out.join("results.json")),
+            ..plain_run(experiment, command)?
+        })?;
+        crate::evidence::present(&results, &out)
+    }
+}
+
+impl Gate {
+    pub fn run(self) -> Result<bool> {
+        let experiment = Experiment::gate(&self.format)?;
+        let mut results = execute(plain_run(experiment, format!("slidegate gate {}", self.format))?)?;
+        if self.require_gpu {
+            // Asking by name shows why no CUDA route runs here, apart from what any one slide holds.
+            let missing = slidegate_cuda::describe(0).err().or_else(|| slidegate_nvimgcodec::version().err());
+            let candidate = |gate: &slidegate_evidence::Gate| {
+                gate.contender.as_ref().is_some_and(|contender| contender.role == Role::Candidate)
+            };
+            for (gate, why) in
+                results.gates.iter_mut().filter(|gate| candidate(gate)).zip(missing.iter().cycle())
+            {
+                (gate.status, gate.detail) = (GateStatus::Failed, format!("a GPU is required: {why}"));
+            }
+        }
+        self.junit
+            .map_or(Ok(()), |path| write_atomically(&path, slidegate_report::junit(&results).as_bytes()))?;
+        let checked = |gate: &slidegate_evidence::Gate| {
+            gate.kind == GateKind::Pixels && gate.status != GateStatus::Skipped
+        };
+        say(summary(&results));
+        ensure!(results.gates.iter().any(checked), "no pixel could be checked");
+        Ok(results.failed_gates().is_empty())
+    }
+}
+
+/// Each failure, each reason for skipping with its count, and the totals.
+fn summary(results: &Results) -> String {
+    let with = |status| results.gates.iter().filter(move |gate| gate.status == status);
+    let who = |gate: &slidegate_evidence::Gate| {
+        gate.contender.as_ref().map_or(gate.kind.to_string(), ToString::to_string)
+    };
+    let mut skips = std::collections::BTreeMap::<_, usize>::new();
+    with(GateStatus::Skipped).for_each(|gate| *skips.entry((who(gate), &gate.detail)).or_default() += 1);
+    let mut lines: Vec<_> =
+        skips.iter().map(|((who, why), count)| format!("SKIPPED {count} gates of {who}: {why}")).collect();
+    for (status, word) in [(GateStatus::Disputed, "DISPUTED"), (GateStatus::Failed, "FAILED")] {
+        lines.extend(
+            with(status)
+                .map(|gate| format!("{word} {} {} {}: {}", gate.fixture, who(gate), gate.kind, gate.detail)),
+        );
+    }
+    let [passed, failed, skipped, disputed] =
+        [GateStatus::Passed, GateStatus::Failed, GateStatus::Skipped, GateStatus::Disputed]
+            .map(|status| with(status).count());
+    lines.push(format!(
+        "{}: {passed} passed, {failed} failed, {} skipped",
+        results.trial.name,
+        skipped + disputed
+    ));
+    lines.join("\n")
+}

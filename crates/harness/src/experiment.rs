@@ -1,0 +1,322 @@
+//! Experiment files: what to try, on which slides, and within which limits.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use slidegate::{Codec, DecoderName, RouteName};
+use slidegate_evidence::{Access, Memory, PageCache, Tolerance, Workload};
+use slidegate_fixtures::{Entry, catalogue};
+use slidegate_libraries::PythonWorker;
+use toml::Spanned;
+
+/// The format version that this build reads.
+const VERSION: u32 = 1;
+
+const BUILT_IN: [(&str, &str); 5] = [
+    ("svs", include_str!("../../../experiments/svs.toml")),
+    ("tiff", include_str!("../../../experiments/tiff.toml")),
+    ("philips", include_str!("../../../experiments/philips.toml")),
+    ("dicom", include_str!("../../../experiments/dicom.toml")),
+    ("fallback", include_str!("../../../experiments/fallback.toml")),
+];
+
+const PEERS: [&str; 4] = ["cucim-cpu", "cucim-gpu", "tiffslide", "wsidicom"];
+
+type Name = Spanned<String>;
+
+/// One trial, as its TOML file describes it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Experiment {
+    version: u32,
+    pub(crate) name: String,
+    #[serde(default)]
+    pub(crate) title: String,
+    #[serde(default)]
+    pub(crate) seed: u64,
+    routes: Vec<Name>,
+    #[serde(default)]
+    peers: Vec<Name>,
+    #[serde(default)]
+    pub(crate) custom: Vec<Custom>,
+    #[serde(default)]
+    pub(crate) fixtures: Vec<FixtureChoice>,
+    #[serde(default)]
+    check: Vec<Name>,
+    #[serde(default)]
+    pub(crate) matrix: Matrix,
+    #[serde(default)]
+    pub(crate) budget: Budget,
+    #[serde(default)]
+    pub(crate) tolerances: BTreeMap<Codec, Tolerance>,
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Custom {
+    pub name: String,
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FixtureChoice {
+    pub name: Name,
+    /// A generated slide to use when this public one cannot be had.
+    pub stand_in: Option<Name>,
+    pub tiles: Option<u64>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Matrix {
+    pub patch: u32,
+    pub batch: Vec<usize>,
+    pub cache: Vec<PageCache>,
+    pub access: Vec<Access>,
+    pub tile_cache: Vec<bool>,
+    pub workloads: Vec<Workload>,
+    pub tiles: u64,
+    /// Rounds of warm random decoding, on which ratios are quoted.
+    pub rounds: u32,
+    /// Rounds of every other point, and of any point where one batch takes longer than `slow_seconds`.
+    pub fewer_rounds: u32,
+    pub round_seconds: f64,
+    pub slow_seconds: f64,
+    pub prefetch: usize,
+    pub timeout_seconds: f64,
+}
+
+impl Default for Matrix {
+    fn default() -> Self {
+        Self {
+            patch: 256,
+            batch: vec![1, 8, 32, 128],
+            cache: vec![PageCache::Warm, PageCache::Cold],
+            access: vec![Access::Random, Access::Contiguous],
+            tile_cache: vec![false, true],
+            workloads: vec![Workload::Decode, Workload::Tensor, Workload::Viewer],
+            tiles: 25_600,
+            rounds: 6,
+            fewer_rounds: 3,
+            round_seconds: 0.08,
+            slow_seconds: 0.5,
+            prefetch: 3,
+            timeout_seconds: 120.0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Budget {
+    host_mb: u32,
+    pinned_mb: u32,
+    device_mb: u32,
+    tile_cache_mb: u32,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { host_mb: 8192, pinned_mb: 2048, device_mb: 8192, tile_cache_mb: 256 }
+    }
+}
+
+impl Budget {
+    pub fn memory(&self) -> Memory {
+        let [host, pinned, device] =
+            [self.host_mb, self.pinned_mb, self.device_mb].map(|mb| Some(u64::from(mb) << 20));
+        Memory { host, pinned, device }
+    }
+
+    pub fn tile_cache_bytes(&self) -> u64 {
+        u64::from(self.tile_cache_mb) << 20
+    }
+}
+
+/// Refuses `given` unless it is one of `known`, and then names the nearest one that is.
+pub(crate) fn expect_one_of(noun: &str, given: &str, known: &[impl AsRef<str>]) -> Result<()> {
+    let nearest =
+        known.iter().map(AsRef::as_ref).min_by_key(|known| strsim::damerau_levenshtein(given, known));
+    ensure!(
+        nearest == Some(given),
+        "there is no {noun} `{given}`; the nearest is `{}`",
+        nearest.unwrap_or_default()
+    );
+    Ok(())
+}
+
+fn route_spellings() -> Vec<String> {
+    let spell = |route: &RouteName| match route.is_cuda() {
+        true => DecoderName::ALL.iter().map(|decoder| format!("{route}/{decoder}")).collect(),
+        false => vec![route.to_string()],
+    };
+    RouteName::ALL.iter().flat_map(spell).collect()
+}
+
+impl Experiment {
+    /// A built-in experiment by name, or a TOML file by path.
+    pub fn load(name_or_path: &str) -> Result<Self> {
+        if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_or_path)) {
+            return Self::parse(text);
+        }
+        let path = Path::new(name_or_path);
+        if !path.exists() && path.extension().is_none() {
+            expect_one_of("experiment", name_or_path, &BUILT_IN.map(|(name, _)| name))?;
+        }
+        let read = || {
+            let text =
+                String::from_utf8(std::fs::read(path)?).context("it is not UTF-8 text: save it as UTF-8")?;
+            let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+            anyhow::Ok(Self { folder, ..Self::parse(&text)? })
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    /// The correctness gates of one format, on every small fixture of that format, with nothing timed.
+    pub fn gate(format: &str) -> Result<Self> {
+        let format = format.to_lowercase();
+        expect_one_of("format", &format, &BUILT_IN.map(|(name, _)| name))?;
+        let mut experiment = Self::load(&format)?;
+        experiment.title = format!("The correctness gates of {format}");
+        experiment.check.push(Spanned::new(0..0, format));
+        experiment.fixtures.clear();
+        experiment.peers.clear();
+        Ok(experiment)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        // The version is read first, so that a newer file is refused for that and not for its new keys.
+        let version = toml::from_str::<toml::Table>(text)?.get("version").and_then(toml::Value::as_integer);
+        if let Some(newer) = version.filter(|&version| version != i64::from(VERSION)) {
+            bail!("it has format version {newer}, and this slidegate reads version {VERSION}");
+        }
+        let mut experiment: Self = toml::from_str(text)?;
+        experiment.check_names(text)?;
+        experiment.check_values()?;
+        Ok(experiment)
+    }
+
+    fn check_names(&mut self, text: &str) -> Result<()> {
+        let settle = |noun: &str, name: &mut Name, known: &[String]| {
+            *name.get_mut() = name.get_ref().trim().to_lowercase();
+            let line = 1 + text[..name.span().start].matches('\n').count();
+            expect_one_of(noun, name.get_ref(), known).with_context(|| format!("line {line}"))
+        };
+        let fixtures: Vec<_> = catalogue().iter().map(|entry| entry.name.clone()).collect();
+        let checkable = [fixtures.clone(), BUILT_IN.map(|(name, _)| name.to_owned()).into()].concat();
+        self.routes.iter_mut().try_for_each(|name| settle("route", name, &route_spellings()))?;
+        self.peers.iter_mut().try_for_each(|name| settle("peer", name, &PEERS.map(str::to_owned)))?;
+        self.check.iter_mut().try_for_each(|name| settle("fixture or format", name, &checkable))?;
+        let mut named = self
+            .fixtures
+            .iter_mut()
+            .flat_map(|choice| std::iter::once(&mut choice.name).chain(&mut choice.stand_in));
+        named.try_for_each(|name| settle("fixture", name, &fixtures))
+    }
+
+    fn check_values(&mut self) -> Result<()> {
+        let plain =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+        ensure!(
+            plain(&self.name),
+            "`name` names the output folder, so it may hold only letters, digits, - and _"
+        );
+        let mut names: Vec<_> = self.routes.iter().chain(&self.peers).map(Name::get_ref).collect();
+        names.extend(self.custom.iter().map(|custom| &custom.name));
+        ensure!(!names.is_empty(), "there is no contender: `routes` is empty");
+        names.extend(self.fixtures.iter().map(|choice| choice.name.get_ref()));
+        if let Some(twice) =
+            names.iter().enumerate().find_map(|(at, name)| names[..at].contains(name).then_some(name))
+        {
+            bail!("`{twice}` is listed twice");
+        }
+        for Custom { name, command } in &self.custom {
+            ensure!(!command.is_empty(), "the contender `{name}` has an empty `command`");
+            ensure!(name.parse::<RouteName>().is_err(), "the contender `{name}` has the name of a route");
+        }
+        let matrix = &mut self.matrix;
+        matrix.batch.sort_unstable();
+        matrix.batch.dedup();
+        let seconds = [matrix.round_seconds, matrix.slow_seconds, matrix.timeout_seconds];
+        let rules = [
+            ((1..=4096).contains(&matrix.patch), "`patch` must be from 1 to 4096"),
+            (
+                !matrix.batch.is_empty() && matrix.batch.iter().all(|size| (1..=4096).contains(size)),
+                "`batch` needs sizes from 1 to 4096",
+            ),
+            (matrix.rounds > 0 && matrix.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1"),
+            ((1..=64).contains(&matrix.prefetch), "`prefetch` must be from 1 to 64"),
+            (matrix.tiles > 0, "`tiles` must be at least 1"),
+            (
+                seconds.iter().all(|&time| time > 0.0 && time <= 86_400.0),
+                "times must be above 0 seconds and at most a day",
+            ),
+            (
+                !matrix.workloads.iter().any(|load| matches!(load, Workload::Infer | Workload::Train)),
+                "the workloads are decode, tensor and viewer",
+            ),
+            (
+                self.budget.tile_cache_mb > 0 || !matrix.tile_cache.contains(&true),
+                "`tile_cache` is on, but `tile_cache_mb` is 0",
+            ),
+        ];
+        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[matrix]: {message}")))
+    }
+
+    /// Small slides and few points: enough to see that everything runs, and no evidence.
+    pub(crate) fn quicken(&mut self) {
+        let matrix = &mut self.matrix;
+        (matrix.tiles, matrix.rounds, matrix.fewer_rounds) = (matrix.tiles.min(1024), 2, 1);
+        matrix.batch.truncate(3);
+        matrix.cache.retain(|&cache| cache == PageCache::Warm);
+        matrix.tile_cache.retain(|&on| !on);
+        matrix.workloads.retain(|&workload| workload != Workload::Tensor);
+        self.fixtures.iter_mut().for_each(|choice| choice.tiles = None);
+    }
+
+    /// Drops the experiment's own slides, for a run on the user's.
+    pub(crate) fn without_fixtures(&mut self) {
+        self.fixtures.clear();
+        self.check.clear();
+    }
+
+    /// The experiment's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn routes(&self) -> impl Iterator<Item = (RouteName, Option<DecoderName>)> {
+        self.routes.iter().filter_map(|name| {
+            let mut parts = name.get_ref().split('/');
+            Some((parts.next()?.parse().ok()?, parts.next().and_then(|decoder| decoder.parse().ok())))
+        })
+    }
+
+    pub(crate) fn peers(&self) -> impl Iterator<Item = (&str, PythonWorker)> {
+        self.peers.iter().filter_map(|name| Some((name.get_ref().as_str(), name.get_ref().parse().ok()?)))
+    }
+
+    /// The fixtures that are checked and not timed.
+    pub(crate) fn checked(&self) -> impl Iterator<Item = &'static Entry> {
+        catalogue().iter().filter(|entry| {
+            let listed = self
+                .check
+                .iter()
+                .map(Name::get_ref)
+                .any(|name| *name == entry.name || (*name == entry.group && !entry.large));
+            listed && !self.fixtures.iter().any(|choice| *choice.name.get_ref() == entry.name)
+        })
+    }
+
+    /// Every fixture that it times or checks, without stand-ins.
+    pub fn fixture_names(&self) -> Vec<String> {
+        let timed = self.fixtures.iter().map(|choice| choice.name.get_ref().clone());
+        timed.chain(self.checked().map(|entry| entry.name.clone())).collect()
+    }
+}

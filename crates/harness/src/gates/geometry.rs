@@ -1,0 +1,121 @@
+//! The geometry gate: levels, x and y MPP, orientation and associated images are kept.
+
+use std::collections::BTreeMap;
+
+use slidegate::{RgbImage, RouteName};
+
+use super::{Check, open};
+use crate::cast::Player;
+use crate::fidelity::Errors;
+use crate::oracle::{Finding, Oracles};
+use crate::subject::Subject;
+
+/// What a slide holds, by its recipe or by its oracle.
+pub(super) struct Expected {
+    source: &'static str,
+    levels: Vec<(u32, u32)>,
+    mpp: Option<(f64, f64)>,
+    orientation: Option<[f64; 6]>,
+    /// `None` where the oracle lists a picture that it cannot read.
+    associated: BTreeMap<String, Option<RgbImage>>,
+    /// The mean error that an associated image may have.
+    loss: f64,
+}
+
+impl Expected {
+    pub fn of(subject: &Subject, finding: &Finding, oracles: &mut Oracles) -> Option<Self> {
+        if let Some(truth) = &subject.truth {
+            return Some(Self {
+                source: "the recipe",
+                levels: truth.levels.iter().map(|level| (level.size.width, level.size.height)).collect(),
+                mpp: truth.mpp.map(|mpp| (mpp.x, mpp.y)),
+                orientation: truth.orientation,
+                associated: truth
+                    .associated
+                    .iter()
+                    .map(|(name, image)| (name.clone(), Some(image.clone())))
+                    .collect(),
+                loss: truth.loss,
+            });
+        }
+        let who = finding.witness.as_ref()?.who;
+        let (process, opened) = oracles.open(who, &subject.path).ok()?;
+        let associated =
+            opened.associated.iter().map(|name| (name.clone(), process.associated(name).ok())).collect();
+        let images = subject.container.iter().flat_map(|container| container.associated.values().flatten());
+        let loss = images
+            .filter_map(|image| slidegate_codec::survey(image).ok()?)
+            .map(|stream| stream.tolerance(None).0)
+            .max();
+        let (levels, mpp, orientation) = (opened.levels, opened.mpp, opened.orientation);
+        Some(Self {
+            source: who.name(),
+            levels,
+            mpp,
+            orientation,
+            associated,
+            loss: loss.unwrap_or(0).into(),
+        })
+    }
+}
+
+fn close(a: f64, b: f64) -> bool {
+    (a - b).abs() <= 1e-5 * a.abs().max(b.abs())
+}
+
+pub(super) fn check(player: &mut Player, subject: &Subject, expected: Option<&Expected>) -> Check {
+    let opened = match player.process.open(&open(&player.process, subject, 0)) {
+        Ok(opened) => opened,
+        Err(trouble) => return trouble.into(),
+    };
+    let Some(expected) = expected else { return Check::skipped("there is no oracle") };
+    let mut faults = Vec::new();
+    if opened.levels != expected.levels {
+        faults.push(format!("the levels are {:?}, not {:?}", opened.levels, expected.levels));
+    }
+    if !opened
+        .mpp
+        .zip(expected.mpp)
+        .map_or(opened.mpp == expected.mpp, |(a, b)| close(a.0, b.0) && close(a.1, b.1))
+    {
+        let show = |mpp: Option<(f64, f64)>| mpp.map_or("unknown".to_owned(), |(x, y)| format!("{x} x {y}"));
+        faults.push(format!("the MPP is {}, not {}", show(opened.mpp), show(expected.mpp)));
+    }
+    // Our containers must report an orientation. Others are held to it only if they do.
+    let optional =
+        opened.orientation.is_none() && player.route.is_none_or(|route| route == RouteName::OpenSlide);
+    if expected.orientation.is_some() && !optional && opened.orientation != expected.orientation {
+        faults.push(format!("the orientation is {:?}, not {:?}", opened.orientation, expected.orientation));
+    }
+    faults.extend(
+        opened
+            .associated
+            .iter()
+            .filter(|name| !expected.associated.contains_key(*name))
+            .map(|name| format!("it invents a {name} image")),
+    );
+    for (name, right) in &expected.associated {
+        let found = opened.associated.contains(name).then(|| player.process.associated(name));
+        faults.extend(match (found, right) {
+            (None, _) => Some(format!("the {name} image is lost")),
+            (Some(_), None) => None,
+            (Some(Err(trouble)), _) => Some(format!("the {name} image cannot be read: {}", trouble.error)),
+            (Some(Ok(found)), Some(right)) if found.size != right.size => {
+                Some(format!("the {name} image is {}, not {}", found.size, right.size))
+            }
+            (Some(Ok(found)), Some(right)) => {
+                let error = Errors::between(&found.pixels, &right.pixels).mean();
+                (error > expected.loss).then(|| format!("the {name} image has a mean error of {error:.2}"))
+            }
+        });
+    }
+    let kept = format!(
+        "{} levels, the MPP and {} associated images are kept",
+        expected.levels.len(),
+        expected.associated.len()
+    );
+    Check::judged(
+        faults.is_empty(),
+        format!("against {}: {}", expected.source, if faults.is_empty() { kept } else { faults.join("; ") }),
+    )
+}

@@ -1,0 +1,118 @@
+//! The correctness gates. Each gives a status and a sentence, and never passes on what it did not check.
+
+mod geometry;
+mod pixels;
+pub(crate) mod resources;
+mod selection;
+
+use slidegate::RouteName;
+use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, Traffic};
+
+use crate::Experiment;
+use crate::cast::{Cast, Player};
+use crate::oracle::{Finding, Oracles};
+use crate::process::Process;
+use crate::protocol::{Open, Trouble};
+use crate::subject::Subject;
+
+/// What one check found.
+pub(crate) struct Check {
+    pub status: GateStatus,
+    pub detail: String,
+    pub fidelity: Option<Fidelity>,
+    pub traffic: Option<Traffic>,
+}
+
+impl Check {
+    pub fn new(status: GateStatus, detail: impl Into<String>) -> Self {
+        Self { status, detail: detail.into(), fidelity: None, traffic: None }
+    }
+
+    pub fn judged(held: bool, detail: impl Into<String>) -> Self {
+        Self::new(if held { GateStatus::Passed } else { GateStatus::Failed }, detail)
+    }
+
+    pub fn skipped(why: impl Into<String>) -> Self {
+        Self::new(GateStatus::Skipped, why)
+    }
+
+    pub fn save(self, kind: GateKind, fixture: &str, contender: Option<&Contender>, results: &mut Results) {
+        let Self { status, detail, fidelity, traffic } = self;
+        let (fixture, contender, machine) =
+            (fixture.to_owned(), contender.cloned(), results.environment.machine.clone());
+        results.gates.push(Gate { kind, fixture, contender, machine, status, detail, fidelity, traffic });
+    }
+}
+
+impl From<Trouble> for Check {
+    fn from(trouble: Trouble) -> Self {
+        Self::new(if trouble.unavailable { GateStatus::Skipped } else { GateStatus::Failed }, trouble.error)
+    }
+}
+
+/// The processes that the gates use. They are kept from slide to slide.
+pub(crate) struct Examiner<'a> {
+    experiment: &'a Experiment,
+    players: Vec<Player>,
+    automatic: Process,
+    without_gpu: Process,
+}
+
+fn open(process: &Process, subject: &Subject, tile_cache_bytes: u64) -> Open {
+    Open { slide: subject.path.clone(), threads: process.cores, tile_cache_bytes, poison: true }
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(cast: &Cast<'a>, cores: usize) -> Self {
+        let [automatic, without_gpu] = [false, true].map(|hide_gpu| cast.ours(None, None, hide_gpu, cores));
+        Self { experiment: cast.experiment, players: cast.players(cores), automatic, without_gpu }
+    }
+
+    /// Checks that a slide which must be refused is, or records why one of the user's is.
+    pub fn refusal(&mut self, subject: &Subject, results: &mut Results) {
+        selection::refusal(&mut self.automatic, subject).save(
+            GateKind::Refusal,
+            &subject.record.name,
+            None,
+            results,
+        );
+    }
+
+    /// Runs every gate that needs only the slide itself. Peers take part only if `with_peers`.
+    pub fn examine(
+        &mut self,
+        subject: &Subject,
+        finding: &Finding,
+        oracles: &mut Oracles,
+        with_peers: bool,
+        results: &mut Results,
+    ) {
+        let name = &subject.record.name;
+        Check::new(finding.status, &finding.detail).save(GateKind::Oracle, name, None, results);
+        results.pictures.extend(finding.picture.clone());
+        let exam = pixels::Exam { subject, finding, experiment: self.experiment };
+        let expected = geometry::Expected::of(subject, finding, oracles);
+
+        selection::record(&mut self.automatic, subject, false, results);
+        selection::cpu_only(&mut self.without_gpu, &exam, results).save(
+            GateKind::CpuOnly,
+            name,
+            None,
+            results,
+        );
+        for player in self.players.iter_mut().filter(|player| with_peers || player.route.is_some()) {
+            let excuse =
+                finding.not_openslide.as_ref().filter(|_| player.route == Some(RouteName::OpenSlide));
+            let checks = match excuse {
+                Some(why) => [Check::skipped(why), Check::skipped(why)],
+                None => [
+                    exam.run(player, with_peers, &mut results.pictures),
+                    geometry::check(player, subject, expected.as_ref()),
+                ],
+            };
+            for (check, kind) in checks.into_iter().zip([GateKind::Pixels, GateKind::Geometry]) {
+                check.save(kind, name, Some(&player.contender), results);
+            }
+        }
+    }
+}

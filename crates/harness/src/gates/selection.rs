@@ -1,0 +1,59 @@
+//! The gates on automatic selection: it falls back without a GPU, and it refuses what it must.
+
+use slidegate::{Region, Rejection};
+use slidegate_evidence::{Results, Selection};
+
+use super::pixels::Exam;
+use super::{Check, open};
+use crate::oracle;
+use crate::process::Process;
+use crate::protocol::{Answer, Read, Trouble};
+use crate::subject::Subject;
+
+/// Opens the slide with no route named, and saves what was chosen and what was rejected.
+pub(super) fn record(
+    process: &mut Process,
+    subject: &Subject,
+    gpu_hidden: bool,
+    results: &mut Results,
+) -> Option<slidegate::Selection> {
+    let selection = process.open(&open(process, subject, 0)).ok().and_then(|opened| opened.selection);
+    let chosen = |found: &slidegate::Selection| {
+        found.decoder.map_or(found.route.to_string(), |decoder| format!("{}/{decoder}", found.route))
+    };
+    let reason = |rejection: &Rejection| (rejection.route.to_string(), rejection.reason.to_string());
+    results.selections.push(Selection {
+        fixture: subject.record.name.clone(),
+        gpu_hidden,
+        chosen: selection.as_ref().map(chosen),
+        rejected: selection.iter().flat_map(|found| &found.rejected).map(reason).collect(),
+    });
+    selection
+}
+
+pub(super) fn cpu_only(process: &mut Process, exam: &Exam<'_>, results: &mut Results) -> Check {
+    let mut run = || -> Answer<Check> {
+        process.open(&open(process, exam.subject, 0)).map_err(|trouble| Trouble::failed(trouble.error))?;
+        let route = record(process, exam.subject, true, results).map(|selection| selection.route);
+        let Some(route) = route.filter(|route| !route.is_cuda()) else {
+            return Ok(Check::judged(false, "a CUDA route was chosen although the GPU was hidden"));
+        };
+        let errors = exam.compare(process, &exam.scattered(&oracle::windows(exam.subject)[0], 8))?;
+        let source = if exam.finding.witness.is_none() { exam.against_source(process, 1)? } else { None };
+        let check = exam.conclude(errors.against(exam.subject.tolerance(1, None, exam.experiment)), source);
+        Ok(Check::new(check.status, format!("with the GPU hidden, {route} was chosen; {}", check.detail)))
+    };
+    run().unwrap_or_else(Check::from)
+}
+
+pub(super) fn refusal(process: &mut Process, subject: &Subject) -> Check {
+    let first_tile = Read::plain(vec![Region::new(0, 0, 0, 64, 64)], 1);
+    let outcome = process.open(&open(process, subject, 0)).and_then(|_| process.read(&first_tile).map(drop));
+    match (outcome, &subject.refusal) {
+        (Ok(()), _) => Check::judged(false, "it was read, and should have been refused"),
+        (Err(Trouble { error, .. }), Some(words)) => {
+            Check::judged(error.to_lowercase().contains(&words.to_lowercase()), error)
+        }
+        (Err(Trouble { error, .. }), None) => Check::judged(false, format!("it cannot be read: {error}")),
+    }
+}

@@ -1,0 +1,44 @@
+//! Runs an experiment: checks and times each contender, and saves what it finds.
+//!
+//! Use [`run`] for a trial, and [`serve`] for the process that stands for one of our own routes in it.
+//! Verdicts and reports are not made here: they are pure functions of the saved results.
+//!
+//! ```
+//! let experiment = slidegate_harness::Experiment::load("svs")?;
+//! assert!(experiment.fixture_names().contains(&"aperio-33003".to_owned()));
+//! # Ok::<(), anyhow::Error>(())
+//! ```
+
+mod cast;
+mod environment;
+mod experiment;
+mod fidelity;
+mod gates;
+mod memory;
+mod oracle;
+mod page_cache;
+mod picture;
+mod pixel_file;
+mod process;
+mod protocol;
+mod reference;
+mod regions;
+mod run;
+mod stage;
+mod subject;
+mod timing;
+mod units;
+mod worker;
+
+pub use environment::{Build, environment};
+pub use experiment::Experiment;
+pub use picture::encode_png;
+pub use run::{Progress, Run, run};
+pub use units::Shard;
+pub use worker::serve;
+
+/// A seed for one purpose, derived from the experiment's seed. It is the same on every machine.
+fn derive_seed(seed: u64, purpose: impl std::fmt::Display) -> u64 {
+    let digest = <sha2::Sha256 as sha2::Digest>::digest(format!("{seed}/{purpose}"));
+    digest[..8].iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}

@@ -1,0 +1,231 @@
+//! Chooses the reader that says what a slide's pixels are, and checks it against the others.
+//!
+//! It is OpenSlide, except on the traits listed here and on slides that OpenSlide refuses: then it is
+//! tifffile or wsidicom. A generated slide's source pixels settle any disagreement.
+
+use slidegate::{Codec, Region, RouteName, Size};
+use slidegate_core::Family;
+use slidegate_evidence::{GateStatus, Picture, Tolerance};
+use slidegate_libraries::PythonWorker;
+
+use crate::cast::Cast;
+use crate::fidelity::{self, Errors};
+use crate::picture::side_by_side;
+use crate::process::Process;
+use crate::protocol::{Open, Opened};
+use crate::reference::{COARSE_SIDE, Reference};
+use crate::subject::Subject;
+
+/// The trait of a slide, if any, that OpenSlide 4.0.1 is known to refuse or to get wrong.
+pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
+    let info = &subject.container.as_ref()?.info;
+    let traits = [
+        (subject.streams.iter().any(|stream| stream.codec == Codec::Htj2k), "HTJ2K"),
+        (
+            subject.streams.iter().any(|stream| stream.warning.is_some()),
+            "a colour tag that disagrees with the stream",
+        ),
+        (info.focal_planes * info.optical_paths > 1, "several focal planes or optical paths"),
+        (info.format == "ome-tiff", "OME metadata and SubIFD levels"),
+    ];
+    traits.iter().find(|(present, _)| *present).map(|(_, name)| *name)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Who {
+    OpenSlide,
+    Tifffile,
+    Wsidicom,
+}
+
+impl Who {
+    pub fn name(self) -> &'static str {
+        ["OpenSlide", "tifffile", "wsidicom"][self as usize]
+    }
+}
+
+/// A reader's account of the parts of a slide that the gates look at.
+pub(crate) struct Witness {
+    pub who: Who,
+    pub reference: Reference,
+}
+
+/// What came of asking the oracles about a slide.
+pub(crate) struct Finding {
+    /// The oracle, if one can be trusted.
+    pub witness: Option<Witness>,
+    /// Why OpenSlide is not the oracle, if it is not.
+    pub not_openslide: Option<String>,
+    pub status: GateStatus,
+    pub detail: String,
+    pub picture: Option<Picture>,
+}
+
+/// The parts of a slide that the gates look at: a window on level 0, round its busiest tile, and the top
+/// left of each coarser level. Levels with rebuilt tiles are left out, since no two readers rebuild alike.
+pub(crate) fn windows(subject: &Subject) -> Vec<Region> {
+    let images = subject.container.as_ref().map_or(&[][..], |container| &container.levels);
+    let rebuilt = images.iter().position(|image| image.rebuild_from.is_some()).unwrap_or(usize::MAX);
+    let window = |(index, level): (usize, &slidegate::Level)| {
+        let side = if index == 0 { 2560 } else { COARSE_SIDE };
+        let (width, height) = (level.width.min(side), level.height.min(side));
+        let busiest = images.first().filter(|_| index == 0).and_then(|image| {
+            let (column, row) = image
+                .position(image.stored_tiles().max_by_key(|&tile| image.stored_len(tile, 0).unwrap_or(0))?);
+            Some((column * image.tile.width, row * image.tile.height))
+        });
+        let (x, y) = busiest.unwrap_or(if index == 0 { (level.width / 2, level.height / 2) } else { (0, 0) });
+        let start =
+            |centre: u32, len: u32, side: u32| i64::from(centre.saturating_sub(len / 2).min(side - len));
+        Region::new(index as u32, start(x, width, level.width), start(y, height, level.height), width, height)
+    };
+    subject.info.iter().flat_map(|info| info.levels.iter().enumerate().take(rebuilt)).map(window).collect()
+}
+
+/// A small region of a window, from its middle, to show in a report.
+pub(crate) fn showcase(window: &Region) -> Region {
+    let (width, height) = (window.width.min(160), window.height.min(120));
+    Region::new(
+        0,
+        window.x + i64::from((window.width - width) / 3),
+        window.y + i64::from((window.height - height) / 2),
+        width,
+        height,
+    )
+}
+
+/// The processes of the three oracles.
+pub(crate) struct Oracles([Process; 3]);
+
+impl Oracles {
+    pub fn new(cast: &Cast<'_>, cores: usize) -> Self {
+        let python = |worker| cast.python(worker, cores);
+        Self([
+            cast.ours(Some(RouteName::OpenSlide), None, true, cores),
+            python(PythonWorker::Tifffile),
+            python(PythonWorker::Wsidicom),
+        ])
+    }
+
+    /// An oracle's process, with the slide at `path` open.
+    pub fn open(&mut self, who: Who, path: &std::path::Path) -> Result<(&mut Process, Opened), String> {
+        let process = &mut self.0[who as usize];
+        let tile_cache_bytes = if who == Who::OpenSlide { 256 << 20 } else { 0 };
+        let open = Open { slide: path.to_owned(), threads: process.cores, tile_cache_bytes, poison: false };
+        let opened = process.open(&open).map_err(|trouble| trouble.error)?;
+        Ok((process, opened))
+    }
+
+    fn hear(&mut self, who: Who, subject: &Subject, windows: &[Region]) -> Result<Witness, String> {
+        let (process, opened) = self.open(who, &subject.path)?;
+        if opened.levels.len() < windows.len() {
+            return Err(format!("it finds only {} of the levels", opened.levels.len()));
+        }
+        let mut reference =
+            Reference::new(opened.levels.iter().map(|&(width, height)| Size::new(width, height)).collect());
+        reference.prepare(process, windows).map_err(|trouble| trouble.error)?;
+        Ok(Witness { who, reference })
+    }
+
+    pub fn consult(&mut self, subject: &Subject, tolerance: Tolerance) -> Finding {
+        let windows = windows(subject);
+        let second = subject
+            .container
+            .as_ref()
+            .map(|container| if container.family == Family::Dicom { Who::Wsidicom } else { Who::Tifffile });
+        let first = self.hear(Who::OpenSlide, subject, &windows);
+        let second = second
+            .ok_or_else(|| "there is none for this vendor".to_owned())
+            .and_then(|who| self.hear(who, subject, &windows));
+        let not_openslide = match (beyond_openslide(subject), &first) {
+            (Some(name), _) => Some(format!("OpenSlide cannot be trusted with {name}")),
+            (None, Err(why)) => Some(format!("OpenSlide does not read it: {why}")),
+            (None, Ok(_)) => None,
+        };
+        let picture = not_openslide
+            .as_ref()
+            .zip(first.as_ref().ok())
+            .and_then(|(why, first)| openslide_fault(subject, first, &windows[0], why));
+        let mut notes: Vec<_> = not_openslide.iter().cloned().collect();
+        notes.extend(second.as_ref().err().map(|why| format!("no second reader: {why}")));
+        let mut witnesses: Vec<_> =
+            first.ok().filter(|_| not_openslide.is_none()).into_iter().chain(second.ok()).collect();
+
+        let (mut status, mut picture) = (GateStatus::Skipped, picture);
+        if let Some(truth) = &subject.truth {
+            witnesses.retain(|witness| {
+                let off = |window: &Region| {
+                    Errors::between(
+                        &witness.reference.expected(window),
+                        &crop(&truth.levels[window.level as usize], window),
+                    )
+                    .mean()
+                };
+                let worst = windows.iter().map(off).fold(0.0, f64::max);
+                let verb = if worst <= truth.loss { "agrees with" } else { "is set aside: it differs from" };
+                notes.push(format!(
+                    "{} {verb} the source pixels (mean error {worst:.2}, loss {})",
+                    witness.who.name(),
+                    truth.loss
+                ));
+                worst <= truth.loss
+            });
+            status = if witnesses.is_empty() { GateStatus::Skipped } else { GateStatus::Passed };
+        } else if let [first, second] = &witnesses[..] {
+            let differences = windows.iter().map(|window| {
+                Errors::between(&first.reference.expected(window), &second.reference.expected(window))
+            });
+            let found = differences.fold(Errors::default(), |a, b| a + b).against(tolerance);
+            notes.push(format!("OpenSlide against {}: {}", second.who.name(), fidelity::describe(&found)));
+            status = if found.holds() { GateStatus::Passed } else { GateStatus::Disputed };
+            if !found.holds() {
+                let region = showcase(&windows[0]);
+                let [a, b] = [first, second].map(|witness| witness.reference.expected(&region));
+                let pair = [("OpenSlide", &a[..]), (second.who.name(), &b[..])];
+                picture = side_by_side(
+                    &subject.record.name,
+                    "The oracles disagree.".to_owned(),
+                    region.size(),
+                    pair,
+                );
+                witnesses.clear();
+            }
+        } else {
+            notes.push("nothing else can confirm the oracle".to_owned());
+        }
+        Finding {
+            witness: witnesses.into_iter().next(),
+            not_openslide,
+            status,
+            detail: notes.join("; "),
+            picture,
+        }
+    }
+}
+
+/// A region of a whole level's picture.
+pub(crate) fn crop(level: &slidegate::RgbImage, region: &Region) -> Vec<u8> {
+    let rect = slidegate_core::Rect {
+        x: region.x as u32,
+        y: region.y as u32,
+        width: region.width,
+        height: region.height,
+    };
+    rect.rows(level.size.width).flat_map(|row| &level.pixels[row]).copied().collect()
+}
+
+/// Shows OpenSlide's picture beside ours, on a generated slide that it reads wrongly.
+fn openslide_fault(subject: &Subject, openslide: &Witness, window: &Region, why: &str) -> Option<Picture> {
+    let (truth, region) = (subject.truth.as_ref()?, showcase(window));
+    let theirs = openslide.reference.expected(&region);
+    let wrong = Errors::between(&theirs, &crop(&truth.levels[0], &region)).mean() > 4.0 * truth.loss.max(1.0);
+    let slide =
+        wrong.then(|| slidegate::Reader::new(slidegate::Options::default()).open(&subject.path).ok())??;
+    let caption = format!("{why}. {}", subject.record.description);
+    side_by_side(
+        &subject.record.name,
+        caption,
+        region.size(),
+        [("OpenSlide", &theirs), ("slidegate", &slide.read(&[region]).ok()?.pixels)],
+    )
+}

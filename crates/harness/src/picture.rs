@@ -1,0 +1,44 @@
+//! Encodes pixels, for reports and for the viewer's exports.
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use slidegate::Size;
+use slidegate_evidence::Picture;
+
+/// Packed RGB8 as a PNG file.
+pub fn encode_png(pixels: &[u8], size: Size) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let mut encoder = png::Encoder::new(&mut file, size.width, size.height);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.set_compression(png::Compression::Fast);
+    let mut writer = encoder.write_header()?;
+    writer.write_image_data(pixels)?;
+    writer.finish()?;
+    Ok(file)
+}
+
+pub(crate) fn encode_jpeg(pixels: &[u8], size: Size) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let (width, height) = (size.width.try_into()?, size.height.try_into()?);
+    jpeg_encoder::Encoder::new(&mut file, 85).encode(pixels, width, height, jpeg_encoder::ColorType::Rgb)?;
+    Ok(file)
+}
+
+/// Two named pictures of one region, and their difference, brightened if it is faint.
+pub(crate) fn side_by_side(
+    fixture: &str,
+    caption: String,
+    size: Size,
+    pair: [(&str, &[u8]); 2],
+) -> Option<Picture> {
+    let differences: Vec<_> = pair[0].1.iter().zip(pair[1].1).map(|(a, b)| a.abs_diff(*b)).collect();
+    let largest = differences.iter().copied().max()?;
+    let gain = if largest < 8 { 32 } else { 1 };
+    let shown: Vec<_> = differences.iter().map(|difference| difference * gain).collect();
+    let label = format!("difference (largest {largest}{})", if gain > 1 { ", shown 32 times" } else { "" });
+    let panel = |(label, pixels): (&str, &[u8])| {
+        Some((label.to_owned(), BASE64_STANDARD.encode(encode_png(pixels, size).ok()?)))
+    };
+    let panels = [pair[0], pair[1], (&label, &shown)].into_iter().map(panel).collect::<Option<_>>()?;
+    Some(Picture { fixture: fixture.to_owned(), caption, panels })
+}

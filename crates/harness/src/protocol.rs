@@ -1,0 +1,134 @@
+//! The messages between the harness and a contender. `docs/contenders.md` describes them for other languages.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use slidegate::{Region, Selection, Stats};
+use slidegate_evidence::Workload;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "kebab-case")]
+pub(crate) enum Request {
+    Open(Open),
+    Read(Read),
+    Associated { name: String, pixels: PathBuf },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Open {
+    pub slide: PathBuf,
+    pub threads: usize,
+    pub tile_cache_bytes: u64,
+    /// Set in gates: released buffers are to be overwritten.
+    #[serde(default)]
+    pub poison: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Opened {
+    pub levels: Vec<(u32, u32)>,
+    pub mpp: Option<(f64, f64)>,
+    pub associated: Vec<String>,
+    pub orientation: Option<[f64; 6]>,
+    pub output: String,
+    #[serde(default)]
+    pub settings: Vec<String>,
+    pub selection: Option<Selection>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Read {
+    pub workload: Workload,
+    pub regions: Vec<Region>,
+    pub batch: usize,
+    pub prefetch: usize,
+    pub setting: Option<String>,
+    pub tensor: Option<Tensor>,
+    /// Count every copy between host and device. The read is not timed.
+    #[serde(default)]
+    pub trace: bool,
+    pub pixels: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Tensor {
+    pub size: u32,
+    pub turns: Vec<u8>,
+}
+
+impl Read {
+    /// An untimed read of plain patches.
+    pub fn plain(regions: Vec<Region>, batch: usize) -> Self {
+        let (setting, tensor, pixels) = Default::default();
+        Self {
+            workload: Workload::Decode,
+            regions,
+            batch,
+            prefetch: 2,
+            setting,
+            tensor,
+            trace: false,
+            pixels,
+        }
+    }
+
+    /// The length of one region's output.
+    pub fn size_of(&self, region: &Region) -> usize {
+        self.tensor.as_ref().map_or(region.size().rgb_bytes(), |tensor| 6 * (tensor.size as usize).pow(2))
+    }
+
+    /// Where each region's output lies in the pixel file.
+    pub fn ranges(&self) -> Vec<std::ops::Range<usize>> {
+        let mut end = 0;
+        let place = |region| {
+            let start = end;
+            end += self.size_of(region);
+            start..end
+        };
+        self.regions.iter().map(place).collect()
+    }
+
+    pub fn output_size(&self) -> usize {
+        self.regions.iter().map(|region| self.size_of(region)).sum()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Done {
+    pub wall_s: f64,
+    pub cpu_s: f64,
+    #[serde(default)]
+    pub read_s: Vec<f64>,
+    pub stats: Option<Stats>,
+    /// Device and pinned allocations since the reader was made.
+    pub allocations: Option<u64>,
+    /// What a trace counted, or why nothing could be.
+    pub copies: Option<Result<Copies, String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Copies {
+    pub host_to_device: u64,
+    pub device_to_host: u64,
+}
+
+/// Any request's answer when it could not be carried out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Trouble {
+    pub error: String,
+    /// The reader cannot do this at all, as against having tried and failed.
+    #[serde(default)]
+    pub unavailable: bool,
+}
+
+impl Trouble {
+    pub fn failed(error: impl std::fmt::Display) -> Self {
+        Self { error: format!("{error:#}"), unavailable: false }
+    }
+
+    pub fn unavailable(error: impl std::fmt::Display) -> Self {
+        Self { unavailable: true, ..Self::failed(error) }
+    }
+}
+
+pub(crate) type Answer<T> = Result<T, Trouble>;

@@ -1,0 +1,314 @@
+//! Times every contender at one point of the matrix, in interleaved rounds, and checks every timed pixel.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use slidegate::{DecoderName, RouteName, Size, Stats};
+use slidegate_evidence::{Access, Cell, PageCache, Point, Sample, Status, Tolerance, Viewer, Workload};
+
+use crate::cast::Player;
+use crate::fidelity::{self, Errors};
+use crate::oracle::Oracles;
+use crate::protocol::{Answer, Done, Open, Read, Tensor, Trouble};
+use crate::stage::Stage;
+use crate::subject::Subject;
+use crate::{Experiment, derive_seed, memory, page_cache, picture};
+
+const VIEWPORT: Size = Size::new(1280, 720);
+const TENSOR_SIDE: u32 = 224;
+/// A round's pixels are all kept for checking, so a round stops growing at this size.
+const ROUND_BYTES: usize = 512 << 20;
+/// A cold slide may have this share of its pages resident, and a warm one may lack it.
+const STRAY_PAGES: f64 = 0.01;
+
+/// A player on one slide, with what has been learnt of its pace there.
+pub(crate) struct Runner {
+    pub player: Player,
+    /// It repeats the baseline, to measure noise.
+    pub repeat: bool,
+    /// The latest patches a second of each kind of read.
+    pace: HashMap<(Workload, Access), f64>,
+}
+
+impl Runner {
+    pub fn new(player: Player, repeat: bool) -> Self {
+        Self { player, repeat, pace: HashMap::new() }
+    }
+
+    /// Peers are timed warm and uncached, and noise is measured where ratios are quoted.
+    pub fn runs_at(&self, point: &Point) -> bool {
+        let plain = point.cache == PageCache::Warm && !point.tile_cache && point.workload != Workload::Tensor;
+        if self.repeat { is_headline(point) } else { self.player.route.is_some() || plain }
+    }
+}
+
+fn is_headline(point: &Point) -> bool {
+    (point.workload, point.cache, point.access, point.tile_cache)
+        == (Workload::Decode, PageCache::Warm, Access::Random, false)
+}
+
+/// A cell that is being filled.
+struct Entry<'a> {
+    runner: &'a mut Runner,
+    cell: Cell,
+    tolerance: Tolerance,
+    errors: Errors,
+    stats: Option<Stats>,
+    trouble: Option<Trouble>,
+}
+
+pub(crate) struct Heat<'a> {
+    pub experiment: &'a Experiment,
+    pub subject: &'a Subject,
+    pub stage: &'a mut Stage,
+    pub oracles: &'a mut Oracles,
+    pub point: &'a Point,
+    pub machine: &'a str,
+}
+
+impl Heat<'_> {
+    fn patch(&self) -> Size {
+        let side = self.experiment.matrix.patch;
+        if self.point.workload == Workload::Viewer { VIEWPORT } else { Size::new(side, side) }
+    }
+
+    /// The first `count` regions of one round. Every contender reads from the same list.
+    fn request(&self, round: &str, count: usize, setting: Option<String>) -> Read {
+        let Point { workload, access, batch, .. } = *self.point;
+        let seed = derive_seed(
+            self.experiment.seed,
+            format!("{}/{round}", crate::units::Task::Time(self.point.clone()).name(&self.point.fixture)),
+        );
+        let regions = self.stage.ground.regions(access, self.patch(), count, seed);
+        let tensor = (workload == Workload::Tensor).then(|| Tensor {
+            size: TENSOR_SIDE,
+            turns: regions.iter().map(|r| ((r.x ^ r.y) & 7) as u8).collect(),
+        });
+        Read {
+            workload,
+            prefetch: self.experiment.matrix.prefetch,
+            setting,
+            tensor,
+            ..Read::plain(regions, batch)
+        }
+    }
+
+    /// The whole batches that fill a round at the runner's latest pace. A fast contender reads more of the list.
+    fn count(&self, runner: &Runner) -> usize {
+        let (batch, pace) = (self.point.batch, runner.pace.get(&(self.point.workload, self.point.access)));
+        let seconds = self.experiment.matrix.round_seconds
+            * if is_headline(self.point) || self.point.workload == Workload::Viewer { 1.5 } else { 1.0 };
+        let wanted = ((pace.unwrap_or(&0.0) * seconds) as usize).min(ROUND_BYTES / self.patch().rgb_bytes());
+        ((wanted + batch / 2) / batch).max(1) * batch
+    }
+
+    fn is_slow(&self, runner: &Runner) -> bool {
+        let pace = runner.pace.get(&(self.point.workload, self.point.access));
+        pace.is_some_and(|pace| self.point.batch as f64 / pace > self.experiment.matrix.slow_seconds)
+    }
+
+    /// Reads, and checks the pixels after the clock has stopped.
+    fn read(
+        &mut self,
+        runner: &mut Runner,
+        read: &Read,
+        viewer: Option<&mut Viewer>,
+    ) -> Answer<(Done, Errors, f64)> {
+        let reference = self.stage.reference(self.oracles, &read.regions).map(drop);
+        let resident = reference.and_then(|()| {
+            page_cache::prepare(&self.stage.files, self.point.cache).map_err(Trouble::failed)
+        })?;
+        let (state, astray) = if self.point.cache == PageCache::Cold {
+            ("evicted from", resident)
+        } else {
+            ("held in", 1.0 - resident)
+        };
+        if astray > STRAY_PAGES {
+            return Err(Trouble::unavailable(format!(
+                "the slide cannot be {state} the page cache: {:.0}% is resident",
+                resident * 100.0
+            )));
+        }
+        let (done, output) = runner.player.process.read(read)?;
+        runner.pace.insert((self.point.workload, self.point.access), read.regions.len() as f64 / done.wall_s);
+        if let Some(viewer) = viewer {
+            let size = read.regions[0].size();
+            let milliseconds = |encode: fn(&[u8], Size) -> anyhow::Result<Vec<u8>>| {
+                let started = Instant::now();
+                encode(&output[..size.rgb_bytes()], size)
+                    .map(|_| started.elapsed().as_secs_f64() * 1e3)
+                    .map_err(Trouble::failed)
+            };
+            viewer.viewport = size;
+            viewer.read_ms.extend(done.read_s.iter().map(|seconds| seconds * 1e3));
+            viewer.png_ms.push(milliseconds(picture::encode_png)?);
+            viewer.jpeg_ms.push(milliseconds(picture::encode_jpeg)?);
+        }
+        let reference = self.stage.reference(self.oracles, &[])?;
+        Ok((done, Errors::of_read(read, output, |region| reference.expected(region)), resident))
+    }
+
+    /// Opens the slide, finds a peer's best setting, and runs until a round's length is known.
+    fn warm_up(&mut self, entry: &mut Entry<'_>) -> Answer<()> {
+        let (runner, point) = (&mut *entry.runner, self.point);
+        let tile_cache_bytes = if point.tile_cache { self.experiment.budget.tile_cache_bytes() } else { 0 };
+        let open =
+            Open { slide: self.stage.path.clone(), threads: point.threads, tile_cache_bytes, poison: false };
+        let opened = runner.player.process.open(&open)?;
+        let has_gpu = opened.selection.as_ref().is_some_and(|selection| selection.host_only.is_none());
+        let output = match point.workload {
+            Workload::Viewer => "host",
+            Workload::Tensor if has_gpu => "device",
+            _ => &opened.output,
+        };
+        let decoder =
+            runner.player.decoder.or((runner.player.route.is_none() && opened.output == "device")
+                .then_some(DecoderName::NvImageCodec));
+        (entry.cell.output, entry.tolerance) =
+            (Some(output.to_owned()), self.subject.tolerance(1, decoder, self.experiment));
+        runner.player.process.id().into_iter().for_each(memory::reset_peak);
+
+        // A batch that takes long hides the cost of any first use, so it needs no warm-up.
+        if self.is_slow(runner) && opened.settings.len() < 2 {
+            return Ok(());
+        }
+        let settings: Vec<_> = if opened.settings.is_empty() {
+            vec![None]
+        } else {
+            opened.settings.into_iter().map(Some).collect()
+        };
+        let mut tried = Vec::new();
+        for (index, setting) in settings.into_iter().enumerate() {
+            let mut attempt = |turn: usize, runner: &mut Runner| -> Answer<_> {
+                let read =
+                    self.request(&format!("warm-up-{index}-{turn}"), self.count(runner), setting.clone());
+                let (done, errors, _) = self.read(runner, &read, None)?;
+                let settled = done.wall_s > self.experiment.matrix.round_seconds / 2.0;
+                Ok((
+                    settled,
+                    errors.against(entry.tolerance).holds(),
+                    read.regions.len() as f64 / done.wall_s,
+                ))
+            };
+            let fresh = runner.pace.is_empty();
+            let outcome = attempt(0, runner)
+                .and_then(|first| if first.0 && !fresh { Ok(first) } else { attempt(1, runner) });
+            tried.push(outcome.map(|(_, right, pace)| (right, pace, setting)));
+        }
+        let best = tried.iter().flatten().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).cloned();
+        let (_, pace, setting) = best.map_or_else(|| tried.swap_remove(0), Ok)?;
+        runner.pace.insert((point.workload, point.access), pace);
+        entry.cell.setting = setting;
+        Ok(())
+    }
+
+    fn round(&mut self, entry: &mut Entry<'_>, round: u32) -> Answer<()> {
+        let read = self.request(&round.to_string(), self.count(entry.runner), entry.cell.setting.clone());
+        let cell = &mut entry.cell;
+        let viewer = (self.point.workload == Workload::Viewer).then(|| cell.viewer.get_or_insert_default());
+        let (done, errors, resident) = self.read(entry.runner, &read, viewer)?;
+        let rounded = |seconds: f64| (seconds * 1e7).ceil() / 1e7;
+        cell.samples.push(Sample {
+            round,
+            patches: read.regions.len() as u64,
+            wall_s: rounded(done.wall_s),
+            cpu_s: rounded(done.cpu_s),
+        });
+        let worst = if self.point.cache == PageCache::Cold { f64::max } else { f64::min };
+        cell.resident = Some(cell.resident.map_or(resident, |before| worst(before, resident)));
+        entry.errors = std::mem::take(&mut entry.errors) + errors;
+        entry.stats = entry.stats.into_iter().chain(done.stats).reduce(|a, b| [a, b].into_iter().sum());
+        Ok(())
+    }
+
+    /// Gives each runner's cell, and whether it repeats the baseline.
+    pub fn run(&mut self, runners: &mut [Runner]) -> Vec<(Cell, bool)> {
+        let point = self.point;
+        let mut entries: Vec<_> = runners
+            .iter_mut()
+            .filter(|runner| runner.runs_at(point))
+            .map(|runner| Entry::new(runner, point, self.machine))
+            .collect();
+        if let Err((disputed, why)) = &self.stage.oracle {
+            let status = if *disputed { Status::OracleDisputed } else { Status::Unavailable };
+            let reason = Some(format!("there is no oracle: {why}"));
+            return entries
+                .into_iter()
+                .map(|entry| (Cell { status, reason: reason.clone(), ..entry.cell }, entry.runner.repeat))
+                .collect();
+        }
+        for entry in &mut entries {
+            entry.trouble = self.warm_up(entry).err();
+        }
+        let matrix = &self.experiment.matrix;
+        for round in 0..if is_headline(point) { matrix.rounds } else { matrix.fewer_rounds } {
+            // Each round starts with the next contender, so none always follows the same one.
+            let first = round as usize % entries.len().max(1);
+            let (early, late) = entries.split_at_mut(first);
+            for entry in late.iter_mut().chain(early).filter(|entry| entry.trouble.is_none()) {
+                if round < matrix.fewer_rounds || !self.is_slow(entry.runner) {
+                    entry.trouble = self.round(entry, round).err();
+                }
+            }
+        }
+        entries.into_iter().map(Entry::finish).collect()
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn new(runner: &'a mut Runner, point: &Point, machine: &str) -> Self {
+        let cell = Cell {
+            point: point.clone(),
+            contender: runner.player.contender.clone(),
+            machine: machine.to_owned(),
+            status: Status::Measured,
+            reason: None,
+            samples: Vec::new(),
+            patches_per_s: None,
+            bytes: None,
+            stages: None,
+            tiles: None,
+            cache_hits_misses: None,
+            output: None,
+            setting: None,
+            memory: None,
+            fidelity: None,
+            resident: None,
+            viewer: None,
+        };
+        Self {
+            runner,
+            cell,
+            tolerance: Tolerance { largest: 0, nearly_all: 0 },
+            errors: Errors::default(),
+            stats: None,
+            trouble: None,
+        }
+    }
+
+    fn finish(self) -> (Cell, bool) {
+        let Self { runner, mut cell, tolerance, errors, stats, trouble } = self;
+        let fidelity = errors.against(tolerance);
+        (cell.status, cell.reason) = match trouble {
+            Some(Trouble { error, unavailable }) => {
+                (if unavailable { Status::Unavailable } else { Status::Failed }, Some(error))
+            }
+            None if fidelity.holds() => (Status::Measured, None),
+            None => (Status::WrongPixels, Some(fidelity::describe(&fidelity))),
+        };
+        if matches!(cell.status, Status::Measured | Status::WrongPixels) {
+            // OpenSlide tells nothing of the tiles that it reads, decodes or caches.
+            let told = stats.filter(|_| runner.player.route != Some(RouteName::OpenSlide));
+            cell.patches_per_s = slidegate_evidence::rate(&cell.samples);
+            (cell.bytes, cell.stages, cell.tiles) = (
+                stats.map(|stats| stats.bytes),
+                told.map(|stats| stats.stages),
+                told.map(|stats| stats.tiles),
+            );
+            cell.cache_hits_misses =
+                told.filter(|_| cell.point.tile_cache).map(|stats| (stats.cache_hits, stats.cache_misses));
+            (cell.memory, cell.fidelity) = (runner.player.process.id().map(memory::sample), Some(fidelity));
+        }
+        (cell, runner.repeat)
+    }
+}

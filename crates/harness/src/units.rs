@@ -1,0 +1,100 @@
+//! Cuts a trial into units of work, which are what is saved, resumed, filtered and sharded.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use slidegate_evidence::{Access, PageCache, Point, Workload};
+
+use crate::experiment::Matrix;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Task {
+    Gates,
+    /// Every contender at one point. The point's fixture is filled in when the slide is known.
+    Time(Point),
+    Resources,
+}
+
+impl Task {
+    /// Its name, made of words that a filter can pick out.
+    pub fn name(&self, slide: &str) -> String {
+        match self {
+            Self::Gates => format!("{slide}/gates"),
+            Self::Resources => format!("{slide}/resources"),
+            Self::Time(Point { workload, cache, access, tile_cache, batch, threads, .. }) => {
+                let tile_cache = if *tile_cache { "tile-cache" } else { "no-tile-cache" };
+                format!("{slide}/{workload}/{cache}/{access}/{tile_cache}/batch-{batch}/threads-{threads}")
+            }
+        }
+    }
+}
+
+/// The tasks of a timed slide, most telling first. `threads` is in descending order.
+///
+/// The most cores get the whole matrix. Fewer cores, and the other workloads, get warm random reads.
+pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize]) -> Vec<Task> {
+    let mut tasks = vec![Task::Gates];
+    let mut add = |workload, cache, tile_cache, access, batches: &[usize], threads| {
+        let wanted = matrix.workloads.contains(&workload) && matrix.cache.contains(&cache);
+        if wanted && matrix.tile_cache.contains(&tile_cache) && matrix.access.contains(&access) {
+            let point = |&batch| Point {
+                fixture: String::new(),
+                workload,
+                model: None,
+                cache,
+                tile_cache,
+                access,
+                batch,
+                threads,
+            };
+            tasks.extend(batches.iter().map(point).map(Task::Time));
+        }
+    };
+    let (both, batches, most) = ([Access::Random, Access::Contiguous], &matrix.batch[..], threads[0]);
+    both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Warm, false, access, batches, most));
+    add(Workload::Tensor, PageCache::Warm, false, Access::Random, batches, most);
+    add(Workload::Viewer, PageCache::Warm, false, Access::Random, &[1], most);
+    threads[1..]
+        .iter()
+        .for_each(|&fewer| add(Workload::Decode, PageCache::Warm, false, Access::Random, batches, fewer));
+    both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Warm, true, access, batches, most));
+    both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Cold, false, access, batches, most));
+    tasks.push(Task::Resources);
+    tasks
+}
+
+/// Whether a unit passes `filters`: each must match, and each is a list of words of which one will do.
+pub(crate) fn passes(name: &str, filters: &[String]) -> bool {
+    filters.iter().all(|filter| {
+        filter.split(',').any(|word| name.split('/').any(|part| part.eq_ignore_ascii_case(word.trim())))
+    })
+}
+
+/// One of several parts of a trial, written `I/N` and counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    /// Which part.
+    pub index: usize,
+    /// How many parts there are.
+    pub count: usize,
+}
+
+impl Shard {
+    /// Shards take unbroken stretches, so that each prepares as few slides as it can.
+    pub(crate) fn holds(self, position: usize, total: usize) -> bool {
+        position as u128 * self.count as u128 / total as u128 + 1 == self.index as u128
+    }
+}
+
+impl FromStr for Shard {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers = text
+            .split_once('/')
+            .and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok()));
+        let (index, count) = numbers.context("a shard is written I/N, such as 2/4")?;
+        ensure!((1..=count).contains(&index), "shards count from 1 to {count}");
+        Ok(Self { index, count })
+    }
+}

@@ -1,0 +1,126 @@
+//! One timed read by one of our routes.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::time::{ClockId, clock_gettime};
+use slidegate::{Reader, RouteName, Selection, Slide, Stats, Target, Transform, Turn, prefetch};
+use slidegate_evidence::Workload;
+
+use super::cupti::Trace;
+use crate::pixel_file::PixelFile;
+use crate::protocol::{Answer, Done, Read, Trouble};
+
+/// OpenSlide's output is host memory. Timing an upload as well would only slow that baseline.
+pub(super) fn decodes_to_device(selection: &Selection) -> bool {
+    selection.host_only.is_none() && selection.route != RouteName::OpenSlide
+}
+
+fn cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+/// Reads the regions at `positions` of the request.
+fn read_batch(slide: &Slide, request: &Read, positions: Range<usize>, target: Target<'_>) -> Answer<Stats> {
+    let regions = &request.regions[positions.clone()];
+    let outcome = match &request.tensor {
+        None => slide.read_into(regions, target)?,
+        Some(tensor) => {
+            let turns = tensor.turns.iter().skip(positions.start).map(|&bits| Turn::from_bits(bits));
+            slide.read_tensor(
+                &regions.iter().copied().zip(turns).collect::<Vec<_>>(),
+                &Transform::imagenet(tensor.size),
+                target,
+            )?
+        }
+    };
+    Ok(outcome.check().map(|()| outcome.stats)?)
+}
+
+/// Runs `work` with the clocks, and the trace if one is wanted, round it.
+fn measure(trace: bool, work: impl FnOnce(&mut Done) -> Answer<Stats>) -> Answer<Done> {
+    let (trace, mut done) = (trace.then(Trace::start), Done::default());
+    let (cpu, wall) = (cpu_seconds(), Instant::now());
+    let stats = work(&mut done);
+    (done.wall_s, done.cpu_s) = (wall.elapsed().as_secs_f64(), cpu_seconds() - cpu);
+    done.copies = trace.map(|trace| trace?.finish());
+    stats.map(|stats| Done { stats: Some(stats), ..done })
+}
+
+pub(super) fn run(reader: &Reader, slide: &Slide, request: &Read, file: &mut PixelFile) -> Answer<Done> {
+    let (ranges, count, size) = (request.ranges(), request.regions.len(), request.batch.max(1));
+    let batches = (0..count).step_by(size).map(|first| first..count.min(first + size));
+    let bytes = |positions: &Range<usize>| ranges[positions.start].start..ranges[positions.end - 1].end;
+    // SAFETY: the prefetchers below join their threads when they are dropped, before this function returns.
+    let mut host = unsafe { file.bytes_for_threads(request.output_size()) }.map_err(Trouble::failed)?;
+    let (selection, shared) = (slide.selection(0)?, (slide.clone(), request.clone()));
+    let on_device = match request.workload {
+        Workload::Decode => decodes_to_device(selection),
+        Workload::Tensor => selection.host_only.is_none(),
+        Workload::Viewer => false,
+        Workload::Infer | Workload::Train => return Err(Trouble::unavailable("this worker runs no model")),
+    };
+
+    let done = if request.workload == Workload::Viewer {
+        measure(request.trace, |done| {
+            let view = |(index, range): (usize, &Range<usize>)| {
+                let started = Instant::now();
+                let stats =
+                    read_batch(slide, request, index..index + 1, Target::Host(&mut host[range.clone()]));
+                done.read_s.push(started.elapsed().as_secs_f64());
+                stats
+            };
+            ranges.iter().enumerate().map(view).sum()
+        })?
+    } else if on_device {
+        let output = Arc::new(Outputs::new(reader, request.output_size(), request.prefetch)?);
+        let (jobs, target) =
+            (batches.map(|positions| (bytes(&positions), positions)).enumerate(), output.clone());
+        let read = move |(turn, (bytes, positions))| {
+            read_batch(&shared.0, &shared.1, positions, target.part(turn, bytes))
+        };
+        let done = measure(request.trace, |_| {
+            let stats = prefetch(jobs, request.prefetch, read).sum();
+            output.wait().and(stats)
+        })?;
+        output.pixels.download(0, host)?;
+        done
+    } else {
+        let jobs = batches
+            .map(|positions| (host.split_off_mut(..bytes(&positions).len()).unwrap_or_default(), positions));
+        let read =
+            move |(pixels, positions)| read_batch(&shared.0, &shared.1, positions, Target::Host(pixels));
+        measure(request.trace, |_| prefetch(jobs, request.prefetch, read).sum())?
+    };
+    Ok(Done { allocations: Some(reader.allocations()), ..done })
+}
+
+/// Device memory that keeps a whole round's pixels for checking, and a stream for each batch in flight.
+struct Outputs {
+    pixels: slidegate::DeviceBuffer,
+    streams: Vec<slidegate_cuda::Stream>,
+}
+
+impl Outputs {
+    fn new(reader: &Reader, size: usize, depth: usize) -> Answer<Self> {
+        let pixels = reader.device_buffer(size)?;
+        let streams = (0..depth.max(1)).map(|_| pixels.context().stream()).collect::<Result<_, _>>()?;
+        Ok(Self { pixels, streams })
+    }
+
+    fn part(&self, turn: usize, bytes: Range<usize>) -> Target<'_> {
+        assert!(bytes.end <= self.pixels.size());
+        let stream = self.streams[turn % self.streams.len()].handle();
+        // SAFETY: the range is inside the buffer, which is idle, and `wait` is called before either is dropped.
+        Target::Device(unsafe {
+            slidegate::DeviceSpan::new(self.pixels.address() + bytes.start as u64, bytes.len(), stream)
+        })
+    }
+
+    fn wait(&self) -> Answer<()> {
+        Ok(self.streams.iter().try_for_each(slidegate_cuda::Stream::wait)?)
+    }
+}

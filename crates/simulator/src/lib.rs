@@ -1,0 +1,31 @@
+//! Stand-ins for NVIDIA's driver, CUPTI and nvImageCodec, so that the CUDA code is tested without a GPU.
+//!
+//! The driver runs our kernels' own source on the host. These variables plant faults:
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `SIMULATED_DRIVER` | The driver's CUDA version, such as 11080 |
+//! | `SIMULATED_INIT_STATUS` | What `cuInit` returns |
+//! | `SIMULATED_COMPUTE` | The compute capability, such as 70 |
+//! | `SIMULATED_FREE_BYTES` | The largest device allocation that succeeds |
+//! | `SIMULATED_NVIMGCODEC` | nvImageCodec's version, such as 800 |
+//!
+//! ```
+//! assert!(slidegate_simulator::library("libcuda.so").is_file());
+//! ```
+
+use std::path::{Path, PathBuf};
+
+/// The path of `libcuda.so`, `libcupti.so.13` or `libnvimgcodec.so.0`.
+pub fn library(name: &str) -> PathBuf {
+    Path::new(env!("OUT_DIR")).join(name)
+}
+
+/// Makes this process use the simulated driver. Call it before anything asks for a GPU.
+#[allow(unsafe_code)]
+pub fn load_driver() {
+    // SAFETY: the library has no initialiser. Once it is loaded, its name is found before the system's.
+    std::mem::forget(
+        unsafe { libloading::Library::new(library("libcuda.so")) }.expect("the simulated driver loads"),
+    );
+}

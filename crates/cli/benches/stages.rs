@@ -1,1 +1,78 @@
-fn main() {}
+//! The host stages of a read, each by itself, on one core: planning, decoding a tile, and composing.
+#![allow(missing_docs, reason = "criterion's macros write public functions")]
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use slidegate_codec::with_tile;
+use slidegate_core::{Patch, Plan, Rect, Region, Stats, TiledImage};
+use slidegate_fixtures::Store;
+use slidegate_tiff::Detected;
+
+const WHITE: [u8; 3] = [255; 3];
+
+fn level(name: &str) -> Arc<TiledImage> {
+    match slidegate_tiff::open(&Store::from_env().obtain(name, 1).unwrap().path).unwrap() {
+        Detected::Slide(container) => container.levels[0].clone(),
+        _ => panic!("{name} is not a TIFF of ours"),
+    }
+}
+
+/// A tile in the middle of the tissue.
+fn tile(image: &TiledImage) -> u64 {
+    image.tile_at(image.grid.width / 2, image.grid.height / 2).unwrap()
+}
+
+fn planning(criterion: &mut Criterion) {
+    let (image, mut group) = (level("svs-jpeg-rgb"), criterion.benchmark_group("plan"));
+    for batch in [1, 128, 1280] {
+        let regions: Vec<_> =
+            (0..batch).map(|at| Region::new(0, at * 769 % 1800, at * 433 % 1300, 256, 256)).collect();
+        let patches = Patch::pack(&regions).unwrap();
+        group.throughput(Throughput::Elements(batch as u64));
+        group.bench_function(batch.to_string(), |bencher| {
+            bencher.iter(|| Plan::new(&image, black_box(&patches)))
+        });
+    }
+}
+
+fn decoding(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("decode");
+    for name in
+        ["svs-jpeg-rgb", "svs-jpeg-420", "svs-33003", "svs-33005", "tiff-htj2k", "tiff-lzw", "tiff-deflate"]
+    {
+        let image = level(name);
+        let whole = Rect::whole(image.tile);
+        for (part, window) in [
+            ("whole", whole),
+            ("quarter", Rect { width: whole.width / 2, height: whole.height / 2, ..whole }),
+        ] {
+            let decode = || {
+                with_tile(&image, tile(&image), window, WHITE, &mut Stats::default(), |planes| {
+                    planes.bytes[0]
+                })
+                .unwrap()
+            };
+            group.bench_function(format!("{name}/{part}"), |bencher| bencher.iter(decode));
+        }
+    }
+}
+
+fn composing(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("compose");
+    for name in ["svs-jpeg-rgb", "svs-jpeg-420", "svs-33003", "tiff-uncompressed"] {
+        let image = level(name);
+        let (whole, mut patch) = (Rect::whole(image.tile), vec![0; image.tile.rgb_bytes()]);
+        group.throughput(Throughput::Bytes(patch.len() as u64));
+        with_tile(&image, tile(&image), whole, WHITE, &mut Stats::default(), |planes| {
+            group.bench_function(name, |bencher| {
+                bencher.iter(|| planes.write_rgb(whole, black_box(&mut patch), whole.width, whole, WHITE))
+            });
+        })
+        .unwrap();
+    }
+}
+
+criterion_group!(benches, planning, decoding, composing);
+criterion_main!(benches);

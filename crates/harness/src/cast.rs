@@ -11,6 +11,7 @@ use slidegate_libraries::PythonWorker;
 
 use crate::Experiment;
 use crate::process::{Launcher, Process};
+use crate::subject::Subject;
 
 /// A contender, and its process.
 pub(crate) struct Player {
@@ -19,6 +20,22 @@ pub(crate) struct Player {
     pub route: Option<RouteName>,
     pub decoder: Option<DecoderName>,
     pub process: Process,
+}
+
+impl Player {
+    /// Whether gates apply: a route is not held to a slide that it declares that it does not read.
+    pub fn is_meant_for(&self, subject: &Subject) -> bool {
+        let declaration = match self.route {
+            Some(RouteName::TiffCuda) => slidegate_route_tiff_cuda::DECLARATION,
+            Some(RouteName::DicomCuda) => slidegate_route_dicom_cuda::DECLARATION,
+            Some(RouteName::PinnedCpu) => return subject.container.is_some(),
+            _ => return true,
+        };
+        subject
+            .container
+            .as_ref()
+            .is_some_and(|container| declaration.admit(container.family, subject.record.codec).is_ok())
+    }
 }
 
 /// Starts processes for one run.

@@ -3,8 +3,10 @@
 //! It is OpenSlide, except on the traits listed here and on slides that OpenSlide refuses: then it is
 //! tifffile or wsidicom. A generated slide's source pixels settle any disagreement.
 
+use std::sync::Arc;
+
 use slidegate::{Codec, Region, RouteName, Size};
-use slidegate_core::Family;
+use slidegate_core::{Container, Family, TiledImage};
 use slidegate_evidence::{GateStatus, Picture, Tolerance};
 use slidegate_libraries::PythonWorker;
 
@@ -18,7 +20,8 @@ use crate::subject::Subject;
 
 /// The trait of a slide, if any, that OpenSlide 4.0.1 is known to refuse or to get wrong.
 pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
-    let info = &subject.container.as_ref()?.info;
+    let Container { info, levels, .. } = subject.container.as_ref()?;
+    let has_hole = |image: &Arc<TiledImage>| (image.stored_tiles().count() as u64) < image.grid.pixels();
     let traits = [
         (subject.streams.iter().any(|stream| stream.codec == Codec::Htj2k), "HTJ2K"),
         (
@@ -26,6 +29,11 @@ pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
             "a colour tag that disagrees with the stream",
         ),
         (info.focal_planes * info.optical_paths > 1, "several focal planes or optical paths"),
+        // It discards the stored tiles of the coarser levels above such a hole.
+        (
+            info.format == "aperio" && levels[..levels.len() - 1].iter().any(has_hole),
+            "zero-length Aperio tiles below the coarsest level",
+        ),
         (info.format == "ome-tiff", "OME metadata and SubIFD levels"),
     ];
     traits.iter().find(|(present, _)| *present).map(|(_, name)| *name)

@@ -14,9 +14,7 @@ fn resident(file: &File) -> io::Result<(usize, usize)> {
     let map = unsafe { memmap2::Mmap::map(file) }?;
     let mut pages = vec![0u8; map.len().div_ceil(rustix::param::page_size())];
     // SAFETY: the range is the mapping's own, and `pages` has a byte for each of its pages.
-    if !pages.is_empty()
-        && unsafe { libc::mincore(map.as_ptr().cast_mut().cast(), map.len(), pages.as_mut_ptr()) } != 0
-    {
+    if unsafe { libc::mincore(map.as_ptr().cast_mut().cast(), map.len(), pages.as_mut_ptr()) } != 0 {
         return Err(io::Error::last_os_error());
     }
     Ok((pages.iter().filter(|&&page| page & 1 == 1).count(), pages.len()))

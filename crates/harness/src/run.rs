@@ -253,7 +253,7 @@ impl Bench<'_> {
         };
         runners
             .iter_mut()
-            .filter(|runner| !runner.repeat)
+            .filter(|runner| !runner.repeat && runner.player.is_meant_for(subject))
             .for_each(|runner| pass.run(&mut runner.player, results));
         Ok(())
     }

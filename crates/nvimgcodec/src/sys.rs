@@ -133,3 +133,9 @@ functions! {
     statuses = "nvimgcodecFutureGetProcessingStatus" (Handle, *mut u32, *mut usize);
     destroy_future = "nvimgcodecFutureDestroy" (Handle);
 }
+
+// The sizes that a C compiler gives for the header.
+const _: () = assert!(size_of::<InstanceCreateInfo>() == 64);
+const _: () = assert!(size_of::<ImageInfo>() == 2160);
+const _: () = assert!(size_of::<Backend>() == 64);
+const _: () = assert!(size_of::<ExecutionParams>() == 80);

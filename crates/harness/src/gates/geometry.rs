@@ -94,11 +94,14 @@ pub(super) fn check(player: &mut Player, subject: &Subject, expected: Option<&Ex
             .filter(|name| !expected.associated.contains_key(*name))
             .map(|name| format!("it invents a {name} image")),
     );
+    let declared = |name: &str| Some(subject.container.as_ref()?.associated.get(name)?.as_ref().ok()?.size);
     for (name, right) in &expected.associated {
         let found = opened.associated.contains(name).then(|| player.process.associated(name));
         faults.extend(match (found, right) {
             (None, _) => Some(format!("the {name} image is lost")),
             (Some(_), None) => None,
+            // wsic has written labels that hold only their last strip. Refusing such a picture is right.
+            (Some(Err(_)), Some(right)) if declared(name).is_some_and(|size| size != right.size) => None,
             (Some(Err(trouble)), _) => Some(format!("the {name} image cannot be read: {}", trouble.error)),
             (Some(Ok(found)), Some(right)) if found.size != right.size => {
                 Some(format!("the {name} image is {}, not {}", found.size, right.size))

@@ -100,7 +100,11 @@ impl<'a> Examiner<'a> {
             None,
             results,
         );
-        for player in self.players.iter_mut().filter(|player| with_peers || player.route.is_some()) {
+        for player in self
+            .players
+            .iter_mut()
+            .filter(|player| player.is_meant_for(subject) && (with_peers || player.route.is_some()))
+        {
             let excuse =
                 finding.not_openslide.as_ref().filter(|_| player.route == Some(RouteName::OpenSlide));
             let checks = match excuse {

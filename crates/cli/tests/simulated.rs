@@ -1,0 +1,180 @@
+//! The CUDA pipeline and both kernels, on the simulated driver.
+
+mod common;
+
+use std::sync::Arc;
+
+use common::{device_checks as checks, fixture};
+use slidegate::{DecoderName, ErrorKind, Options, Reader, Region, Result, RouteName, Stats, Target};
+use slidegate_codec::{Layout, Stream as Header};
+use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Patch, Rect, Route, Workers};
+use slidegate_cuda::{Device, DeviceDecoder, Engine, Job, Pipeline, Shared, Stream};
+use slidegate_simulator::load_driver;
+
+const PLAIN: &str = "tiff-uncompressed";
+
+#[test]
+fn every_slide_that_needs_no_decoder_agrees_with_the_cpu() {
+    load_driver();
+    let reader = Reader::new(Options::default().gpu(0).poison(true).route(RouteName::TiffCuda));
+    let names = [
+        PLAIN,
+        "tiff-planar-uncompressed",
+        "tiff-grey-lzw",
+        "tiff-grey-inverted",
+        "tiff-alpha",
+        "tiff-alpha-premultiplied",
+        "tiff-big-endian",
+        "tiff-packbits",
+    ];
+    for name in names {
+        checks::agrees_with_the_cpu(&reader, &fixture(name).path);
+    }
+}
+
+#[test]
+fn host_routes_upload_their_pixels() {
+    load_driver();
+    common::need(slidegate_libraries::Group::OpenSlide);
+    checks::agrees_with_the_cpu(
+        &Reader::new(Options::default().gpu(0).route(RouteName::PinnedCpu)),
+        &fixture("svs-empty-tile").path,
+    );
+    let leica = checks::agrees_with_the_cpu(
+        &Reader::new(Options::default().gpu(0)),
+        &fixture("leica-offset-scene").path,
+    );
+    assert_eq!(leica.selection(0).unwrap().route, RouteName::OpenSlide);
+}
+
+#[test]
+fn cpu_decoding_on_a_cuda_route_is_called_cpu_decoding() {
+    load_driver();
+    let label = |name| {
+        let slide = common::open(&fixture(name).path, Options::default().route(RouteName::TiffCuda));
+        slide.read_device(&[Region::new(0, 0, 0, 300, 300)]).unwrap().outcome.stats.tiles.label()
+    };
+    assert_eq!([label("tiff-grey-lzw"), label(PLAIN)], ["cpu", "gpu"]);
+}
+
+macro_rules! simulated {
+    ($($name:ident($($argument:expr),*);)*) => {$(
+        #[test]
+        fn $name() {
+            load_driver();
+            checks::$name($($argument),*);
+        }
+    )*};
+}
+
+simulated! {
+    pixels_do_not_depend_on_batching(PLAIN, 150);
+    cached_reads_equal_uncached_ones([PLAIN, "tiff-deflate"]);
+    a_callers_buffer_and_stream_are_honoured(PLAIN);
+    warm_reads_allocate_nothing(PLAIN);
+    the_tensor_kernel_matches_the_cpu(PLAIN);
+    threads_and_prefetch_get_their_own_pixels(PLAIN);
+    one_bad_tile_fails_only_its_own_patches(&fixture("tiff-deflate").path, checks::spoilt("tiff-deflate", |bytes| bytes.fill(0xFF)).path());
+}
+
+#[test]
+fn a_released_buffer_is_poisoned_in_test_mode() {
+    load_driver();
+    let reader = Reader::new(Options::default().gpu(0).poison(true));
+    let slide = reader.open(fixture(PLAIN).path).unwrap();
+    let address = slide.read_device(&[Region::new(0, 0, 0, 50, 50)]).unwrap().pixels.address();
+    let reused = (0..2)
+        .map(|_| reader.device_buffer(7500).unwrap())
+        .find(|buffer| buffer.address() == address)
+        .unwrap();
+    assert_eq!(reused.to_vec().unwrap(), [0xA5; 7500]);
+}
+
+/// Decodes JPEG to planes on the CPU and uploads them, which leaves upsampling and colour to the kernel.
+struct PlanesOnly {
+    swap_chroma: bool,
+}
+
+#[allow(unsafe_code)]
+impl DeviceDecoder for PlanesOnly {
+    fn name(&self) -> DecoderName {
+        DecoderName::NvImageCodec
+    }
+
+    fn layout(&self, header: &Header) -> Result<Layout> {
+        Ok(Layout::planar(header, Alpha::None, 1))
+    }
+
+    unsafe fn decode(&self, jobs: &[Job<'_>], stream: &Stream, _: &Workers) -> Result<Vec<Result<Engine>>> {
+        let decode = |job: &Job<'_>| {
+            let size = job.header.size;
+            let image = slidegate_codec::single_tile(
+                job.bytes.to_vec(),
+                size,
+                Encoding::new(Compression::Jpeg, ColourTag::YCbCr),
+            );
+            let mut packed = Vec::new();
+            slidegate_codec::with_tile(
+                &image,
+                0,
+                Rect::whole(size),
+                [0; 3],
+                &mut Stats::default(),
+                |planes| {
+                    for index in (if self.swap_chroma { [0, 2, 1] } else { [0, 1, 2] })
+                        .into_iter()
+                        .take(job.header.components)
+                    {
+                        let (plane, size) = (planes.layout.planes[index], planes.layout.plane_size(index));
+                        let rows =
+                            planes.bytes[plane.offset..].chunks(plane.stride).take(size.height as usize);
+                        packed.extend(rows.flat_map(|row| &row[..size.width as usize]));
+                    }
+                },
+            )?;
+            // SAFETY: the output has room for the layout, and the simulated copy is done when it returns.
+            unsafe { stream.upload(&packed, job.output) }.map(|()| Engine::Hybrid)
+        };
+        Ok(jobs.iter().map(decode).collect())
+    }
+}
+
+fn pipeline(name: &str, level: usize, swap_chroma: bool) -> Result<Pipeline> {
+    load_driver();
+    let slidegate_tiff::Detected::Slide(container) = slidegate_tiff::open(&fixture(name).path)? else {
+        panic!("{name} is ours")
+    };
+    let shared = Shared::new(Device::open(0, true)?, Arc::new(Workers::new(2)), [255; 3], 0)?;
+    Pipeline::open(shared, container.levels[level].clone(), || Ok(Arc::new(PlanesOnly { swap_chroma })))
+}
+
+#[test]
+fn the_compose_kernel_equals_the_cpu_exactly_on_every_sampling() {
+    let cases = [
+        ("svs-gt450", 0),
+        ("svs-jpeg-422", 0),
+        ("svs-lzw-label", 0),
+        ("tiff-jpeg-444", 0),
+        ("tiff-grey-jpeg", 0),
+        ("philips-padded", 0),
+        ("svs-coarse-empty-tile", 1),
+    ];
+    for (name, level) in cases {
+        let cpu = common::open(&fixture(name).path, Options::default());
+        let regions: Vec<_> =
+            common::scatter(&cpu, 60, 9).into_iter().filter(|region| region.level == level).collect();
+        let right = cpu.read(&regions).unwrap();
+        let mut found = vec![0; right.pixels.len()];
+        let outcome = pipeline(name, level as usize, false)
+            .unwrap()
+            .read(&Patch::pack(&regions).unwrap(), &mut Target::Host(&mut found))
+            .unwrap();
+        assert_eq!(outcome.statuses, right.outcome.statuses, "{name}");
+        assert_eq!(common::largest_error(&found, &right.pixels), 0, "{name}");
+    }
+}
+
+#[test]
+fn the_probe_refuses_a_decoder_with_wrong_colours() {
+    assert_eq!(pipeline("svs-gt450", 0, true).err().unwrap().kind(), ErrorKind::ProbeFailed);
+}

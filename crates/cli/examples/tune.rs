@@ -51,7 +51,7 @@ fn measure(device: &Arc<Device>, slide: &Scaled, variant: Variant) -> Result<Str
     };
     let starting = Instant::now();
     let shared = Shared::new(device.clone(), Arc::new(Workers::new(variant.cores)), [255; 3], 0)?;
-    let decoder = Arc::new(NvImageCodec::new(device.clone(), variant.tuning)?);
+    let decoder = Arc::new(NvImageCodec::new(device, variant.tuning)?);
     let pipeline = Arc::new(Pipeline::open(shared, container.levels[0].clone(), || Ok(decoder))?);
     let mut line = format!("start {:.2} s", starting.elapsed().as_secs_f64());
     let (size, mut random) = (slide.size(), rand_chacha::ChaCha8Rng::seed_from_u64(1));
@@ -79,12 +79,14 @@ fn measure(device: &Arc<Device>, slide: &Scaled, variant: Variant) -> Result<Str
         let error = read(first)?.0.to_vec()?.iter().zip(right).map(|(a, b)| a.abs_diff(b)).max().unwrap_or(0);
 
         let (mut stats, mut count, mut clock) = (Stats::default(), 0, Instant::now());
+        let mut warm_at = None;
         for (turn, result) in prefetch(std::iter::repeat_with(regions), variant.depth, read).enumerate() {
             stats += result?.1;
             count += batch;
-            if turn == variant.depth {
-                (stats, count, clock) = (Stats::default(), 0, Instant::now());
-            } else if turn >= 2 * variant.depth && clock.elapsed().as_secs_f64() > 0.25 {
+            let due = turn >= warm_at.unwrap_or(0) + variant.depth && clock.elapsed().as_secs_f64() > 0.25;
+            if due && warm_at.is_none() {
+                (stats, count, clock, warm_at) = (Stats::default(), 0, Instant::now(), Some(turn));
+            } else if due {
                 let rate = count as f64 / clock.elapsed().as_secs_f64();
                 let [read, decode, compose] = [stats.stages.read, stats.stages.decode, stats.stages.compose]
                     .map(|time| time * 1e6 / count as f64);

@@ -32,7 +32,7 @@ pub struct Read {
     /// The height of the output
     #[arg(long, required_unless_present = "whole")]
     height: Option<u32>,
-    /// Resample to this many microns per pixel: one number, or X,Y
+    /// Resample to this many microns per pixel: one number, or x and y as in 0.25x0.5
     #[arg(long, value_parser = mpp)]
     mpp: Option<Mpp>,
     /// The true MPP of level 0, for a slide that states none or a wrong one
@@ -58,10 +58,10 @@ pub struct Read {
 }
 
 fn mpp(text: &str) -> Result<Mpp> {
-    let (x, y) = text.split_once(',').unwrap_or((text, text));
+    let (x, y) = text.split_once('x').unwrap_or((text, text));
     let pair = x.trim().parse().ok().zip(y.trim().parse().ok());
     pair.and_then(|(x, y)| Mpp::new(x, y))
-        .context("give a positive number such as 0.5, or two such as 0.25,0.5")
+        .context("give a positive number such as 0.5, or two such as 0.25x0.5")
 }
 
 fn profile(slide: &Slide) -> Result<Vec<u8>> {

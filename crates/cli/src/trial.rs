@@ -72,7 +72,8 @@ fn execute(run: Run) -> Result<Results> {
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_secs(1));
     let mut slide = String::new();
-    slidegate_harness::run(run, |progress| {
+    let skip = |why: &str| bar.suspend(|| eprintln!("left out: {}", printable(why)));
+    slidegate_harness::run(run, skip, |progress| {
         bar.set_length(progress.total as u64);
         bar.set_position(progress.done as u64);
         bar.set_message(printable(progress.unit));

@@ -9,6 +9,7 @@ use crate::stream::{Header, Sampling};
 
 const START_AND_SIZE: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
 const CODING_STYLE: u64 = 0xFF52;
+const COMMENT: u64 = 0xFF64;
 const START_OF_TILE: u64 = 0xFF90;
 const HIGH_THROUGHPUT_BLOCKS: u64 = 0x40;
 
@@ -64,6 +65,11 @@ pub(crate) fn parse(boxed: &[u8]) -> Result<Header> {
 
     let (mut at, mut style) = (2, None);
     while number(bytes, at, 2)? != START_OF_TILE {
+        if number(bytes, at + 2, 2)? < 2 {
+            return Err(Error::malformed(format!(
+                "the JPEG 2000 header has no marker segment at its byte {at}"
+            )));
+        }
         if number(bytes, at, 2)? == CODING_STYLE {
             style = Some(at);
         }
@@ -89,6 +95,21 @@ pub(crate) fn parse(boxed: &[u8]) -> Result<Header> {
     let codec = if high_throughput { Codec::Htj2k } else { Codec::Jpeg2000 };
     let lossless = number(bytes, style + 13, 1)? == 1;
     Ok(Header { codec, size, components: count, sampling, evidence, lossless, bytes: range })
+}
+
+/// Closes up the main header of a parsed code stream over its comments, and gives the bytes freed at its front.
+/// nvJPEG2000 refuses the empty comment that some DICOM converters write.
+pub(crate) fn drop_comments(bytes: &mut [u8]) -> Result<usize> {
+    let (mut at, mut freed) = (2, 0);
+    while number(bytes, at, 2)? != START_OF_TILE {
+        let len = 2 + number(bytes, at + 2, 2)? as usize;
+        if number(bytes, at, 2)? == COMMENT {
+            bytes.copy_within(freed..at, freed + len);
+            freed += len;
+        }
+        at += len;
+    }
+    Ok(freed)
 }
 
 /// Each component is a sign and depth in one byte, then its two steps on the grid.

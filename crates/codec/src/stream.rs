@@ -87,10 +87,15 @@ pub fn stream_room(image: &TiledImage, tile: u64, stream: usize) -> Result<usize
     Ok(tables_lead(image) + image.stored_len(tile, stream)?)
 }
 
-/// Reads a stream into `buffer`, joined to any shared tables, and checks its header against the image.
+/// Reads a stream into `buffer` in the plainest form that any decoder takes, joined to shared tables and
+/// without boxes or comments, and checks its header against the image.
 pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<Stream> {
     let len = read(image, tile, stream, buffer)?;
-    inspect(image, tile, &buffer[..len])
+    let mut stream = inspect(image, tile, &buffer[..len])?;
+    if image.encoding.compression == Compression::Jpeg2000 {
+        stream.bytes.start += jpeg2000_header::drop_comments(&mut buffer[stream.bytes.clone()])?;
+    }
+    Ok(stream)
 }
 
 pub(crate) fn read(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<usize> {

@@ -15,7 +15,7 @@ pub struct DeviceBuffer {
 
 impl DeviceBuffer {
     pub(crate) fn new(lease: Lease, context: &Context) -> Self {
-        Self { lease, context: context.clone(), consumers: Vec::new() }
+        Self { lease, context: *context, consumers: Vec::new() }
     }
 
     /// The device address of the first byte.

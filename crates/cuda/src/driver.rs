@@ -1,11 +1,11 @@
 //! The thin layer over the CUDA driver: each call enters our context, and each failure names its cause.
 //!
-//! Handles own what they wrap and keep their context alive. A call that queues work on memory is
+//! Handles own what they wrap. A call that queues work on memory is
 //! `unsafe`, because only its caller knows that the memory outlives that work.
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use slidegate_core::{Error, ErrorKind, Result};
@@ -116,24 +116,11 @@ pub fn describe(index: u32) -> Result<DeviceInfo> {
     Ok(DeviceInfo { index, name, memory: memory as u64, compute, cuda })
 }
 
-#[derive(Debug)]
-struct Primary {
-    device: sys::CUdevice,
-    handle: usize,
-}
-
-impl Drop for Primary {
-    fn drop(&mut self) {
-        if check_process().is_ok() {
-            // SAFETY: this balances the retain in `Context::open`, and every handle of ours is gone.
-            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
-        }
-    }
-}
-
 /// A GPU's primary context, which PyTorch and NVIDIA's libraries use too.
-#[derive(Clone, Debug)]
-pub struct Context(Arc<Primary>);
+///
+/// Making one can take seconds, so it is never released: it lasts as long as the process.
+#[derive(Clone, Copy, Debug)]
+pub struct Context(usize);
 
 impl Context {
     pub(crate) fn open(info: &DeviceInfo) -> Result<Self> {
@@ -143,14 +130,14 @@ impl Context {
             check("opening the GPU", sys::cuDeviceGet(&mut device, info.index as i32))?;
             check("opening the GPU", sys::cuDevicePrimaryCtxRetain(&mut handle, device))?;
         }
-        Ok(Self(Arc::new(Primary { device, handle: handle as usize })))
+        Ok(Self(handle as usize))
     }
 
     /// Runs `work` with this context current, then gives the thread back the context that it had.
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         check_process()?;
-        // SAFETY: the context is retained for as long as `self` lives.
-        check("entering the context", unsafe { sys::cuCtxPushCurrent_v2(self.0.handle as sys::CUcontext) })?;
+        // SAFETY: the context is never released.
+        check("entering the context", unsafe { sys::cuCtxPushCurrent_v2(self.0 as sys::CUcontext) })?;
         let value = work();
         // SAFETY: this pops what was pushed above, into a local.
         check("leaving the context", unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) }).map(|()| value)
@@ -165,7 +152,7 @@ impl Context {
         let (mut handle, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the pointer is to a local.
         self.call("making a stream", || unsafe { sys::cuStreamCreate(&mut handle, flags) })?;
-        Ok(Stream { context: self.clone(), handle: handle as usize, owned: true })
+        Ok(Stream { context: *self, handle: handle as usize, owned: true })
     }
 
     /// Someone else's stream.
@@ -173,7 +160,7 @@ impl Context {
     /// # Safety
     /// `handle` must be a `CUstream` of this context that outlives the result.
     pub unsafe fn borrow_stream(&self, handle: usize) -> Stream {
-        Stream { context: self.clone(), handle, owned: false }
+        Stream { context: *self, handle, owned: false }
     }
 
     /// An event that counts as reached until it is first recorded.
@@ -181,7 +168,7 @@ impl Context {
         let (mut handle, flags) = (ptr::null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
         // SAFETY: the pointer is to a local.
         self.call("making an event", || unsafe { sys::cuEventCreate(&mut handle, flags) })?;
-        Ok(Event { context: self.clone(), handle: handle as usize })
+        Ok(Event { context: *self, handle: handle as usize })
     }
 
     pub(crate) fn allocate(&self, place: Place, size: usize) -> Result<Allocation> {
@@ -197,7 +184,7 @@ impl Context {
             // SAFETY: the allocation has `size` bytes. They are lent out as a slice, so they must be initialised.
             unsafe { host.cast::<u8>().write_bytes(0, size) };
         }
-        Ok(Allocation { context: self.clone(), place, address: device | host as u64, size })
+        Ok(Allocation { context: *self, place, address: device | host as u64, size })
     }
 
     /// Loads a PTX module that holds one kernel, whose only parameter is the address of a table.
@@ -209,7 +196,7 @@ impl Context {
             self.call("loading a kernel", || sys::cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
             self.call("finding a kernel", || sys::cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
         }
-        Ok(Kernel { context: self.clone(), module: module as usize, function: function as usize })
+        Ok(Kernel { context: *self, module: module as usize, function: function as usize })
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new(context: &Context, place: Place, poison: bool) -> Arc<Self> {
         Arc::new(Self {
-            context: context.clone(),
+            context: *context,
             place,
             poison,
             idle: Mutex::default(),

@@ -13,6 +13,15 @@ use crate::Experiment;
 use crate::process::{Launcher, Process};
 use crate::subject::Subject;
 
+/// nvJPEG2000 is bound by launch queues, of which the driver makes eight by default. Every contender
+/// that may decode on the GPU gets more. The others do not, since each queue slows the driver's start.
+const MORE_QUEUES: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+
+fn with_more_queues(mut command: Command) -> Command {
+    command.envs([MORE_QUEUES]);
+    command
+}
+
 /// A contender, and its process.
 pub(crate) struct Player {
     pub contender: Contender,
@@ -45,47 +54,37 @@ pub(crate) struct Cast<'a> {
 }
 
 impl Cast<'_> {
-    fn process(&self, launcher: Launcher, cores: usize) -> Process {
-        Process::new(launcher, cores, Duration::from_secs_f64(self.experiment.matrix.timeout_seconds))
+    fn process(&self, launcher: Launcher) -> Process {
+        Process::new(launcher, Duration::from_secs_f64(self.experiment.matrix.timeout_seconds))
     }
 
     /// A worker of our own. With no route, it selects automatically.
-    pub fn ours(
-        &self,
-        route: Option<RouteName>,
-        decoder: Option<DecoderName>,
-        hide_gpu: bool,
-        cores: usize,
-    ) -> Process {
+    pub fn ours(&self, route: Option<RouteName>, decoder: Option<DecoderName>, hide_gpu: bool) -> Process {
         let binary = self.binary.to_owned();
         let launch = move || {
             let mut command = Command::new(&binary);
             command.arg("worker").args(route.map(|route| format!("--route={route}")));
             command.args(decoder.map(|decoder| format!("--decoder={decoder}")));
+            command.envs(route.is_some_and(RouteName::is_cuda).then_some(MORE_QUEUES));
             command.envs(hide_gpu.then_some(("CUDA_VISIBLE_DEVICES", "")));
             Ok(command)
         };
-        self.process(Arc::new(launch), cores)
+        self.process(Arc::new(launch))
     }
 
-    pub fn python(&self, worker: PythonWorker, cores: usize) -> Process {
-        self.process(Arc::new(move || worker.command()), cores)
+    pub fn python(&self, worker: PythonWorker) -> Process {
+        self.process(Arc::new(move || worker.command().map(with_more_queues)))
     }
 
-    pub fn route(&self, route: RouteName, decoder: Option<DecoderName>, cores: usize) -> Player {
+    pub fn route(&self, route: RouteName, decoder: Option<DecoderName>) -> Player {
         let role = if route.is_cuda() { Role::Candidate } else { Role::Baseline };
         let contender =
             Contender { route: route.to_string(), decoder: decoder.map(|decoder| decoder.to_string()), role };
-        Player {
-            contender,
-            route: Some(route),
-            decoder,
-            process: self.ours(Some(route), decoder, false, cores),
-        }
+        Player { contender, route: Some(route), decoder, process: self.ours(Some(route), decoder, false) }
     }
 
-    /// Every contender of the experiment, each confined to `cores` cores.
-    pub fn players(&self, cores: usize) -> Vec<Player> {
+    /// Every contender of the experiment.
+    pub fn players(&self) -> Vec<Player> {
         let peer = |name: &str, process| {
             let contender = Contender { route: name.to_owned(), decoder: None, role: Role::Peer };
             Player { contender, route: None, decoder: None, process }
@@ -95,13 +94,13 @@ impl Cast<'_> {
             let launch = move || {
                 let mut command = Command::new(&words[0]);
                 command.args(&words[1..]).current_dir(&folder);
-                Ok(command)
+                Ok(with_more_queues(command))
             };
-            peer(&custom.name, self.process(Arc::new(launch), cores))
+            peer(&custom.name, self.process(Arc::new(launch)))
         });
-        let routes = self.experiment.routes().map(|(route, decoder)| self.route(route, decoder, cores));
+        let routes = self.experiment.routes().map(|(route, decoder)| self.route(route, decoder));
         routes
-            .chain(self.experiment.peers().map(|(name, worker)| peer(name, self.python(worker, cores))))
+            .chain(self.experiment.peers().map(|(name, worker)| peer(name, self.python(worker))))
             .chain(custom)
             .collect()
     }

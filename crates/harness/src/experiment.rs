@@ -104,7 +104,7 @@ impl Default for Matrix {
             rounds: 6,
             fewer_rounds: 3,
             round_seconds: 0.08,
-            slow_seconds: 0.5,
+            slow_seconds: 0.25,
             prefetch: 3,
             timeout_seconds: 120.0,
         }

@@ -9,6 +9,7 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+mod bench;
 mod cast;
 mod environment;
 mod experiment;

@@ -15,7 +15,7 @@ fn status_bytes(process: u32, field: &str) -> Option<u64> {
     line.split_whitespace().next()?.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
 }
 
-fn descendants(process: u32) -> Vec<u32> {
+pub(crate) fn descendants(process: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
     let lists: Vec<_> =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();

@@ -103,23 +103,23 @@ pub(crate) fn showcase(window: &Region) -> Region {
 }
 
 /// The processes of the three oracles.
-pub(crate) struct Oracles([Process; 3]);
+pub(crate) struct Oracles {
+    processes: [Process; 3],
+    threads: usize,
+}
 
 impl Oracles {
-    pub fn new(cast: &Cast<'_>, cores: usize) -> Self {
-        let python = |worker| cast.python(worker, cores);
-        Self([
-            cast.ours(Some(RouteName::OpenSlide), None, true, cores),
-            python(PythonWorker::Tifffile),
-            python(PythonWorker::Wsidicom),
-        ])
+    pub fn new(cast: &Cast<'_>, threads: usize) -> Self {
+        let [tifffile, wsidicom] =
+            [PythonWorker::Tifffile, PythonWorker::Wsidicom].map(|worker| cast.python(worker));
+        Self { processes: [cast.ours(Some(RouteName::OpenSlide), None, true), tifffile, wsidicom], threads }
     }
 
     /// An oracle's process, with the slide at `path` open.
     pub fn open(&mut self, who: Who, path: &std::path::Path) -> Result<(&mut Process, Opened), String> {
-        let process = &mut self.0[who as usize];
+        let process = &mut self.processes[who as usize];
         let tile_cache_bytes = if who == Who::OpenSlide { 256 << 20 } else { 0 };
-        let open = Open { slide: path.to_owned(), threads: process.cores, tile_cache_bytes, poison: false };
+        let open = Open { slide: path.to_owned(), threads: self.threads, tile_cache_bytes, poison: false };
         let opened = process.open(&open).map_err(|trouble| trouble.error)?;
         Ok((process, opened))
     }

@@ -6,14 +6,16 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::de::DeserializeOwned;
 use slidegate::{RgbImage, Size};
 use slidegate_core::limits;
 
+use crate::memory;
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Done, Open, Opened, Read, Request, Trouble};
 
@@ -27,20 +29,20 @@ struct Running {
     last_words: Option<JoinHandle<VecDeque<String>>>,
 }
 
-/// Starts `command` on the first `cores` of the cores that this process may use.
-fn spawn_confined(command: &mut Command, cores: usize) -> std::io::Result<Child> {
-    let confined = || {
-        let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
-        (0..CpuSet::MAX_CPU)
-            .filter(|&core| allowed.is_set(core))
-            .take(cores)
-            .for_each(|core| chosen.set(core));
-        sched_setaffinity(None, &chosen)?;
-        command.spawn()
-    };
-    // A child inherits the cores of the thread that starts it.
-    thread::scope(|scope| scope.spawn(confined).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+/// Confines every thread of a process and its children to the first `cores` of this process's cores.
+fn confine(process: u32, cores: usize) -> std::io::Result<()> {
+    let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
+    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(cores).for_each(|core| chosen.set(core));
+    let family = std::iter::once(process).chain(memory::descendants(process));
+    let threads = family.flat_map(|process| {
+        std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten()
+    });
+    for thread in threads.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)) {
+        // A thread may end between being listed and being confined.
+        sched_setaffinity(Some(thread), &chosen)
+            .or_else(|cause| if cause == Errno::SRCH { Ok(()) } else { Err(cause) })?;
+    }
+    Ok(())
 }
 
 fn lines(pipe: impl std::io::Read) -> impl Iterator<Item = String> {
@@ -51,11 +53,9 @@ fn lines(pipe: impl std::io::Read) -> impl Iterator<Item = String> {
 }
 
 impl Running {
-    fn start(mut command: Command, cores: usize) -> Answer<Self> {
-        // nvJPEG2000 is bound by launch queues, and the driver's default has only eight. Every contender gets this.
-        command.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+    fn start(mut command: Command) -> Answer<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut child = spawn_confined(&mut command, cores).map_err(|cause| {
+        let mut child = command.spawn().map_err(|cause| {
             Trouble::unavailable(format!("cannot start {}: {cause}", command.get_program().display()))
         })?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
@@ -117,7 +117,6 @@ impl Drop for Running {
 /// A contender, started when it is first asked something.
 pub(crate) struct Process {
     launcher: Launcher,
-    pub cores: usize,
     timeout: Duration,
     running: Option<Running>,
     /// The slide that it should have open, and its answer if it does.
@@ -126,8 +125,8 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn new(launcher: Launcher, cores: usize, timeout: Duration) -> Self {
-        Self { launcher, cores, timeout, running: None, slide: None, pixels: None }
+    pub fn new(launcher: Launcher, timeout: Duration) -> Self {
+        Self { launcher, timeout, running: None, slide: None, pixels: None }
     }
 
     pub fn id(&self) -> Option<u32> {
@@ -137,11 +136,23 @@ impl Process {
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
         let running = match &mut self.running {
             Some(running) => running,
-            none => {
-                none.insert(Running::start((self.launcher)().map_err(Trouble::unavailable)?, self.cores)?)
-            }
+            none => none.insert(Running::start((self.launcher)().map_err(Trouble::unavailable)?)?),
         };
-        let answer = running.exchange(request, self.timeout).map_err(|why| {
+        if let Request::Open(open) = request {
+            confine(running.child.id(), open.threads).map_err(|cause| {
+                Trouble::failed(format!("confining it to {} cores: {cause}", open.threads))
+            })?;
+        }
+        let (started, answer) = (Instant::now(), running.exchange(request, self.timeout));
+        if std::env::var_os("SLIDEGATE_LOG_REQUESTS").is_some() {
+            let shown = answer.as_ref().map_or_else(String::clone, ToString::to_string);
+            eprintln!(
+                "{:.3} s, process {}: {request}: {shown:.200}",
+                started.elapsed().as_secs_f64(),
+                running.child.id()
+            );
+        }
+        let answer = answer.map_err(|why| {
             self.running = None;
             self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
             Trouble::failed(why)

@@ -14,6 +14,18 @@ pub(crate) enum Request {
     Associated { name: String, pixels: PathBuf },
 }
 
+impl std::fmt::Display for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Open(open) => write!(f, "open {}", open.slide.display()),
+            Self::Read(read) => {
+                write!(f, "{} {} regions in batches of {}", read.workload, read.regions.len(), read.batch)
+            }
+            Self::Associated { name, .. } => write!(f, "read the {name}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Open {
     pub slide: PathBuf,

@@ -1,21 +1,15 @@
 //! Takes a trial through its units of work, and saves after each.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use slidegate::{Options, Reader, RouteName};
-use slidegate_evidence::{GateKind, GateStatus, Point, Results, Role, Status, Trial};
-use slidegate_fixtures::Store;
+use slidegate::{Options, Reader};
+use slidegate_evidence::{Results, Trial};
 
+use crate::bench::{Bench, Crew};
 use crate::cast::Cast;
-use crate::gates::{Check, Examiner, resources};
-use crate::oracle::{Finding, Oracles};
-use crate::protocol::Open;
-use crate::stage::Stage;
-use crate::subject::{Source, Subject};
-use crate::timing::{Heat, Runner};
+use crate::subject::Source;
 use crate::units::{self, Shard, Task};
 use crate::{Build, Experiment, derive_seed, environment};
 
@@ -64,23 +58,26 @@ struct Agenda {
 }
 
 /// The slides that `path` stands for: itself, or those in a folder that is not one DICOM series.
-fn find_slides(path: &Path) -> Result<Vec<PathBuf>> {
-    let reader = Reader::new(Options::default());
-    let Err(refusal) = reader.open(path) else { return Ok(vec![path.to_owned()]) };
+/// What is in such a folder and cannot be opened goes to `skip`, with the reason.
+fn find_slides(path: &Path, skip: &mut impl FnMut(&str)) -> Result<Vec<PathBuf>> {
+    let Err(refusal) = Reader::new(Options::default()).open(path) else { return Ok(vec![path.to_owned()]) };
     let mut inside: Vec<_> =
         path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    inside.retain(|entry| !entry.is_symlink() || entry.is_file());
     inside.sort();
-    let slides: Vec<_> = inside
-        .iter()
-        .filter(|entry| !entry.is_symlink() || entry.is_file())
-        .flat_map(|entry| find_slides(entry).unwrap_or_default())
-        .collect();
+    let mut slides = Vec::new();
+    for entry in inside {
+        match find_slides(&entry, skip) {
+            Ok(found) => slides.extend(found),
+            Err(why) => skip(&why.to_string()),
+        }
+    }
     ensure!(!slides.is_empty(), refusal);
     Ok(slides)
 }
 
 impl Run {
-    fn agendas(&self, threads: &[usize]) -> Result<Vec<Agenda>> {
+    fn agendas(&self, threads: &[usize], skip: &mut impl FnMut(&str)) -> Result<Vec<Agenda>> {
         let matrix = &self.experiment.matrix;
         let timed = |source, tiles: Option<u64>| Agenda {
             source,
@@ -88,7 +85,9 @@ impl Run {
             tasks: units::timed_tasks(matrix, threads),
         };
         let mut agendas: Vec<Agenda> = Vec::new();
-        for path in self.slides.iter().map(|path| find_slides(path)).collect::<Result<Vec<_>>>()?.concat() {
+        for path in
+            self.slides.iter().map(|path| find_slides(path, skip)).collect::<Result<Vec<_>>>()?.concat()
+        {
             let path = path.canonicalize()?;
             let stem = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             let names = std::iter::once(stem.clone()).chain((2..).map(|copy| format!("{stem} ({copy})")));
@@ -159,108 +158,14 @@ impl Run {
     }
 }
 
-/// The work on one slide. Its parts are made when a unit first needs them.
-struct Bench<'a> {
-    cast: &'a Cast<'a>,
-    store: &'a Store,
-    subject: Subject,
-    finding: Finding,
-    tiles: Option<u64>,
-    stage: Option<Stage>,
-    runners: BTreeMap<usize, Vec<Runner>>,
-}
-
-impl Bench<'_> {
-    /// The timed slide, and the contenders on `threads` cores. They open it together, as starting takes long.
-    fn ready(
-        &mut self,
-        threads: usize,
-        results: &mut Results,
-    ) -> Result<(&mut Stage, &mut Vec<Runner>, &Subject)> {
-        let (cast, experiment) = (self.cast, self.cast.experiment);
-        let stage = match &mut self.stage {
-            Some(stage) => stage,
-            none => none.insert(Stage::set(
-                &self.subject,
-                &self.finding,
-                self.store,
-                self.tiles.unwrap_or(0),
-                experiment.seed,
-            )?),
-        };
-        let record = results.fixtures.iter_mut().find(|record| record.name == self.subject.record.name);
-        record.into_iter().for_each(|record| record.timed = Some(stage.timed.clone()));
-        let runners = self.runners.entry(threads).or_insert_with(|| {
-            let mut runners: Vec<_> =
-                cast.players(threads).into_iter().map(|player| Runner::new(player, false)).collect();
-            if runners.iter().any(|runner| runner.player.route == Some(RouteName::PinnedCpu)) {
-                runners.push(Runner::new(cast.route(RouteName::PinnedCpu, None, threads), true));
-            }
-            let open = &Open { slide: stage.path.clone(), threads, tile_cache_bytes: 0, poison: false };
-            std::thread::scope(|scope| {
-                runners
-                    .iter_mut()
-                    .for_each(|runner| _ = scope.spawn(|| runner.player.process.open(open).is_ok()))
-            });
-            runners
-        });
-        Ok((stage, runners, &self.subject))
-    }
-
-    fn time(&mut self, point: &Point, oracles: &mut Oracles, results: &mut Results) -> Result<()> {
-        let (experiment, excused) = (self.cast.experiment, self.finding.not_openslide.is_some());
-        let (stage, runners, subject) = self.ready(point.threads, results)?;
-        let point = &Point { fixture: subject.record.name.clone(), ..point.clone() };
-        for (cell, repeat) in
-            (Heat { experiment, subject, stage, oracles, point, machine: &results.environment.machine })
-                .run(runners)
-        {
-            // A timed read of ours that goes wrong fails the run, as it would have in a gate.
-            let place = Task::Time(point.clone()).name("timed");
-            let ours = cell.contender.role != Role::Peer
-                && !(excused && cell.contender.route == RouteName::OpenSlide.as_str());
-            if ours && matches!(cell.status, Status::WrongPixels | Status::Failed) {
-                let detail = format!("{place}: {}", cell.reason.as_deref().unwrap_or_default());
-                Check::judged(false, detail).save(
-                    GateKind::Pixels,
-                    &point.fixture,
-                    Some(&cell.contender),
-                    results,
-                );
-            }
-            let memory = cell.memory.map(|peak| resources::memory_check(peak, results.trial.budget));
-            if let Some(over) = memory.filter(|check| ours && check.status == GateStatus::Failed) {
-                Check::judged(false, format!("{place}: {}", over.detail)).save(
-                    GateKind::Memory,
-                    &point.fixture,
-                    Some(&cell.contender),
-                    results,
-                );
-            }
-            (if repeat { &mut results.noise } else { &mut results.cells }).push(cell);
-        }
-        Ok(())
-    }
-
-    fn resources(&mut self, threads: usize, results: &mut Results) -> Result<()> {
-        let experiment = self.cast.experiment;
-        let (stage, runners, subject) = self.ready(threads, results)?;
-        let pass = resources::Pass {
-            experiment,
-            fixture: &subject.record.name,
-            slide: &stage.path,
-            ground: &stage.ground,
-        };
-        runners
-            .iter_mut()
-            .filter(|runner| !runner.repeat && runner.player.is_meant_for(subject))
-            .for_each(|runner| pass.run(&mut runner.player, results));
-        Ok(())
-    }
-}
-
-/// Runs what is left of a trial, calling `progress` before each unit. The results are judged and saved.
-pub fn run(mut run: Run, mut progress: impl FnMut(Progress<'_>)) -> Result<Results> {
+/// Runs what is left of a trial, and judges and saves the results.
+///
+/// `skip` hears why a file in one of the user's folders is left out, and `progress` is called before each unit.
+pub fn run(
+    mut run: Run,
+    mut skip: impl FnMut(&str),
+    mut progress: impl FnMut(Progress<'_>),
+) -> Result<Results> {
     let (started, environment) = (Instant::now(), environment(&run.build));
     if run.quick {
         run.experiment.quicken();
@@ -277,7 +182,7 @@ pub fn run(mut run: Run, mut progress: impl FnMut(Progress<'_>)) -> Result<Resul
         "--threads must be from 1 to {cores}, the cores that this process may use"
     );
 
-    let mut agendas = run.agendas(&threads)?;
+    let mut agendas = run.agendas(&threads, &mut skip)?;
     let names: Vec<_> = agendas
         .iter()
         .flat_map(|agenda| agenda.tasks.iter().map(|task| task.name(agenda.source.name())))
@@ -299,38 +204,19 @@ pub fn run(mut run: Run, mut progress: impl FnMut(Progress<'_>)) -> Result<Resul
         .for_each(|agenda| agenda.tasks.retain(|task| wanted.contains(&task.name(agenda.source.name()))));
     run.save(&results)?;
 
-    let (cast, store) = (Cast { experiment: &run.experiment, binary: &run.build.binary }, Store::from_env());
-    let (mut oracles, mut examiner) = (Oracles::new(&cast, cores), Examiner::new(&cast, threads[0]));
+    let mut crew = Crew::new(&Cast { experiment: &run.experiment, binary: &run.build.binary }, cores);
     let out_of_time = || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
     let mut done = 0;
-    for Agenda { source, tiles, tasks } in agendas.iter().filter(|agenda| !agenda.tasks.is_empty()) {
+    for Agenda { source, tiles, tasks } in &agendas {
         let mut bench = None;
         for task in tasks.iter().take_while(|_| !out_of_time()) {
             let unit = task.name(source.name());
             progress(Progress { done, total: wanted.len(), unit: &unit });
             let bench = match &mut bench {
                 Some(bench) => bench,
-                none => none.insert(prepare(
-                    &cast,
-                    &store,
-                    source,
-                    *tiles,
-                    (&mut oracles, &mut examiner),
-                    &mut results,
-                )?),
+                none => none.insert(Bench::prepare(&mut crew, source, *tiles, &mut results)?),
             };
-            match (bench, task) {
-                (None, _) => {}
-                (Some(bench), Task::Gates) => examiner.examine(
-                    &bench.subject,
-                    &bench.finding,
-                    &mut oracles,
-                    tiles.is_some(),
-                    &mut results,
-                ),
-                (Some(bench), Task::Time(point)) => bench.time(point, &mut oracles, &mut results)?,
-                (Some(bench), Task::Resources) => bench.resources(threads[0], &mut results)?,
-            }
+            bench.iter_mut().try_for_each(|bench| bench.work(&mut crew, task, &mut results))?;
             results.pending.retain(|name| *name != unit);
             results.finished.push(unit);
             run.save(&results)?;
@@ -339,44 +225,4 @@ pub fn run(mut run: Run, mut progress: impl FnMut(Progress<'_>)) -> Result<Resul
     }
     results.verdicts = slidegate_evidence::judge(&results);
     run.save(&results).map(|()| results)
-}
-
-/// Gets a slide and asks its oracles. `None` if there is nothing more to do: it is absent, or refused.
-fn prepare<'a>(
-    cast: &'a Cast<'a>,
-    store: &'a Store,
-    source: &Source,
-    tiles: Option<u64>,
-    (oracles, examiner): (&mut Oracles, &mut Examiner<'_>),
-    results: &mut Results,
-) -> Result<Option<Bench<'a>>> {
-    let public =
-        slidegate_fixtures::catalogue().iter().any(|entry| entry.public && entry.name == source.name());
-    let mut subject = match Subject::obtain(source, store, cast.experiment.seed) {
-        Err(why) if public && tiles.is_none() => {
-            Check::skipped(format!("{why:#}")).save(GateKind::Oracle, source.name(), None, results);
-            return Ok(None);
-        }
-        subject => subject?,
-    };
-    let finding = (subject.refusal.is_none() && subject.info.is_some())
-        .then(|| oracles.consult(&subject, subject.tolerance(usize::MAX, None, cast.experiment)));
-    if let Some(finding) = &finding {
-        let who = finding
-            .witness
-            .as_ref()
-            .map_or(if subject.truth.is_some() { "its source pixels" } else { "none" }, |witness| {
-                witness.who.name()
-            });
-        subject.record.oracle =
-            finding.not_openslide.as_ref().map_or(who.to_owned(), |why| format!("{who}, since {why}"));
-    }
-    if results.fixtures.iter().all(|record| record.name != subject.record.name) {
-        results.fixtures.push(subject.record.clone());
-    }
-    let Some(finding) = finding else {
-        examiner.refusal(&subject, results);
-        return Ok(None);
-    };
-    Ok(Some(Bench { cast, store, subject, finding, tiles, stage: None, runners: BTreeMap::new() }))
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use slidegate::{DecoderName, RouteName, Size, Stats};
 use slidegate_evidence::{Access, Cell, PageCache, Point, Sample, Status, Tolerance, Viewer, Workload};
 
-use crate::cast::Player;
+use crate::cast::{Cast, Player};
 use crate::fidelity::{self, Errors};
 use crate::oracle::Oracles;
 use crate::protocol::{Answer, Done, Open, Read, Tensor, Trouble};
@@ -21,18 +21,38 @@ const ROUND_BYTES: usize = 512 << 20;
 /// A cold slide may have this share of its pages resident, and a warm one may lack it.
 const STRAY_PAGES: f64 = 0.01;
 
-/// A player on one slide, with what has been learnt of its pace there.
+/// A player, with what has been learnt of its pace on the current slide.
 pub(crate) struct Runner {
     pub player: Player,
     /// It repeats the baseline, to measure noise.
     pub repeat: bool,
     /// The latest patches a second of each kind of read.
-    pace: HashMap<(Workload, Access), f64>,
+    pace: HashMap<(Workload, Access, usize), f64>,
+    /// The setting that was last found best.
+    setting: Option<String>,
 }
 
 impl Runner {
-    pub fn new(player: Player, repeat: bool) -> Self {
-        Self { player, repeat, pace: HashMap::new() }
+    /// Every contender, and the baseline a second time. Their processes last for the whole run, because
+    /// making a CUDA context can take seconds.
+    pub fn all(cast: &Cast<'_>) -> Vec<Self> {
+        let players = cast.players();
+        let twin = players
+            .iter()
+            .any(|player| player.route == Some(RouteName::PinnedCpu))
+            .then(|| (cast.route(RouteName::PinnedCpu, None), true));
+        let players = players.into_iter().map(|player| (player, false)).chain(twin);
+        players.map(|(player, repeat)| Self { player, repeat, pace: HashMap::new(), setting: None }).collect()
+    }
+
+    /// The contenders that the gates hold to a slide.
+    pub fn players<'a>(runners: &'a mut [Self], subject: &Subject) -> Vec<&'a mut Player> {
+        let players = runners.iter_mut().filter(|runner| !runner.repeat).map(|runner| &mut runner.player);
+        players.filter(|player| player.is_meant_for(subject)).collect()
+    }
+
+    pub fn forget_pace(&mut self) {
+        self.pace.clear();
     }
 
     /// Peers are timed warm and uncached, and noise is measured where ratios are quoted.
@@ -67,6 +87,10 @@ pub(crate) struct Heat<'a> {
 }
 
 impl Heat<'_> {
+    fn kind(&self) -> (Workload, Access, usize) {
+        (self.point.workload, self.point.access, self.point.threads)
+    }
+
     fn patch(&self) -> Size {
         let side = self.experiment.matrix.patch;
         if self.point.workload == Workload::Viewer { VIEWPORT } else { Size::new(side, side) }
@@ -95,7 +119,7 @@ impl Heat<'_> {
 
     /// The whole batches that fill a round at the runner's latest pace. A fast contender reads more of the list.
     fn count(&self, runner: &Runner) -> usize {
-        let (batch, pace) = (self.point.batch, runner.pace.get(&(self.point.workload, self.point.access)));
+        let (batch, pace) = (self.point.batch, runner.pace.get(&self.kind()));
         let seconds = self.experiment.matrix.round_seconds
             * if is_headline(self.point) || self.point.workload == Workload::Viewer { 1.5 } else { 1.0 };
         let wanted = ((pace.unwrap_or(&0.0) * seconds) as usize).min(ROUND_BYTES / self.patch().rgb_bytes());
@@ -103,7 +127,7 @@ impl Heat<'_> {
     }
 
     fn is_slow(&self, runner: &Runner) -> bool {
-        let pace = runner.pace.get(&(self.point.workload, self.point.access));
+        let pace = runner.pace.get(&self.kind());
         pace.is_some_and(|pace| self.point.batch as f64 / pace > self.experiment.matrix.slow_seconds)
     }
 
@@ -130,7 +154,7 @@ impl Heat<'_> {
             )));
         }
         let (done, output) = runner.player.process.read(read)?;
-        runner.pace.insert((self.point.workload, self.point.access), read.regions.len() as f64 / done.wall_s);
+        runner.pace.insert(self.kind(), read.regions.len() as f64 / done.wall_s);
         if let Some(viewer) = viewer {
             let size = read.regions[0].size();
             let milliseconds = |encode: fn(&[u8], Size) -> anyhow::Result<Vec<u8>>| {
@@ -168,8 +192,10 @@ impl Heat<'_> {
             (Some(output.to_owned()), self.subject.tolerance(1, decoder, self.experiment));
         runner.player.process.id().into_iter().for_each(memory::reset_peak);
 
-        // A batch that takes long hides the cost of any first use, so it needs no warm-up.
-        if self.is_slow(runner) && opened.settings.len() < 2 {
+        // A batch that takes long hides the cost of any first use, so it needs no warm-up, and keeps
+        // the setting that was best for the smaller batch before it.
+        if self.is_slow(runner) {
+            entry.cell.setting = runner.setting.clone();
             return Ok(());
         }
         let settings: Vec<_> = if opened.settings.is_empty() {
@@ -179,6 +205,7 @@ impl Heat<'_> {
         };
         let mut tried = Vec::new();
         for (index, setting) in settings.into_iter().enumerate() {
+            let fresh = !runner.pace.contains_key(&self.kind());
             let mut attempt = |turn: usize, runner: &mut Runner| -> Answer<_> {
                 let read =
                     self.request(&format!("warm-up-{index}-{turn}"), self.count(runner), setting.clone());
@@ -190,15 +217,14 @@ impl Heat<'_> {
                     read.regions.len() as f64 / done.wall_s,
                 ))
             };
-            let fresh = runner.pace.is_empty();
             let outcome = attempt(0, runner)
                 .and_then(|first| if first.0 && !fresh { Ok(first) } else { attempt(1, runner) });
             tried.push(outcome.map(|(_, right, pace)| (right, pace, setting)));
         }
         let best = tried.iter().flatten().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).cloned();
         let (_, pace, setting) = best.map_or_else(|| tried.swap_remove(0), Ok)?;
-        runner.pace.insert((point.workload, point.access), pace);
-        entry.cell.setting = setting;
+        runner.pace.insert(self.kind(), pace);
+        (runner.setting, entry.cell.setting) = (setting.clone(), setting);
         Ok(())
     }
 

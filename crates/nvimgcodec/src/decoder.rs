@@ -10,11 +10,15 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Condvar, Mutex};
 use slidegate_codec::{Layout, Stream as Header};
 use slidegate_core::{Codec, DecoderName, Error, Result, Workers};
-use slidegate_cuda::{Device, DeviceDecoder, Engine, Job, Stream};
+use slidegate_cuda::{Context, Device, DeviceDecoder, Engine, Job, Stream};
 
 use crate::lane::Lane;
 use crate::library::Library;
 use crate::{output, sys};
+
+/// The most JPEG tiles in one call. The hardware engine's buffers are made for that many at the start,
+/// because growing them stalls every lane.
+const LARGEST_SHARE: usize = 96;
 
 /// How the library is driven. The default is the best that was measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +39,10 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        let options = ":fancy_upsampling=1 :num_parallel_tiles=0".to_owned();
+        let options = format!(
+            ":fancy_upsampling=1 :num_parallel_tiles=0 :preallocate_batch_size={LARGEST_SHARE} \
+             :preallocate_width_hint=256 :preallocate_height_hint=256"
+        );
         Self { jpeg_lanes: 8, jpeg_share: 16, hardware: true, jpeg2000_lanes: 32, threads: 1, options }
     }
 }
@@ -52,7 +59,7 @@ struct Lanes {
 /// nvImageCodec on one GPU.
 pub struct NvImageCodec {
     library: &'static Library,
-    device: Arc<Device>,
+    gpu: (Context, u32),
     tuning: Tuning,
     hardware: Lanes,
     hybrid: Lanes,
@@ -61,7 +68,7 @@ pub struct NvImageCodec {
 
 impl NvImageCodec {
     /// Loads the library. Decoders are made when their codec is first met.
-    pub fn new(device: Arc<Device>, tuning: Tuning) -> Result<Self> {
+    pub fn new(device: &Device, tuning: Tuning) -> Result<Self> {
         let lanes = |backend, engine, count: usize| Lanes {
             backend,
             engine,
@@ -74,9 +81,21 @@ impl NvImageCodec {
             hardware: lanes(sys::BACKEND_HARDWARE, Engine::Gpu, tuning.jpeg_lanes),
             hybrid: lanes(sys::BACKEND_HYBRID, Engine::Hybrid, tuning.jpeg_lanes),
             jpeg2000: lanes(sys::BACKEND_GPU, Engine::Gpu, tuning.jpeg2000_lanes),
-            device,
+            gpu: (*device.context(), device.info().index),
             tuning,
         })
+    }
+
+    /// The process's decoder for this GPU, with the default tuning. Starting one takes about a second.
+    pub fn shared(device: &Device) -> Result<Arc<Self>> {
+        static DECODERS: Mutex<Vec<Arc<NvImageCodec>>> = Mutex::new(Vec::new());
+        let mut decoders = DECODERS.lock();
+        if let Some(decoder) = decoders.iter().find(|decoder| decoder.gpu.1 == device.info().index) {
+            return Ok(decoder.clone());
+        }
+        let decoder = Arc::new(Self::new(device, Tuning::default())?);
+        decoders.push(decoder.clone());
+        Ok(decoder)
     }
 
     /// # Safety
@@ -87,9 +106,8 @@ impl NvImageCodec {
         jobs: &[Job<'_>],
         stream: &Stream,
     ) -> Result<Vec<Result<Engine>>> {
-        let make = |_| {
-            Lane::new(self.library, &self.device, lanes.backend, self.tuning.threads, &self.tuning.options)
-        };
+        let make =
+            |_| Lane::new(self.library, self.gpu, lanes.backend, self.tuning.threads, &self.tuning.options);
         let idle =
             lanes.idle.get_or_init(|| (0..lanes.count).map(make).collect::<Result<_>>().map(Mutex::new));
         let idle = idle.as_ref().map_err(Error::clone)?;
@@ -148,9 +166,11 @@ impl DeviceDecoder for NvImageCodec {
     ) -> Result<Vec<Result<Engine>>> {
         // JPEG 2000 has no batched call, and its tiles vary in cost, so lanes take them one at a time.
         let share = match jobs.first().map(|job| job.header.codec) {
-            Some(Codec::Jpeg) => {
-                jobs.len().div_ceil(self.hardware.count.min(workers.threads())).max(self.tuning.jpeg_share)
-            }
+            Some(Codec::Jpeg) => jobs
+                .len()
+                .div_ceil(self.hardware.count.min(workers.threads()))
+                .min(LARGEST_SHARE)
+                .max(self.tuning.jpeg_share),
             _ => 1,
         };
         let shares: Vec<_> = jobs.chunks(share).collect();

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_int};
 use std::ptr;
 
 use slidegate_core::{Error, Result};
-use slidegate_cuda::{Context, Device, Event, Job, Stream};
+use slidegate_cuda::{Context, Event, Job, Stream};
 
 use crate::library::{Library, check, complaint};
 use crate::{output, sys};
@@ -26,12 +26,11 @@ unsafe impl Send for Lane {}
 impl Lane {
     pub fn new(
         library: &'static Library,
-        device: &Device,
+        (context, gpu): (Context, u32),
         backend: c_int,
         threads: usize,
         options: &str,
     ) -> Result<Self> {
-        let context = device.context().clone();
         let params = sys::BackendParams {
             load_hint: 1.0,
             load_hint_policy: sys::LOAD_HINT_FIXED,
@@ -41,7 +40,7 @@ impl Lane {
         let backend = sys::Backend { kind: backend, params, ..Default::default() };
         let execution = sys::ExecutionParams {
             max_num_cpu_threads: threads as c_int,
-            device_id: device.info().index as c_int,
+            device_id: gpu as c_int,
             // Outputs are idle when they are handed over.
             skip_pre_sync: 1,
             num_backends: 1,
@@ -63,7 +62,7 @@ impl Lane {
     /// # Safety
     /// As for [`slidegate_cuda::DeviceDecoder::decode`], with `consumer` as its stream.
     pub unsafe fn decode(&mut self, jobs: &[Job<'_>], consumer: &Stream) -> Result<Vec<Result<()>>> {
-        let context = self.context.clone();
+        let context = self.context;
         // SAFETY: the caller's contract.
         let outcomes = context.enter(|| unsafe { self.submit(jobs) });
         self.stream.record(&self.done)?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use slidegate_core::{Error, Plane, Result, Workers};
 use slidegate_cuda::{Device, DeviceBuffer, DeviceDecoder};
-use slidegate_nvimgcodec::{NvImageCodec, Tuning};
+use slidegate_nvimgcodec::NvImageCodec;
 
 use crate::{Options, Slide};
 
@@ -13,7 +13,6 @@ pub(crate) struct Resources {
     pub options: Options,
     pub workers: Arc<Workers>,
     pub cpu: Arc<slidegate_route_pinned_cpu::Shared>,
-    nvimgcodec: OnceLock<Result<Arc<dyn DeviceDecoder>>>,
     cuda: OnceLock<Result<Arc<slidegate_cuda::Shared>>>,
     device: OnceLock<Result<Arc<Device>>>,
 }
@@ -34,9 +33,7 @@ impl Resources {
     }
 
     pub fn nvimgcodec(&self) -> Result<Arc<dyn DeviceDecoder>> {
-        self.nvimgcodec
-            .get_or_init(|| Ok(Arc::new(NvImageCodec::new(self.device()?, Tuning::default())?)))
-            .clone()
+        Ok(NvImageCodec::shared(&*self.device()?)?)
     }
 }
 
@@ -56,8 +53,8 @@ impl Reader {
         let workers = Arc::new(Workers::new(options.threads));
         let cpu =
             slidegate_route_pinned_cpu::Shared::new(workers.clone(), options.fill, options.tile_cache_bytes);
-        let (nvimgcodec, cuda, device) = Default::default();
-        Self(Arc::new(Resources { options, workers, cpu, nvimgcodec, cuda, device }))
+        let (cuda, device) = Default::default();
+        Self(Arc::new(Resources { options, workers, cpu, cuda, device }))
     }
 
     /// Opens a slide: a file, or a folder of DICOM files. The format is told by content, not by name.

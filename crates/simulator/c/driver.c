@@ -47,7 +47,6 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     return *value = (int)(attribute == COMPUTE_MAJOR ? compute / 10 : compute % 10), 0;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return give(context); }
-int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
 int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return give(context); }
 

@@ -64,7 +64,7 @@ fn close(a: f64, b: f64) -> bool {
 }
 
 pub(super) fn check(player: &mut Player, subject: &Subject, expected: Option<&Expected>) -> Check {
-    let opened = match player.process.open(&open(&player.process, subject, 0)) {
+    let opened = match player.process.open(&open(subject, 0)) {
         Ok(opened) => opened,
         Err(trouble) => return trouble.into(),
     };

@@ -50,22 +50,22 @@ impl From<Trouble> for Check {
     }
 }
 
-/// The processes that the gates use. They are kept from slide to slide.
+/// The two processes that select their route automatically. They are kept from slide to slide.
 pub(crate) struct Examiner<'a> {
     experiment: &'a Experiment,
-    players: Vec<Player>,
     automatic: Process,
     without_gpu: Process,
 }
 
-fn open(process: &Process, subject: &Subject, tile_cache_bytes: u64) -> Open {
-    Open { slide: subject.path.clone(), threads: process.cores, tile_cache_bytes, poison: true }
+fn open(subject: &Subject, tile_cache_bytes: u64) -> Open {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    Open { slide: subject.path.clone(), threads, tile_cache_bytes, poison: true }
 }
 
 impl<'a> Examiner<'a> {
-    pub fn new(cast: &Cast<'a>, cores: usize) -> Self {
-        let [automatic, without_gpu] = [false, true].map(|hide_gpu| cast.ours(None, None, hide_gpu, cores));
-        Self { experiment: cast.experiment, players: cast.players(cores), automatic, without_gpu }
+    pub fn new(cast: &Cast<'a>) -> Self {
+        let [automatic, without_gpu] = [false, true].map(|hide_gpu| cast.ours(None, None, hide_gpu));
+        Self { experiment: cast.experiment, automatic, without_gpu }
     }
 
     /// Checks that a slide which must be refused is, or records why one of the user's is.
@@ -84,6 +84,7 @@ impl<'a> Examiner<'a> {
         subject: &Subject,
         finding: &Finding,
         oracles: &mut Oracles,
+        players: Vec<&mut Player>,
         with_peers: bool,
         results: &mut Results,
     ) {
@@ -93,30 +94,37 @@ impl<'a> Examiner<'a> {
         let exam = pixels::Exam { subject, finding, experiment: self.experiment };
         let expected = geometry::Expected::of(subject, finding, oracles);
 
-        selection::record(&mut self.automatic, subject, false, results);
-        selection::cpu_only(&mut self.without_gpu, &exam, results).save(
-            GateKind::CpuOnly,
-            name,
-            None,
-            results,
-        );
-        for player in self
-            .players
-            .iter_mut()
-            .filter(|player| player.is_meant_for(subject) && (with_peers || player.route.is_some()))
-        {
-            let excuse =
-                finding.not_openslide.as_ref().filter(|_| player.route == Some(RouteName::OpenSlide));
-            let checks = match excuse {
-                Some(why) => [Check::skipped(why), Check::skipped(why)],
-                None => [
-                    exam.run(player, with_peers, &mut results.pictures),
-                    geometry::check(player, subject, expected.as_ref()),
-                ],
-            };
-            for (check, kind) in checks.into_iter().zip([GateKind::Pixels, GateKind::Geometry]) {
-                check.save(kind, name, Some(&player.contender), results);
+        let players = players.into_iter().filter(|player| with_peers || player.route.is_some());
+        // Nothing here is timed, so the contenders are examined at the same time.
+        let examine = |player: &mut Player| {
+            let mut pictures = Vec::new();
+            let checks =
+                match finding.not_openslide.as_ref().filter(|_| player.route == Some(RouteName::OpenSlide)) {
+                    Some(why) => [Check::skipped(why), Check::skipped(why)],
+                    None => [
+                        exam.run(player, with_peers, &mut pictures),
+                        geometry::check(player, subject, expected.as_ref()),
+                    ],
+                };
+            (player.contender.clone(), checks, pictures)
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = players.map(|player| scope.spawn(|| examine(player))).collect();
+            selection::record(&mut self.automatic, subject, false, results);
+            selection::cpu_only(&mut self.without_gpu, &exam, results).save(
+                GateKind::CpuOnly,
+                name,
+                None,
+                results,
+            );
+            for thread in threads {
+                let (contender, checks, pictures) =
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                results.pictures.extend(pictures);
+                for (check, kind) in checks.into_iter().zip([GateKind::Pixels, GateKind::Geometry]) {
+                    check.save(kind, name, Some(&contender), results);
+                }
             }
-        }
+        });
     }
 }

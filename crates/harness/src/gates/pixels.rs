@@ -120,7 +120,7 @@ impl Exam<'_> {
         let (subject, process, windows) = (self.subject, &mut player.process, oracle::windows(self.subject));
         // OpenSlide would decode a tile again for each small patch, which only makes the gate slow.
         let openslide = player.route == Some(RouteName::OpenSlide);
-        let opened = process.open(&open(process, subject, if openslide { ROOMY_CACHE } else { 0 }))?;
+        let opened = process.open(&open(subject, if openslide { ROOMY_CACHE } else { 0 }))?;
         let mut errors = Errors::default();
         for &batch in &self.experiment.matrix.batch {
             errors = errors + self.compare(process, &self.scattered(&windows[0], batch))?;
@@ -146,7 +146,7 @@ impl Exam<'_> {
             ));
         }
         if player.route.is_some() && !openslide {
-            process.open(&open(process, subject, TIGHT_CACHE))?;
+            process.open(&open(subject, TIGHT_CACHE))?;
             for batch in [8, 9] {
                 errors = errors + self.compare(process, &self.scattered(&windows[0], batch))?;
             }

@@ -16,6 +16,7 @@ use crate::{Experiment, derive_seed, memory};
 pub(crate) struct Pass<'a> {
     pub experiment: &'a Experiment,
     pub fixture: &'a str,
+    pub threads: usize,
     pub slide: &'a std::path::Path,
     pub ground: &'a Ground,
 }
@@ -146,7 +147,7 @@ impl Pass<'_> {
         let (process, contender) = (&mut player.process, Some(&player.contender));
         let opened = process.open(&Open {
             slide: self.slide.to_owned(),
-            threads: process.cores,
+            threads: self.threads,
             tile_cache_bytes: 0,
             poison: false,
         });

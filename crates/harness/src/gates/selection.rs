@@ -17,7 +17,7 @@ pub(super) fn record(
     gpu_hidden: bool,
     results: &mut Results,
 ) -> Option<slidegate::Selection> {
-    let selection = process.open(&open(process, subject, 0)).ok().and_then(|opened| opened.selection);
+    let selection = process.open(&open(subject, 0)).ok().and_then(|opened| opened.selection);
     let chosen = |found: &slidegate::Selection| {
         found.decoder.map_or(found.route.to_string(), |decoder| format!("{}/{decoder}", found.route))
     };
@@ -33,7 +33,7 @@ pub(super) fn record(
 
 pub(super) fn cpu_only(process: &mut Process, exam: &Exam<'_>, results: &mut Results) -> Check {
     let mut run = || -> Answer<Check> {
-        process.open(&open(process, exam.subject, 0)).map_err(|trouble| Trouble::failed(trouble.error))?;
+        process.open(&open(exam.subject, 0)).map_err(|trouble| Trouble::failed(trouble.error))?;
         let route = record(process, exam.subject, true, results).map(|selection| selection.route);
         let Some(route) = route.filter(|route| !route.is_cuda()) else {
             return Ok(Check::judged(false, "a CUDA route was chosen although the GPU was hidden"));
@@ -48,7 +48,7 @@ pub(super) fn cpu_only(process: &mut Process, exam: &Exam<'_>, results: &mut Res
 
 pub(super) fn refusal(process: &mut Process, subject: &Subject) -> Check {
     let first_tile = Read::plain(vec![Region::new(0, 0, 0, 64, 64)], 1);
-    let outcome = process.open(&open(process, subject, 0)).and_then(|_| process.read(&first_tile).map(drop));
+    let outcome = process.open(&open(subject, 0)).and_then(|_| process.read(&first_tile).map(drop));
     match (outcome, &subject.refusal) {
         (Ok(()), _) => Check::judged(false, "it was read, and should have been refused"),
         (Err(Trouble { error, .. }), Some(words)) => {

@@ -15,8 +15,6 @@ use crate::protocol::{Answer, Open, Opened, Request, Trouble};
 struct Worker {
     route: Option<RouteName>,
     decoder: Option<DecoderName>,
-    /// Readers are kept by their settings, because starting a GPU decoder takes long.
-    readers: Vec<((usize, u64, bool), Reader)>,
     open: Option<(Reader, Slide)>,
     pixels: Option<PixelFile>,
 }
@@ -39,23 +37,16 @@ fn pixel_file<'a>(slot: &'a mut Option<PixelFile>, path: &Path) -> Answer<&'a mu
 }
 
 impl Worker {
-    fn reader(&mut self, open: &Open) -> Reader {
-        let key = (open.threads, open.tile_cache_bytes, open.poison);
-        // Outside the gates only one is kept, so that memory is charged to the cell that needs it.
-        self.readers.retain(|(other, _)| open.poison || *other == key);
-        if let Some((_, reader)) = self.readers.iter().find(|(other, _)| *other == key) {
-            return reader.clone();
-        }
-        let options = Options::default().gpu(0).threads(key.0).tile_cache_bytes(key.1 as usize).poison(key.2);
+    fn open(&mut self, open: &Open) -> Answer<Opened> {
+        // Each slide gets a new reader, so that it is charged only for the pools and the cache that it needs.
+        self.open = None;
+        let options = Options::default()
+            .gpu(0)
+            .threads(open.threads)
+            .tile_cache_bytes(open.tile_cache_bytes as usize)
+            .poison(open.poison);
         let options = self.route.into_iter().fold(options, Options::route);
         let reader = Reader::new(self.decoder.into_iter().fold(options, Options::decoder));
-        self.readers.push((key, reader.clone()));
-        reader
-    }
-
-    fn open(&mut self, open: &Open) -> Answer<Opened> {
-        self.open = None;
-        let reader = self.reader(open);
         let slide = reader.open(&open.slide)?;
         let (info, selection) = (slide.info(), slide.selection(0)?);
         let opened = Opened {
@@ -92,7 +83,7 @@ impl Worker {
 
 /// Answers the harness on standard input and output until the input ends. With no route, selection is automatic.
 pub fn serve(route: Option<RouteName>, decoder: Option<DecoderName>) -> anyhow::Result<()> {
-    let mut worker = Worker { route, decoder, readers: Vec::new(), open: None, pixels: None };
+    let mut worker = Worker { route, decoder, open: None, pixels: None };
     for line in std::io::stdin().lock().lines() {
         let request = serde_json::from_str(&line?).map_err(Trouble::failed);
         let answer = request.and_then(|request| worker.answer(request)).or_else(serde_json::to_value)?;

@@ -1,0 +1,119 @@
+//! `info`, `read`, `doctor` and `setup`.
+
+mod common;
+
+use common::{Simulated, finish, fixture, mean_error, read_png, slidegate};
+use serde_json::{Value, json};
+
+/// Runs `read` on a fixture, and gives the status, the messages and the output file.
+fn read(name: &str, options: &str) -> (i32, String, tempfile::TempPath) {
+    let out = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let (status, text) = finish(
+        slidegate().arg("read").arg(fixture(name).path).arg("--out").arg(&out).args(options.split(' ')),
+    );
+    (status, text, out)
+}
+
+#[test]
+fn info_has_the_promised_keys() {
+    let (status, text) = finish(slidegate().args(["info", "--json"]).arg(fixture("svs-gt450").path));
+    let info: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!((status, &info["format"], &info["levels"][0]["width"]), (0, &json!("aperio"), &json!(600)));
+    assert_eq!(
+        (&info["associated"], &info["warnings"]),
+        (&json!(["label", "macro", "thumbnail"]), &json!([]))
+    );
+    assert_eq!(info["mpp"]["x"], fixture("svs-gt450").truth.unwrap().mpp.unwrap().x);
+    assert!(info["route"]["name"].is_string() && info["route"]["rejected"].is_array());
+}
+
+#[test]
+fn read_writes_associated_images_planes_and_profiles() {
+    let truth = |name| fixture(name).truth.unwrap();
+    let (label, planes) = (&truth("svs-lzw-label").associated["label"], truth("dicom-planes"));
+    assert_eq!(read_png(&read("svs-lzw-label", "--associated Label").2), label.pixels);
+    assert_eq!(std::fs::read(read("svs-icc", "--icc-profile").2).ok(), truth("svs-icc").icc_profile);
+    let (plane, right) = planes.other_planes.last().unwrap();
+    let options = format!(
+        "--width {} --height {} --focal-plane {} --optical-path {}",
+        right.size.width, right.size.height, plane.focal, plane.optical_path
+    );
+    assert!(mean_error(&read_png(&read("dicom-planes", &options).2), &right.pixels) <= planes.loss);
+
+    let picture = |options: &str| {
+        read_png(&read("svs-icc", &format!("--x 200 --y 150 --width 60 --height 40{options}")).2)
+    };
+    assert!(mean_error(&picture(""), &picture(" --srgb")) > 5.0);
+    assert_eq!(picture(""), picture(" --mpp 2x3 --slide-mpp 2x3"));
+    assert_ne!(picture(""), picture(" --mpp 2x3 --slide-mpp 2"));
+}
+
+#[test]
+fn slides_that_must_be_refused_get_status_2_and_their_cause() {
+    for entry in slidegate_fixtures::catalogue() {
+        if let Some(words) = &entry.refusal {
+            let (status, text, out) = read(&entry.name, "--width 64 --height 64");
+            let text = text.replace(fixture(&entry.name).path.to_str().unwrap(), "");
+            assert!(status == 2 && text.contains(words.as_str()), "{}: {text}", entry.name);
+            assert_eq!(out.metadata().unwrap().len(), 0);
+        }
+    }
+}
+
+#[test]
+fn bad_requests_get_status_2_and_their_cause() {
+    let cases = [
+        ("svs-no-mpp", "--width 9 --height 9 --mpp 0.5", "does not state its MPP"),
+        ("svs-gt450", "--width 9 --height 9 --mpp 0,5", "give a positive number"),
+        ("svs-gt450", "--width 9 --height 9 --srgb", "no ICC profile"),
+        ("svs-gt450", "--width 9 --height 9 --level 7", "no level 7"),
+        (
+            "svs-gt450",
+            "--width 9 --height 9 --route pinned-cpu --decoder nvimgcodec",
+            "a decoder for the CUDA routes",
+        ),
+        ("dicom-planes", "--width 9 --height 9 --focal-plane 9", "focal plane"),
+    ];
+    for (name, options, words) in cases {
+        let (status, text, _) = read(name, options);
+        assert!(status == 2 && text.contains(words), "{options}: {text}");
+    }
+    common::need(slidegate_libraries::Group::OpenSlide);
+    for (path, words) in [
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml"), "neither a TIFF nor a DICOM"),
+        ("/no/such.svs", "No such file"),
+    ] {
+        let (status, text) = finish(slidegate().args(["info", path]));
+        assert!(status == 2 && text.contains(words), "{text}");
+    }
+}
+
+#[test]
+fn doctor_says_why_a_route_is_unavailable() {
+    let report: Value = serde_json::from_str(
+        &finish(Simulated::new(&["libcuda.so"]).slidegate().args(["doctor", "--json"])).1,
+    )
+    .unwrap();
+    assert_eq!(report["environment"]["gpu"]["name"], "simulated GPU");
+    let routes = report["routes"].as_array().unwrap();
+    assert_eq!(
+        routes.iter().map(|route| route["available"] == true).collect::<Vec<_>>(),
+        [true, true, false, false]
+    );
+    assert!(routes[2]["detail"].as_str().unwrap().contains("nvImageCodec was not found"));
+}
+
+#[test]
+fn setup_offline_says_which_slides_it_lacks() {
+    let cache = tempfile::tempdir().unwrap();
+    let (status, text) = finish(
+        slidegate()
+            .env("SLIDEGATE_CACHE", cache.path())
+            .env_remove("SLIDEGATE_FIXTURES")
+            .args(["setup", "fixtures", "svs"]),
+    );
+    assert!(
+        status == 2 && text.contains("aperio-33003") && text.contains("3 public slides could not be had"),
+        "{text}"
+    );
+}

@@ -1,0 +1,105 @@
+//! Each planted fault fails its own gate and no other, and a contender without one passes them all.
+
+mod common;
+
+use std::collections::BTreeSet;
+
+use common::{Simulated, finish};
+use slidegate_evidence::{GateKind, GateStatus, Results, Status};
+
+/// Runs a small trial with one contender for each fault, each a proxy for `route`.
+fn trial(machine: &Simulated, fixture: &str, route: &str, faults: &[&str]) -> Results {
+    let proxy = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/planted.py");
+    let contender = |fault| {
+        let command = ["python3", proxy, fault, env!("CARGO_BIN_EXE_slidegate"), "worker", "--route", route];
+        format!("[[custom]]\nname = \"{fault}\"\ncommand = {command:?}\n")
+    };
+    let text = format!(
+        "version = 1\nname = 'planted'\nroutes = ['pinned-cpu']\nfixtures = [{{ name = '{fixture}' }}]\n\
+         [matrix]\npatch = 64\nbatch = [8, 72]\ncache = ['warm']\naccess = ['random']\ntile_cache = [false]\n\
+         workloads = ['decode']\ntiles = 64\nrounds = 2\nround_seconds = 0.0001\ntimeout_seconds = 20\n\
+         [budget]\nhost_mb = 400\n{}",
+        faults.iter().copied().map(contender).collect::<String>()
+    );
+    let folder = machine.0.path();
+    std::fs::write(folder.join("planted.toml"), text).unwrap();
+    let (status, text) =
+        finish(machine.slidegate().env("SLIDEGATE_CACHE", folder).current_dir(folder).args([
+            "trial",
+            "planted.toml",
+            "--out",
+            ".",
+        ]));
+    assert_eq!(status, 0, "a peer's fault does not fail the run: {text}");
+    Results::load(folder).unwrap()
+}
+
+fn gates(results: &Results, name: &str, status: GateStatus) -> BTreeSet<GateKind> {
+    let own = results
+        .gates
+        .iter()
+        .filter(|gate| gate.contender.as_ref().is_some_and(|contender| contender.route == name));
+    own.filter(|gate| gate.status == status).map(|gate| gate.kind).collect()
+}
+
+fn cells(results: &Results, name: &str) -> Vec<Status> {
+    results.cells.iter().filter(|cell| cell.contender.route == name).map(|cell| cell.status).collect()
+}
+
+#[test]
+fn faults_in_pixels_geometry_and_memory() {
+    use {GateKind::*, Status::*};
+    let expected = [
+        ("none", vec![], [Measured, Measured]),
+        ("swap", vec![Pixels], [WrongPixels, WrongPixels]),
+        ("shift", vec![Pixels], [WrongPixels, WrongPixels]),
+        ("zeros", vec![Pixels], [Measured, WrongPixels]),
+        ("stale", vec![Pixels], [WrongPixels, WrongPixels]),
+        ("mpp", vec![Geometry], [Measured, Measured]),
+        ("lost-image", vec![Geometry], [Measured, Measured]),
+        ("memory", vec![Memory], [Measured, Measured]),
+    ];
+    let results =
+        trial(&Simulated::new(&[]), "philips-jpeg", "pinned-cpu", &expected.each_ref().map(|row| row.0));
+    for (fault, failed, statuses) in expected {
+        assert_eq!(gates(&results, fault, GateStatus::Failed), BTreeSet::from_iter(failed), "{fault}");
+        assert_eq!(cells(&results, fault), statuses, "{fault}");
+    }
+    assert!(gates(&results, "none", GateStatus::Passed).is_superset(&[Geometry, Pixels, Memory].into()));
+    let zeros = results.cells.iter().rfind(|cell| cell.contender.route == "zeros").unwrap();
+    assert_eq!(zeros.fidelity.as_ref().unwrap().lost_patches, 2 * 8);
+}
+
+#[test]
+fn a_round_trip_through_the_host_is_seen_although_the_ledger_hides_it() {
+    let machine = Simulated::new(&["libcuda.so", "libcupti.so.13"]);
+    let results = trial(&machine, "tiff-uncompressed", "tiff-cuda", &["none", "round-trip", "allocation"]);
+    assert_eq!(gates(&results, "round-trip", GateStatus::Failed), [GateKind::Traffic].into());
+    assert_eq!(gates(&results, "allocation", GateStatus::Failed), [GateKind::Allocation].into());
+    for sound in ["none", "pinned-cpu"] {
+        assert!(
+            gates(&results, sound, GateStatus::Passed)
+                .is_superset(&[GateKind::Traffic, GateKind::Allocation].into())
+        );
+    }
+    let traffic = results
+        .gates
+        .iter()
+        .filter(|gate| gate.status == GateStatus::Failed)
+        .find_map(|gate| gate.traffic)
+        .unwrap();
+    assert_eq!((traffic.ledger.device_to_host, traffic.device_to_host), (0, 72 * 64 * 64 * 3));
+}
+
+#[test]
+fn a_crash_or_a_hang_costs_one_cell() {
+    let results = trial(&Simulated::new(&[]), "svs-jpeg-420", "pinned-cpu", &["crash", "hang"]);
+    for (fault, words) in
+        [("crash", "died (exit status: 7): the planted fault strikes"), ("hang", "hung: no answer in 20 s")]
+    {
+        assert_eq!(cells(&results, fault), [Status::Failed, Status::Measured]);
+        let reason =
+            results.cells.iter().find(|cell| cell.contender.route == fault).unwrap().reason.as_ref().unwrap();
+        assert!(reason.contains(words), "{reason}");
+    }
+}

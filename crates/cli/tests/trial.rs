@@ -1,0 +1,203 @@
+//! Whole trials through the command line, on a machine whose GPU is hidden.
+
+mod common;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use common::{Simulated, finish, fixture};
+use slidegate_evidence::{GateStatus, Origin, PageCache, Results, Ruling, Status};
+
+const SMALL: &str = "version = 1
+name = 'small'
+routes = ['openslide', 'pinned-cpu', 'tiff-cuda/nvimgcodec']
+fixtures = [{ name = 'cmu-1-small-region', stand_in = 'svs-jpeg-rgb' }]
+[matrix]
+batch = [1, 4]
+tiles = 100
+rounds = 3
+fewer_rounds = 1
+round_seconds = 0.002
+";
+
+struct Lab(Simulated);
+
+impl Lab {
+    fn new(experiment: &str) -> Self {
+        let lab = Self(Simulated::new(&["libcuda.so"]));
+        std::fs::write(lab.path("small.toml"), experiment).unwrap();
+        lab
+    }
+
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.0.path().join(name)
+    }
+
+    fn run(&self, words: &str) -> (i32, String) {
+        let mut command = self.0.slidegate();
+        command
+            .env("CUDA_VISIBLE_DEVICES", "")
+            .env("SLIDEGATE_CACHE", self.path("cache"))
+            .env_remove("SLIDEGATE_FIXTURES");
+        finish(command.current_dir(self.path("")).args(words.split(' ')))
+    }
+
+    fn results(&self, words: &str, out: &str) -> Results {
+        let (status, text) = self.run(&format!("{words} --out {out}"));
+        assert_eq!(status, 0, "{text}");
+        assert!(
+            text.contains(&format!("Report: {out}/index.html"))
+                && self.path(out).join("index.html").is_file(),
+            "{text}"
+        );
+        Results::load(&self.path(out)).unwrap()
+    }
+}
+
+fn points(results: &Results) -> BTreeSet<String> {
+    results.cells.iter().map(|cell| format!("{:?} {}", cell.point, cell.contender)).collect()
+}
+
+#[test]
+fn without_a_gpu_both_cpu_routes_are_measured_and_the_rest_has_its_reason() {
+    let results = Lab::new(SMALL).results("trial small.toml", "out");
+    // Decode at 2 batches x 2 orders x (warm, cached, cold), tensor at 2 batches, and the viewer.
+    assert_eq!((results.cells.len(), results.noise.len(), results.pending.len()), (3 * (12 + 2 + 1), 2, 0));
+    for cell in &results.cells {
+        let reason = cell.reason.as_deref().unwrap_or_default();
+        if cell.contender.decoder.is_some() {
+            assert!(cell.status == Status::Unavailable && reason.contains("NO_DEVICE"), "{cell:?}");
+        } else if !reason.contains("cannot be evicted") {
+            assert_eq!(cell.status, Status::Measured, "{cell:?}");
+            let read: u64 = cell.samples.iter().map(|sample| sample.patches).sum();
+            assert_eq!(cell.fidelity.as_ref().unwrap().patches, read, "every timed patch is checked");
+            assert_eq!(cell.resident.unwrap() < 0.5, cell.point.cache == PageCache::Cold);
+            assert!(cell.patches_per_s.unwrap().median > 0.0 && cell.memory.unwrap().host.unwrap() > 1 << 20);
+        }
+    }
+    let slide = &results.fixtures[0];
+    assert!(slide.name == "svs-jpeg-rgb" && slide.description.contains("stands in for cmu-1-small-region"));
+    assert!(slide.timed.as_ref().unwrap().scaled);
+    assert_eq!(
+        results.verdicts.iter().map(|verdict| verdict.verdict).collect::<Vec<_>>(),
+        [Ruling::Undecided]
+    );
+}
+
+#[test]
+fn shards_and_resumed_runs_add_up_to_the_whole() {
+    let lab = Lab::new(&format!("{SMALL}workloads = ['decode']\ntile_cache = [false]\ncache = ['warm']\n"));
+    let shards = [1, 2]
+        .map(|index| lab.results(&format!("trial small.toml --shard {index}/2"), &format!("part{index}")));
+    assert!(points(&shards[0]).is_disjoint(&points(&shards[1])) && !shards[0].pending.is_empty());
+    let merged = lab.results("report part1 part2/results.json", "merged");
+    assert_eq!((merged.cells.len(), merged.pending.len()), (12, 0));
+
+    assert!(lab.results("trial small.toml --time-budget 0", "resumed").finished.is_empty());
+    let first = lab.results("trial small.toml --only batch-4 --only contiguous,gates", "resumed");
+    assert_eq!(first.finished.len(), 1);
+    let whole = lab.results("trial small.toml", "resumed");
+    assert_eq!((points(&whole), &whole.cells[..3]), (points(&merged), &first.cells[..]));
+    assert_eq!(lab.run("compare resumed resumed").0, 0);
+
+    lab.results("trial small.toml --only gates", "resumed");
+    assert_eq!(
+        Results::load(&lab.path("resumed/results.previous.json")).unwrap(),
+        whole,
+        "a finished run is set aside"
+    );
+}
+
+#[test]
+fn a_folder_of_the_users_slides_is_tried_and_its_path_stays_out_of_the_results() {
+    let lab = Lab::new(SMALL);
+    std::fs::create_dir_all(lab.path("ward-7/inner")).unwrap();
+    for (name, to) in [("svs-gt450", "a.svs"), ("tiff-jpeg-444", "inner/a.svs"), ("tiff-16-bit", "deep.tif")]
+    {
+        std::fs::copy(fixture(name).path, lab.path("ward-7").join(to)).unwrap();
+    }
+    let (status, text) = lab.run("trial small.toml --slide ward-7 --only gates,viewer --out out");
+    assert!(status == 0 && text.contains("deep.tif") && text.contains("16-bit"), "{text}");
+    let results = Results::load(&lab.path("out")).unwrap();
+    let slides: Vec<_> = results.fixtures.iter().map(|slide| (slide.name.as_str(), slide.origin)).collect();
+    assert_eq!(slides, [("a.svs", Origin::User), ("a.svs (2)", Origin::User)]);
+    assert_eq!(results.cells.iter().filter(|cell| cell.status == Status::Measured).count(), 4);
+    assert!(results.pictures.is_empty());
+    assert!(
+        !std::fs::read_to_string(lab.path("out/results.json"))
+            .unwrap()
+            .contains(lab.path("").to_str().unwrap())
+    );
+}
+
+#[test]
+fn oracles_that_disagree_leave_the_cells_disputed() {
+    // OpenSlide and wsidicom differ on frames of several fragments, and a user's slide has no source pixels.
+    let (lab, slide) = (Lab::new(SMALL), fixture("dicom-fragments").path);
+    let results =
+        lab.results(&format!("trial small.toml --slide {} --only gates,viewer", slide.display()), "out");
+    assert!(
+        !results.cells.is_empty() && results.cells.iter().all(|cell| cell.status == Status::OracleDisputed)
+    );
+    assert!(results.gates.iter().any(|gate| gate.status == GateStatus::Disputed));
+    assert_eq!(results.pictures[0].panels.len(), 3);
+}
+
+#[test]
+fn the_report_shows_openslides_wrong_colours_beside_ours() {
+    let lab = Lab::new(
+        "version = 1\nname = 'colour'\nroutes = ['openslide', 'pinned-cpu']\ncheck = ['dicom-33003-ybr-ict']",
+    );
+    let results = lab.results("trial small.toml", "out");
+    let labels: Vec<_> =
+        results.pictures[0].panels.iter().map(|panel| panel.0.split(' ').next().unwrap()).collect();
+    assert_eq!(labels, ["OpenSlide", "slidegate", "difference"]);
+    assert!(results.fixtures[0].oracle.starts_with("wsidicom"));
+}
+
+#[test]
+fn a_gate_writes_junit_and_fails_without_a_required_gpu() {
+    let lab = Lab::new("");
+    let (status, text) = lab.run("gate philips --junit gate.xml");
+    assert!(status == 0 && text.contains("SKIPPED") && text.contains(" 0 failed"), "{text}");
+    assert!(std::fs::read_to_string(lab.path("gate.xml")).unwrap().contains("<skipped"));
+    let (status, text) = lab.run("gate philips --require-gpu");
+    assert!(status == 1 && text.contains("a GPU is required"), "{text}");
+}
+
+#[test]
+fn a_bad_experiment_or_option_is_refused_with_its_place_and_the_nearest_name() {
+    let cases = [
+        (
+            SMALL.replace("pinned-cpu", "pined-cpu"),
+            "",
+            "line 3: there is no route `pined-cpu`; the nearest is `pinned-cpu`",
+        ),
+        (SMALL.replace("svs-jpeg-rgb", "svs-jpg-rgb"), "", "line 4: there is no fixture `svs-jpg-rgb`"),
+        (SMALL.replace("tiles", "tile"), "", "unknown field `tile`"),
+        (SMALL.replace("[1, 4]", "[0]"), "", "`batch` needs sizes from 1 to 4096"),
+        (SMALL.replace("version = 1", "version = 2\nnew = 1"), "", "format version 2"),
+        (SMALL.replace("'small'", "'../up'"), "", "`name` names the output folder"),
+        (SMALL.to_owned(), " --threads 9999", "--threads must be from 1 to"),
+        (SMALL.to_owned(), " --shard 3/2", "shards count from 1 to 2"),
+        (SMALL.to_owned(), " --only lukewarm", "no unit of work passes the filters"),
+        (SMALL.to_owned(), " --slide gone.svs", "gone.svs"),
+    ];
+    let lab = Lab::new("");
+    for (experiment, options, words) in cases {
+        std::fs::write(lab.path("small.toml"), experiment).unwrap();
+        let (status, text) = lab.run(&format!("trial small.toml{options}"));
+        assert!(status == 2 && text.contains(words), "{words}: {text}");
+    }
+    assert!(lab.run("trial svz").1.contains("the nearest is `svs`"));
+}
+
+#[test]
+fn the_committed_experiments_are_the_built_in_ones() {
+    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("../../experiments").read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        let [file, built_in] = [path.as_os_str(), path.file_stem().unwrap()]
+            .map(|name| slidegate_harness::Experiment::load(name.to_str().unwrap()).unwrap());
+        assert_eq!(serde_json::to_value(file).unwrap(), serde_json::to_value(built_in).unwrap());
+    }
+}

@@ -1,0 +1,147 @@
+//! The work on one slide: getting it, asking its oracles, and carrying out its units.
+
+use anyhow::Result;
+use slidegate::RouteName;
+use slidegate_evidence::{Cell, GateKind, GateStatus, Point, Results, Role, Status};
+use slidegate_fixtures::{Store, catalogue};
+
+use crate::Experiment;
+use crate::cast::Cast;
+use crate::gates::{Check, Examiner, resources};
+use crate::oracle::{Finding, Oracles};
+use crate::stage::Stage;
+use crate::subject::{Source, Subject};
+use crate::timing::{Heat, Runner};
+use crate::units::Task;
+
+/// The processes of a run, which go from slide to slide.
+pub(crate) struct Crew<'a> {
+    experiment: &'a Experiment,
+    store: Store,
+    oracles: Oracles,
+    examiner: Examiner<'a>,
+    runners: Vec<Runner>,
+}
+
+impl<'a> Crew<'a> {
+    pub fn new(cast: &Cast<'a>, cores: usize) -> Self {
+        let (oracles, examiner, runners) =
+            (Oracles::new(cast, cores), Examiner::new(cast), Runner::all(cast));
+        Self { experiment: cast.experiment, store: Store::from_env(), oracles, examiner, runners }
+    }
+}
+
+pub(crate) struct Bench {
+    subject: Subject,
+    finding: Finding,
+    /// The tiles to scale the slide to, if it is timed.
+    tiles: Option<u64>,
+    stage: Option<Stage>,
+}
+
+impl Bench {
+    /// Gets a slide and asks its oracles. `None` if there is nothing more to do: it is absent, or refused.
+    pub fn prepare(
+        crew: &mut Crew<'_>,
+        source: &Source,
+        tiles: Option<u64>,
+        results: &mut Results,
+    ) -> Result<Option<Self>> {
+        let public = catalogue().iter().any(|entry| entry.public && entry.name == source.name());
+        let mut subject = match Subject::obtain(source, &crew.store, crew.experiment.seed) {
+            Err(why) if public && tiles.is_none() => {
+                Check::skipped(format!("{why:#}")).save(GateKind::Oracle, source.name(), None, results);
+                return Ok(None);
+            }
+            subject => subject?,
+        };
+        let (readable, tolerance) = (
+            subject.refusal.is_none() && subject.info.is_some(),
+            subject.tolerance(usize::MAX, None, crew.experiment),
+        );
+        let finding = readable.then(|| crew.oracles.consult(&subject, tolerance));
+        if let Some(finding) = &finding {
+            let otherwise = if subject.truth.is_some() { "its source pixels" } else { "none" };
+            let who = finding.witness.as_ref().map_or(otherwise, |witness| witness.who.name());
+            subject.record.oracle =
+                finding.not_openslide.as_ref().map_or(who.to_owned(), |why| format!("{who}, since {why}"));
+        }
+        if results.fixtures.iter().all(|record| record.name != subject.record.name) {
+            results.fixtures.push(subject.record.clone());
+        }
+        let Some(finding) = finding else {
+            crew.examiner.refusal(&subject, results);
+            return Ok(None);
+        };
+        crew.runners.iter_mut().for_each(Runner::forget_pace);
+        Ok(Some(Self { subject, finding, tiles, stage: None }))
+    }
+
+    pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
+        let Crew { experiment, store, oracles, examiner, runners } = crew;
+        let (subject, fixture) = (&self.subject, &self.subject.record.name);
+        let mut set_stage = || {
+            let stage = self.stage.take().map_or_else(
+                || Stage::set(subject, &self.finding, store, self.tiles.unwrap_or(0), experiment.seed),
+                Ok,
+            )?;
+            let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);
+            records.for_each(|record| record.timed = Some(stage.timed.clone()));
+            anyhow::Ok(stage)
+        };
+        match task {
+            Task::Gates => examiner.examine(
+                subject,
+                &self.finding,
+                oracles,
+                Runner::players(runners, subject),
+                self.tiles.is_some(),
+                results,
+            ),
+            Task::Time(point) => {
+                let (mut stage, point) = (set_stage()?, &Point { fixture: fixture.clone(), ..point.clone() });
+                let machine = &results.environment.machine;
+                for (cell, repeat) in
+                    (Heat { experiment, subject, stage: &mut stage, oracles, point, machine }).run(runners)
+                {
+                    self.gate_cell(&cell, results);
+                    (if repeat { &mut results.noise } else { &mut results.cells }).push(cell);
+                }
+                self.stage = Some(stage);
+            }
+            &Task::Resources(threads) => {
+                let stage = set_stage()?;
+                let pass = resources::Pass {
+                    experiment,
+                    fixture,
+                    threads,
+                    slide: &stage.path,
+                    ground: &stage.ground,
+                };
+                Runner::players(runners, subject).into_iter().for_each(|player| pass.run(player, results));
+            }
+        }
+        Ok(())
+    }
+
+    /// A timed read of ours that goes wrong fails the run, as it would have in a gate.
+    fn gate_cell(&self, cell: &Cell, results: &mut Results) {
+        let excused =
+            self.finding.not_openslide.is_some() && cell.contender.route == RouteName::OpenSlide.as_str();
+        if cell.contender.role == Role::Peer || excused {
+            return;
+        }
+        let wrong =
+            cell.reason.clone().filter(|_| matches!(cell.status, Status::WrongPixels | Status::Failed));
+        let memory = cell.memory.map(|peak| resources::memory_check(peak, results.trial.budget));
+        let over = memory.filter(|check| check.status == GateStatus::Failed).map(|check| check.detail);
+        for (kind, fault) in [(GateKind::Pixels, wrong), (GateKind::Memory, over)] {
+            let check = fault.map(|fault| {
+                Check::judged(false, format!("{}: {fault}", Task::Time(cell.point.clone()).name("timed")))
+            });
+            check
+                .into_iter()
+                .for_each(|check| check.save(kind, &cell.point.fixture, Some(&cell.contender), results));
+        }
+    }
+}

@@ -66,7 +66,19 @@ fn composing(criterion: &mut Criterion) {
         let (whole, mut patch) = (Rect::whole(image.tile), vec![0; image.tile.rgb_bytes()]);
         group.throughput(Throughput::Bytes(patch.len() as u64));
         with_tile(&image, tile(&image), whole, WHITE, &mut Stats::default(), |planes| {
-            group.bench_function(name, |bencher| {
+            // The four pieces that a random patch is made of.
+            let (x, y) = (101, 147);
+            let columns = [(0, x), (x, whole.width - x)];
+            let pieces = [(0, y), (y, whole.height - y)]
+                .map(|(y, height)| columns.map(|(x, width)| Rect { x, y, width, height }));
+            group.bench_function(format!("{name}/pieces"), |bencher| {
+                bencher.iter(|| {
+                    pieces.as_flattened().iter().for_each(|&piece| {
+                        planes.write_rgb(piece, black_box(&mut patch), whole.width, piece, WHITE)
+                    })
+                })
+            });
+            group.bench_function(format!("{name}/whole"), |bencher| {
                 bencher.iter(|| planes.write_rgb(whole, black_box(&mut patch), whole.width, whole, WHITE))
             });
         })

@@ -14,6 +14,7 @@
 //! ```
 
 mod colour;
+mod convert;
 mod jpeg;
 mod jpeg2000;
 mod jpeg2000_header;

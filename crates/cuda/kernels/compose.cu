@@ -1,6 +1,6 @@
 // Copies rectangles of decoded tiles into patches, with upsampling, colour conversion, alpha and fill.
 //
-// The sums are those of the codec crate's planes.rs. The file is also plain C, so that the simulated
+// The sums are those of the codec crate's convert.rs. The file is also plain C, so that the simulated
 // driver can run it where there is no GPU.
 
 #ifdef __CUDACC__

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use slidegate_core::{
     Compression, DeviceSpan, Error, ErrorKind, Outcome, Patch, Plan, Rect, Result, Route, Stats, Target,
     TiledImage, Workers,
@@ -55,8 +55,7 @@ struct Read<'a> {
     patches: &'a [Patch],
     output: u64,
     stream: &'a Stream,
-    /// Held for the whole read, so that a tile cannot be evicted between its lookup and its launch.
-    cache: Option<MutexGuard<'a, DeviceCache>>,
+    cache: Option<&'a Mutex<DeviceCache>>,
     blits: Vec<Blit>,
     failures: Vec<(usize, Error)>,
     stats: Stats,
@@ -107,7 +106,7 @@ impl Pipeline {
         let plan = Plan::new(&self.image, patches);
         let mut stats = Stats::default();
         stats.stages.plan = started.elapsed().as_secs_f64();
-        let cache = self.shared.cache.as_ref().filter(|_| cached).map(Mutex::lock);
+        let cache = self.shared.cache.as_ref().filter(|_| cached);
         let (blits, failures, output) = (Vec::new(), Vec::new(), span.address());
         let mut read = Read {
             pipeline: self,
@@ -141,17 +140,10 @@ impl Read<'_> {
         for fill in &plan.fills {
             self.blits.push(Blit::fill(self.destination(fill.patch, fill.to), shared.fill));
         }
-        let mut missing = Vec::with_capacity(plan.tiles.len());
-        for (position, planned) in plan.tiles.iter().enumerate() {
-            match self.cache.as_mut().and_then(|cache| cache.get(&image.key(planned.tile))) {
-                Some(resident) => self.place(position, Some(&resident)),
-                None => missing.push(position),
-            }
-        }
-        if self.cache.is_some() {
-            self.stats.cache_misses = missing.len() as u64;
-            self.stats.cache_hits = (plan.tiles.len() - missing.len()) as u64;
-        }
+        let missing = match self.cache {
+            Some(cache) => self.serve_from(&mut cache.lock())?,
+            None => (0..plan.tiles.len()).collect(),
+        };
 
         let stager = Stager { shared, image, supply };
         let mut rest = &missing[..];
@@ -174,6 +166,20 @@ impl Read<'_> {
             rest = later;
         }
         self.launch()
+    }
+
+    /// Queues the copies out of cached tiles before any can be evicted, and gives the positions of the others.
+    fn serve_from(&mut self, cache: &mut DeviceCache) -> Result<Vec<usize>> {
+        let (plan, mut missing) = (self.plan, Vec::new());
+        for (position, planned) in plan.tiles.iter().enumerate() {
+            match cache.get(&self.pipeline.image.key(planned.tile)) {
+                Some(resident) => self.place(position, Some(&resident)),
+                None => missing.push(position),
+            }
+        }
+        self.stats.cache_misses = missing.len() as u64;
+        self.stats.cache_hits = (plan.tiles.len() - missing.len()) as u64;
+        self.launch_in_turn(cache).map(|()| missing)
     }
 
     fn destination(&self, patch: usize, rect: Rect) -> Destination {
@@ -199,13 +205,15 @@ impl Read<'_> {
         }
         self.launch()?;
 
-        // Tiles enter the cache in a second launch, because the first may read the ones that they evict.
-        let (Some(cache), image) = (&mut self.cache, &self.pipeline.image) else { return Ok(()) };
+        let (Some(mut cache), image) = (self.cache.map(Mutex::lock), &self.pipeline.image) else {
+            return Ok(());
+        };
         let decoded = pass
             .iter()
             .zip(&staged.tiles)
             .filter_map(|(&at, tile)| Some((self.plan.tiles[at].tile, tile.as_ref().ok()?)));
         let decoded: Vec<_> = decoded.collect();
+        // All the room is set aside first, because a later tile may take an earlier one's.
         decoded.iter().for_each(|&(tile, _)| cache.reserve(image.key(tile), image.visible(tile)));
         for &(tile, resident) in &decoded {
             if let Some(Resident { address, layout }) = cache.get(&image.key(tile)) {
@@ -217,26 +225,27 @@ impl Read<'_> {
                 self.blits.push(Blit::copy(resident, to.rect, to, self.pipeline.shared.fill));
             }
         }
-        self.launch().inspect_err(|_| {
-            self.cache
-                .iter_mut()
-                .for_each(|cache| decoded.iter().for_each(|(tile, _)| cache.forget(&image.key(*tile))));
-        })
+        self.launch_in_turn(&cache)
+            .inspect_err(|_| decoded.iter().for_each(|(tile, _)| cache.forget(&image.key(*tile))))
     }
 
-    fn launch(&mut self) -> Result<()> {
+    /// Launches after every earlier launch that touched the cache, on whatever stream, and before every later one.
+    fn launch_in_turn(&mut self, cache: &DeviceCache) -> Result<()> {
         if self.blits.is_empty() {
             return Ok(());
         }
+        self.stream.wait_for(&cache.last_use)?;
+        self.launch().and(self.stream.record(&cache.last_use))
+    }
+
+    fn launch(&mut self) -> Result<()> {
         let started = Instant::now();
-        let order = self.cache.as_ref().map(|cache| &cache.last_use);
-        order.map_or(Ok(()), |event| self.stream.wait_for(event))?;
         // SAFETY: the output was checked to hold every patch, staged tiles are released only behind this
         // stream, and the cache's arena is guarded by its event.
         self.stats.bytes.host_to_device +=
             unsafe { compose::launch(&self.pipeline.shared.device, &self.blits, self.stream) }?;
         self.blits.clear();
         self.stats.stages.compose += started.elapsed().as_secs_f64();
-        order.map_or(Ok(()), |event| self.stream.record(event))
+        Ok(())
     }
 }

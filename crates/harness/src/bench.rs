@@ -21,13 +21,21 @@ pub(crate) struct Crew<'a> {
     oracles: Oracles,
     examiner: Examiner<'a>,
     runners: Vec<Runner>,
+    most_threads: usize,
 }
 
 impl<'a> Crew<'a> {
-    pub fn new(cast: &Cast<'a>, cores: usize) -> Self {
+    pub fn new(cast: &Cast<'a>, most_threads: usize) -> Self {
         let (oracles, examiner, runners) =
-            (Oracles::new(cast, cores), Examiner::new(cast), Runner::all(cast));
-        Self { experiment: cast.experiment, store: Store::from_env(), oracles, examiner, runners }
+            (Oracles::new(cast, most_threads), Examiner::new(cast), Runner::all(cast));
+        Self {
+            experiment: cast.experiment,
+            store: Store::from_env(),
+            oracles,
+            examiner,
+            runners,
+            most_threads,
+        }
     }
 }
 
@@ -78,7 +86,7 @@ impl Bench {
     }
 
     pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
-        let Crew { experiment, store, oracles, examiner, runners } = crew;
+        let Crew { experiment, store, oracles, examiner, runners, most_threads } = crew;
         let (subject, fixture) = (&self.subject, &self.subject.record.name);
         let mut set_stage = || {
             let stage = self.stage.take().map_or_else(
@@ -101,20 +109,28 @@ impl Bench {
             Task::Time(point) => {
                 let (mut stage, point) = (set_stage()?, &Point { fixture: fixture.clone(), ..point.clone() });
                 let machine = &results.environment.machine;
-                for (cell, repeat) in
-                    (Heat { experiment, subject, stage: &mut stage, oracles, point, machine }).run(runners)
+                for (cell, repeat) in (Heat {
+                    experiment,
+                    subject,
+                    stage: &mut stage,
+                    oracles,
+                    point,
+                    machine,
+                    most_threads: *most_threads,
+                })
+                .run(runners)
                 {
                     self.gate_cell(&cell, results);
                     (if repeat { &mut results.noise } else { &mut results.cells }).push(cell);
                 }
                 self.stage = Some(stage);
             }
-            &Task::Resources(threads) => {
+            Task::Resources => {
                 let stage = set_stage()?;
                 let pass = resources::Pass {
                     experiment,
                     fixture,
-                    threads,
+                    threads: *most_threads,
                     slide: &stage.path,
                     ground: &stage.ground,
                 };

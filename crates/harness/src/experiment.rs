@@ -83,7 +83,7 @@ pub(crate) struct Matrix {
     pub tiles: u64,
     /// Rounds of warm random decoding, on which ratios are quoted.
     pub rounds: u32,
-    /// Rounds of every other point, and of any point where one batch takes longer than `slow_seconds`.
+    /// Rounds of every other point, of peers, and of a contender whose batch takes over `slow_seconds`.
     pub fewer_rounds: u32,
     pub round_seconds: f64,
     pub slow_seconds: f64,
@@ -101,9 +101,9 @@ impl Default for Matrix {
             tile_cache: vec![false, true],
             workloads: vec![Workload::Decode, Workload::Tensor, Workload::Viewer],
             tiles: 25_600,
-            rounds: 6,
+            rounds: 5,
             fewer_rounds: 3,
-            round_seconds: 0.08,
+            round_seconds: 0.05,
             slow_seconds: 0.25,
             prefetch: 3,
             timeout_seconds: 120.0,

@@ -204,7 +204,7 @@ pub fn run(
         .for_each(|agenda| agenda.tasks.retain(|task| wanted.contains(&task.name(agenda.source.name()))));
     run.save(&results)?;
 
-    let mut crew = Crew::new(&Cast { experiment: &run.experiment, binary: &run.build.binary }, cores);
+    let mut crew = Crew::new(&Cast { experiment: &run.experiment, binary: &run.build.binary }, threads[0]);
     let out_of_time = || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
     let mut done = 0;
     for Agenda { source, tiles, tasks } in &agendas {

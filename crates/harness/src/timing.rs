@@ -7,6 +7,7 @@ use slidegate::{DecoderName, RouteName, Size, Stats};
 use slidegate_evidence::{Access, Cell, PageCache, Point, Sample, Status, Tolerance, Viewer, Workload};
 
 use crate::cast::{Cast, Player};
+use crate::experiment::Matrix;
 use crate::fidelity::{self, Errors};
 use crate::oracle::Oracles;
 use crate::protocol::{Answer, Done, Open, Read, Tensor, Trouble};
@@ -55,10 +56,16 @@ impl Runner {
         self.pace.clear();
     }
 
-    /// Peers are timed warm and uncached, and noise is measured where ratios are quoted.
-    pub fn runs_at(&self, point: &Point) -> bool {
-        let plain = point.cache == PageCache::Warm && !point.tile_cache && point.workload != Workload::Tensor;
-        if self.repeat { is_headline(point) } else { self.player.route.is_some() || plain }
+    /// Our routes run the whole matrix. Noise is measured where ratios are quoted. Peers are timed
+    /// there too, on the most cores, and at the largest contiguous batch.
+    fn runs_at(&self, point: &Point, matrix: &Matrix, most_threads: usize) -> bool {
+        let sweep = matrix.batch.last() == Some(&point.batch)
+            && is_headline(&Point { access: Access::Random, ..point.clone() });
+        match self.player.route {
+            Some(_) if !self.repeat => true,
+            Some(_) => is_headline(point),
+            None => point.threads == most_threads && (is_headline(point) || sweep),
+        }
     }
 }
 
@@ -84,6 +91,7 @@ pub(crate) struct Heat<'a> {
     pub oracles: &'a mut Oracles,
     pub point: &'a Point,
     pub machine: &'a str,
+    pub most_threads: usize,
 }
 
 impl Heat<'_> {
@@ -108,20 +116,16 @@ impl Heat<'_> {
             size: TENSOR_SIDE,
             turns: regions.iter().map(|r| ((r.x ^ r.y) & 7) as u8).collect(),
         });
-        Read {
-            workload,
-            prefetch: self.experiment.matrix.prefetch,
-            setting,
-            tensor,
-            ..Read::plain(regions, batch)
-        }
+        // Small batches get more reads in flight, enough for every core, as a peer's process pool has.
+        let prefetch = self.experiment.matrix.prefetch.max(self.point.threads.div_ceil(batch));
+        Read { workload, prefetch, setting, tensor, ..Read::plain(regions, batch) }
     }
 
     /// The whole batches that fill a round at the runner's latest pace. A fast contender reads more of the list.
     fn count(&self, runner: &Runner) -> usize {
         let (batch, pace) = (self.point.batch, runner.pace.get(&self.kind()));
         let seconds = self.experiment.matrix.round_seconds
-            * if is_headline(self.point) || self.point.workload == Workload::Viewer { 1.5 } else { 1.0 };
+            * if is_headline(self.point) || self.point.workload == Workload::Viewer { 2.0 } else { 1.0 };
         let wanted = ((pace.unwrap_or(&0.0) * seconds) as usize).min(ROUND_BYTES / self.patch().rgb_bytes());
         ((wanted + batch / 2) / batch).max(1) * batch
     }
@@ -210,7 +214,7 @@ impl Heat<'_> {
                 let read =
                     self.request(&format!("warm-up-{index}-{turn}"), self.count(runner), setting.clone());
                 let (done, errors, _) = self.read(runner, &read, None)?;
-                let settled = done.wall_s > self.experiment.matrix.round_seconds / 2.0;
+                let settled = done.wall_s > self.experiment.matrix.round_seconds / 3.0;
                 Ok((
                     settled,
                     errors.against(entry.tolerance).holds(),
@@ -252,7 +256,7 @@ impl Heat<'_> {
         let point = self.point;
         let mut entries: Vec<_> = runners
             .iter_mut()
-            .filter(|runner| runner.runs_at(point))
+            .filter(|runner| runner.runs_at(point, &self.experiment.matrix, self.most_threads))
             .map(|runner| Entry::new(runner, point, self.machine))
             .collect();
         if let Err((disputed, why)) = &self.stage.oracle {
@@ -272,7 +276,8 @@ impl Heat<'_> {
             let first = round as usize % entries.len().max(1);
             let (early, late) = entries.split_at_mut(first);
             for entry in late.iter_mut().chain(early).filter(|entry| entry.trouble.is_none()) {
-                if round < matrix.fewer_rounds || !self.is_slow(entry.runner) {
+                let in_every_round = entry.runner.player.route.is_some() && !self.is_slow(entry.runner);
+                if round < matrix.fewer_rounds || in_every_round {
                     entry.trouble = self.round(entry, round).err();
                 }
             }

@@ -12,8 +12,8 @@ pub(crate) enum Task {
     Gates,
     /// Every contender at one point. The point's fixture is filled in when the slide is known.
     Time(Point),
-    /// The traffic, allocation and memory gates, on this many cores.
-    Resources(usize),
+    /// The traffic, allocation and memory gates.
+    Resources,
 }
 
 impl Task {
@@ -21,7 +21,7 @@ impl Task {
     pub fn name(&self, slide: &str) -> String {
         match self {
             Self::Gates => format!("{slide}/gates"),
-            Self::Resources(_) => format!("{slide}/resources"),
+            Self::Resources => format!("{slide}/resources"),
             Self::Time(Point { workload, cache, access, tile_cache, batch, threads, .. }) => {
                 let tile_cache = if *tile_cache { "tile-cache" } else { "no-tile-cache" };
                 format!("{slide}/{workload}/{cache}/{access}/{tile_cache}/batch-{batch}/threads-{threads}")
@@ -60,7 +60,7 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize]) -> Vec<Task> {
         .for_each(|&fewer| add(Workload::Decode, PageCache::Warm, false, Access::Random, batches, fewer));
     both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Warm, true, access, batches, most));
     both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Cold, false, access, batches, most));
-    tasks.push(Task::Resources(most));
+    tasks.push(Task::Resources);
     tasks
 }
 

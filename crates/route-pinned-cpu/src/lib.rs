@@ -17,6 +17,7 @@
 //! # Ok::<(), slidegate_core::Error>(())
 //! ```
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -24,7 +25,7 @@ use parking_lot::Mutex;
 use slidegate_codec::{Layout, Planes};
 use slidegate_core::{
     Codec, Declaration, Error, Family, Outcome, Patch, Plan, PlannedTile, Rect, Result, RgbImage, Route,
-    RouteName, Stats, Target, TileCache, TiledImage, Workers,
+    RouteName, Size, Stats, Target, TileCache, TiledImage, Workers,
 };
 use slidegate_cuda::Device;
 
@@ -69,6 +70,10 @@ struct Canvas<'a> {
     pixels: &'a mut [u8],
     width: u32,
     unwritten: u64,
+}
+
+thread_local! {
+    static CONVERTED: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 #[derive(Default)]
@@ -130,12 +135,26 @@ impl PinnedCpu {
 
         let paint = |patch: usize, to: Rect, source: Option<(Planes<'_>, Rect)>, stats: &mut Stats| {
             let started = Instant::now();
+            // The threads of a patch of many tiles would queue for its lock, so they convert first and only copy under it.
+            let crowded = patches[patch].region().size().pixels() > 4 * self.image.tile.pixels();
+            let size = Size::new(to.width, to.height);
+            let layout = Layout::rgb(size);
+            let mut converted = CONVERTED.take();
+            let source = match source {
+                Some((planes, from)) if crowded => {
+                    converted.resize(converted.len().max(size.rgb_bytes()), 0);
+                    planes.write_rgb(from, &mut converted, size.width, Rect::whole(size), fill);
+                    Some((Planes { layout: &layout, bytes: &converted }, Rect::whole(size)))
+                }
+                source => source,
+            };
             let Canvas { pixels, width, unwritten } = &mut *canvases[patch].lock();
             match source {
                 Some((planes, from)) => planes.write_rgb(from, pixels, *width, to, fill),
                 None => to.rows(*width).for_each(|row| pixels[row].as_chunks_mut().0.fill(fill)),
             }
-            let (area, painted) = (u64::from(to.width) * u64::from(to.height), Instant::now());
+            CONVERTED.set(converted);
+            let (area, painted) = (size.pixels(), Instant::now());
             stats.bytes.host += area * 3;
             stats.stages.compose += (painted - started).as_secs_f64();
             *unwritten -= area;

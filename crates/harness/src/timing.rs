@@ -127,7 +127,9 @@ impl Heat<'_> {
         let seconds = self.experiment.matrix.round_seconds
             * if is_headline(self.point) || self.point.workload == Workload::Viewer { 2.0 } else { 1.0 };
         let wanted = ((pace.unwrap_or(&0.0) * seconds) as usize).min(ROUND_BYTES / self.patch().rgb_bytes());
-        ((wanted + batch / 2) / batch).max(1) * batch
+        // However slow a contender is, a round gives each of its cores two patches, or the viewer four views.
+        let least = if self.point.workload == Workload::Viewer { 4 } else { 2 * self.point.threads };
+        ((wanted + batch / 2) / batch).max(least.div_ceil(batch)) * batch
     }
 
     fn is_slow(&self, runner: &Runner) -> bool {

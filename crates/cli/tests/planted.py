@@ -11,6 +11,7 @@ fault, *command = sys.argv[1:]
 worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 hoard = b"x" * (400 << 20) if fault == "memory" else b""
 previous = b""
+slide = ""
 
 
 def ask(request):
@@ -37,7 +38,7 @@ def spoil(pixels, sizes):
 def read(request):
     regions = request["regions"]
     if fault in ("crash", "hang") and request["batch"] == 8 and regions[0]["width"] == 64:
-        print("the planted fault strikes", file=sys.stderr, flush=True)
+        print(f"{slide}: the planted fault strikes", file=sys.stderr, flush=True)
         time.sleep(60 if fault == "hang" else 0)
         os._exit(7)
     if fault == "shift":
@@ -59,6 +60,7 @@ def read(request):
 
 for line in sys.stdin:
     request = json.loads(line)
+    slide = request.get("slide") or slide
     answer = read(request) if request["op"] == "read" else ask(request)
     if request["op"] == "open" and fault == "mpp":
         answer["mpp"].reverse()

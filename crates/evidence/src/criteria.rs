@@ -45,7 +45,7 @@ pub(crate) fn cpu_only(case: &Case) -> Finding {
         let slides = slides_with(case, kind);
         Finding::new(
             Held,
-            format!("With the GPU and NVIDIA's libraries hidden, fallback read {slides} correctly"),
+            format!("With the GPU hidden, fallback read {slides} correctly"),
         )
     })
 }

@@ -17,7 +17,7 @@ pub enum GateKind {
     Pixels,
     /// A slide that must be refused is refused, with its cause.
     Refusal,
-    /// With the GPU and NVIDIA's libraries hidden, automatic selection still reads the right pixels.
+    /// With the GPU hidden, automatic selection still reads the right pixels.
     CpuOnly,
     /// CUPTI saw no more bytes cross the bus than a GPU decode needs.
     Traffic,

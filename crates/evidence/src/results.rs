@@ -233,7 +233,7 @@ pub struct Timed {
 pub struct Selection {
     /// The slide.
     pub fixture: String,
-    /// Whether the GPU and NVIDIA's libraries were hidden from the process.
+    /// Whether the GPU was hidden from the process.
     pub gpu_hidden: bool,
     /// The route that it chose, with its decoder; `None` if the slide was refused.
     pub chosen: Option<String>,

@@ -155,7 +155,7 @@ impl Process {
         let answer = answer.map_err(|why| {
             self.running = None;
             self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
-            Trouble::failed(why)
+            self.without_path(Trouble::failed(why))
         })?;
         let malformed = |cause| Trouble::failed(format!("the worker's answer breaks the protocol: {cause}"));
         match answer.get("error").is_some_and(|error| !error.is_null()) {

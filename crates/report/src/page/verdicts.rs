@@ -51,7 +51,7 @@ pub fn top(view: &View) -> String {
         let provisional =
             if verdict.provisional { "<small>provisional: no public slide</small>" } else { "" };
         let break_even = match verdict.break_even_batch {
-            Some(batch) => format!(" Decoding is faster than on the CPU from batch {batch}."),
+            Some(batch) => format!(" The GPU decodes faster than the CPU from batch {batch} up."),
             None => String::new(),
         };
         out += &format!(

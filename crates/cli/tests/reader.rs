@@ -106,7 +106,11 @@ fn outside_cases_give_their_expected_pixels() {
 fn each_tile_is_decoded_once_a_batch_and_the_ledger_counts_it() {
     let slide = slide("tiff-uncompressed");
     let stats = slide.read(&[Region::new(0, 250, 250, 10, 10); 50]).unwrap().outcome.stats;
-    assert_eq!((stats.tiles.cpu, stats.tiles.total(), stats.bytes.compressed), (4, 4, 4 * 256 * 256 * 3));
+    assert_eq!(
+        (stats.tiles.cpu, stats.tiles.total(), stats.bytes.compressed),
+        (4, 4, 2 * 10 * 256 * 3),
+        "only the ten rows are read"
+    );
     assert_eq!((stats.bytes.host_to_device, stats.bytes.device_to_host), (0, 0));
     assert!(stats.bytes.host >= 50 * 300);
 }

@@ -30,5 +30,5 @@ pub use colour::Colour;
 pub use jpeg_header::jpeg_size;
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use resample::{Transform, Turn, View};
-pub use stream::{Sampling, Stream, load_stream, stream_room, survey};
+pub use stream::{Sampling, Stream, is_plain, load_stream, plain_layout, stream_room, survey};
 pub use tile::{decode_tile, decode_tile_over, single_tile, with_tile};

@@ -86,6 +86,12 @@ impl Layout {
         if matches!(index, 1 | 2) { self.sampling.chroma(self.size) } else { self.size }
     }
 
+    /// The bytes of an interleaved tile that hold the rows of `window`.
+    pub fn rows(&self, window: Rect) -> std::ops::Range<usize> {
+        let stride = self.planes[0].stride;
+        window.y as usize * stride..window.bottom() as usize * stride
+    }
+
     /// The number of components before alpha.
     pub fn colour_planes(&self) -> usize {
         if matches!(self.colour, Colour::Rgb | Colour::YCbCr) { 3 } else { 1 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use slidegate_core::{Alpha, Codec, ColourTag, Compression, DecoderName, Error, Result, Size, TiledImage};
 
 use crate::colour::{self, Colour, Evidence};
-use crate::{jpeg_header, jpeg2000_header};
+use crate::{Layout, jpeg_header, jpeg2000_header};
 
 /// How many luma samples share one chroma sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +96,17 @@ pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u
         stream.bytes.start += jpeg2000_header::drop_comments(&mut buffer[stream.bytes.clone()])?;
     }
     Ok(stream)
+}
+
+/// Whether an image's samples are stored as they are, so that any row can be read by itself.
+pub fn is_plain(image: &TiledImage) -> bool {
+    image.encoding.compression == Compression::None && !image.encoding.predictor && image.unframe.is_none()
+}
+
+/// The layout of each stream of a tile of a plain image.
+pub fn plain_layout(image: &TiledImage, tile: u64) -> Result<Layout> {
+    let Stream { size, components, colour, .. } = inspect(image, tile, &[])?;
+    Ok(Layout::interleaved(size, components, colour, image.encoding.alpha))
 }
 
 pub(crate) fn read(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<usize> {

@@ -50,19 +50,48 @@ impl Scratch {
         Ok(layout)
     }
 
+    /// Reads and decodes one stream to `self.decoded[at..]`.
+    fn stream(
+        &mut self,
+        image: &TiledImage,
+        (tile, index): (u64, usize),
+        window: Rect,
+        at: usize,
+        cost: &mut Stats,
+    ) -> Result<Layout> {
+        let started = Instant::now();
+        if stream::is_plain(image) {
+            let layout = stream::plain_layout(image, tile)?;
+            let rows = layout.rows(window);
+            image.read_part(
+                tile,
+                index,
+                rows.start,
+                &mut room(&mut self.decoded, at + layout.len)[at..][rows.clone()],
+            )?;
+            cost.bytes.compressed += rows.len() as u64;
+            cost.stages.read += started.elapsed().as_secs_f64();
+            return Ok(layout);
+        }
+        let encoded = room(&mut self.encoded, stream::stream_room(image, tile, index)?);
+        let len = stream::read(image, tile, index, encoded)?;
+        let loaded = Instant::now();
+        cost.bytes.compressed += image.stored_len(tile, index)? as u64;
+        cost.stages.read += (loaded - started).as_secs_f64();
+
+        let stream = stream::inspect(image, tile, &encoded[..len])?;
+        let layout = self.decode(image, &stream, window, at)?;
+        let sampled: u64 = (0..stream.components).map(|plane| layout.plane_size(plane).pixels()).sum();
+        cost.bytes.host += sampled * u64::from(window.bottom()) / u64::from(stream.size.height);
+        cost.stages.decode += loaded.elapsed().as_secs_f64();
+        Ok(layout)
+    }
+
     fn tile(&mut self, image: &TiledImage, tile: u64, window: Rect, cost: &mut Stats) -> Result<Layout> {
         let mut whole: Option<Layout> = None;
         for index in 0..image.encoding.streams() {
-            let started = Instant::now();
-            let encoded = room(&mut self.encoded, stream::stream_room(image, tile, index)?);
-            let len = stream::read(image, tile, index, encoded)?;
-            let loaded = Instant::now();
-            cost.bytes.compressed += image.stored_len(tile, index)? as u64;
-            cost.stages.read += (loaded - started).as_secs_f64();
-
-            let stream = stream::inspect(image, tile, &encoded[..len])?;
             let at = whole.map_or(0, |whole| whole.len);
-            let layout = self.decode(image, &stream, window, at)?;
+            let layout = self.stream(image, (tile, index), window, at, cost)?;
             match &mut whole {
                 None => whole = Some(layout),
                 Some(whole) if whole.size == layout.size => {
@@ -71,9 +100,6 @@ impl Scratch {
                 }
                 Some(_) => return Err(Error::malformed("its colour planes differ in size")),
             }
-            let sampled: u64 = (0..stream.components).map(|plane| layout.plane_size(plane).pixels()).sum();
-            cost.bytes.host += sampled * u64::from(window.bottom()) / u64::from(stream.size.height);
-            cost.stages.decode += loaded.elapsed().as_secs_f64();
         }
         cost.tiles.cpu += 1;
         whole.ok_or_else(|| Error::malformed("it has no stream"))

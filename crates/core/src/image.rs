@@ -219,6 +219,18 @@ impl TiledImage {
         self.unframe.map_or(Ok(bytes.len()), |unframe| unframe(bytes))
     }
 
+    /// Fills `buffer` from `start` bytes into a stream that has no framing.
+    pub fn read_part(&self, tile: u64, stream: usize, start: usize, buffer: &mut [u8]) -> Result<()> {
+        let (source, extent) = self.locate(tile, stream)?;
+        let (len, needed) = (extent.len as usize, start + buffer.len());
+        if len < needed {
+            return Err(Error::malformed(format!(
+                "the data is truncated: it has {len} bytes, and {needed} are needed"
+            )));
+        }
+        source.read_at(extent.offset + start as u64, buffer)
+    }
+
     /// Reads one stream into a new vector.
     pub fn read(&self, tile: u64, stream: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.stored_len(tile, stream)?];

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Codec, Compression, Error, Rect, Result, Stats, TiledImage};
+use slidegate_core::{Error, Rect, Result, Stats, TiledImage};
 
 use crate::compose::Resident;
 use crate::driver::Stream;
@@ -28,9 +28,7 @@ pub(crate) enum Supply {
 impl Supply {
     /// The supply of tiles that no device decoder reads.
     pub fn without_decoder(image: &TiledImage) -> Self {
-        let encoding = &image.encoding;
-        let plain = encoding.compression == Compression::None && !encoding.planar && !encoding.predictor;
-        if plain { Self::Plain } else { Self::Cpu }
+        if slidegate_codec::is_plain(image) && !image.encoding.planar { Self::Plain } else { Self::Cpu }
     }
 }
 
@@ -74,7 +72,8 @@ impl Stager<'_> {
     /// The staging room that a tile needs. An unreadable tile needs none, and fails when it is loaded.
     pub fn room(&self, tile: u64) -> usize {
         let stored = || slidegate_codec::stream_room(self.image, tile, 0).unwrap_or(0);
-        if self.on_cpu(tile) { slot_size(self.image) } else { stored().next_multiple_of(ALIGN) }
+        let encoded = matches!(self.supply, Supply::Decoder(_)) && !self.on_cpu(tile);
+        if encoded { stored().next_multiple_of(ALIGN) } else { slot_size(self.image) }
     }
 
     fn load(&self, tile: u64, window: Rect, room: &mut [u8], cost: &mut Stats) -> Result<Loaded> {
@@ -88,25 +87,20 @@ impl Stager<'_> {
             return Ok(Loaded::Pixels(Layout::rgb(size)));
         }
         let started = Instant::now();
-        cost.bytes.compressed += image.stored_len(tile, 0)? as u64;
-        let header = slidegate_codec::load_stream(image, tile, 0, room)?;
+        let loaded = if let Supply::Decoder(decoder) = self.supply {
+            cost.bytes.compressed += image.stored_len(tile, 0)? as u64;
+            let header = slidegate_codec::load_stream(image, tile, 0, room)?;
+            decoder.layout(&header).map(|layout| Loaded::Encoded(header, layout))?
+        } else {
+            let layout = slidegate_codec::plain_layout(image, tile)?;
+            let rows = layout.rows(window);
+            image.read_part(tile, 0, rows.start, &mut room[rows.clone()])?;
+            cost.bytes.compressed += rows.len() as u64;
+            cost.tiles.gpu += 1;
+            Loaded::Pixels(layout)
+        };
         cost.stages.read += started.elapsed().as_secs_f64();
-        match self.supply {
-            Supply::Decoder(decoder) => decoder.layout(&header).map(|layout| Loaded::Encoded(header, layout)),
-            _ => {
-                debug_assert_eq!(header.codec, Codec::Uncompressed);
-                let layout =
-                    Layout::interleaved(header.size, header.components, header.colour, image.encoding.alpha);
-                if header.bytes.len() < layout.planes[0].stride * window.bottom() as usize {
-                    return Err(Error::malformed(format!(
-                        "the data is truncated: it has {} bytes",
-                        header.bytes.len()
-                    )));
-                }
-                cost.tiles.gpu += 1;
-                Ok(Loaded::Pixels(layout))
-            }
-        }
+        Ok(loaded)
     }
 
     /// Reads and queues the decoding of `wanted`: each tile, and the window of it that will be used.
@@ -125,11 +119,10 @@ impl Stager<'_> {
         let cells: Vec<_> = rooms.iter().map(cut).collect();
         // Plain pixels go up on the slots' own stream, so they do not queue behind the consumer's work.
         let upload = |index: usize, layout: &Layout, room: &[u8], cost: &mut Stats| {
-            let (window, stride) = (wanted[index].1, layout.planes[0].stride);
-            let rows = &room[window.y as usize * stride..window.bottom() as usize * stride];
+            let rows = layout.rows(wanted[index].1);
             cost.bytes.host_to_device += rows.len() as u64;
             // SAFETY: the rows lie inside the tile's slot, and `Staged::release` keeps both buffers.
-            unsafe { slots.stream().upload(rows, address(index) + (window.y as usize * stride) as u64) }
+            unsafe { slots.stream().upload(&room[rows.clone()], address(index) + rows.start as u64) }
         };
         let costs = self.shared.workers.run(wanted.len(), |cost: &mut Stats, index| {
             let (room, loaded) = &mut *cells[index].lock();

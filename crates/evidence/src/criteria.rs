@@ -43,10 +43,7 @@ pub(crate) fn cpu_only(case: &Case) -> Finding {
     let kind = GateKind::CpuOnly;
     failure(case.gates(kind)).or_else(|| gap(case, kind, |_| false)).unwrap_or_else(|| {
         let slides = slides_with(case, kind);
-        Finding::new(
-            Held,
-            format!("With the GPU hidden, fallback read {slides} correctly"),
-        )
+        Finding::new(Held, format!("With the GPU hidden, fallback read {slides} correctly"))
     })
 }
 

@@ -15,7 +15,7 @@
 mod binding;
 mod slide;
 
-use slidegate_core::{Declaration, RouteName};
+use slidegate_core::{Declaration, Error, ErrorKind, RouteName};
 
 pub use binding::version;
 pub use slide::{OpenSlide, OpenSlideLevel};
@@ -32,10 +32,15 @@ pub const DECLARATION: Declaration = Declaration {
     needs: "OpenSlide",
 };
 
-fn refused(cause: impl std::fmt::Display) -> slidegate_core::Error {
-    slidegate_core::Error::malformed(format!("OpenSlide: {cause}"))
+fn refused(cause: impl std::fmt::Display) -> Error {
+    // OpenSlide has no error codes, and says this of every codec and colour tag that it lacks.
+    let message = format!("OpenSlide: {cause}");
+    Error::new(
+        if message.contains("Unsupported") { ErrorKind::Unsupported } else { ErrorKind::Malformed },
+        message,
+    )
 }
 
-fn unrecognised() -> slidegate_core::Error {
-    slidegate_core::Error::unsupported("OpenSlide does not recognise it as a slide")
+fn unrecognised() -> Error {
+    Error::unsupported("OpenSlide does not recognise it as a slide")
 }

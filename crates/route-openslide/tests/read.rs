@@ -58,3 +58,9 @@ fn a_file_that_is_no_slide_is_refused() {
     let refusal = open_path(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml").as_ref());
     assert_eq!(refusal.err().unwrap().kind(), ErrorKind::Unsupported);
 }
+
+#[test]
+fn a_codec_that_openslide_lacks_is_unsupported_and_not_malformed() {
+    let refusal = open_path(&Store::from_env().obtain("tiff-jp2-boxed", 1).unwrap().path);
+    assert_eq!(refusal.err().unwrap().kind(), ErrorKind::Unsupported);
+}

@@ -118,11 +118,17 @@ fn traffic(view: &View) -> Table {
             Entry::new(number(traffic.tiles as f64)),
             size(traffic.ledger.compressed),
         ];
+        // The upload limit is for GPU decoding. Pixels that were decoded on the host have to go up.
+        let upload_limit = (traffic.ledger.host == 0).then(|| traffic.upload_limit());
         for (ledger, seen, limit) in [
-            (traffic.ledger.host_to_device, traffic.host_to_device, traffic.upload_limit()),
-            (traffic.ledger.device_to_host, traffic.device_to_host, traffic.download_limit()),
+            (traffic.ledger.host_to_device, traffic.host_to_device, upload_limit),
+            (traffic.ledger.device_to_host, traffic.device_to_host, Some(traffic.download_limit())),
         ] {
-            entries.extend([size(ledger), within(seen, Some(limit)), size(limit).tone(Tone::Faint)]);
+            entries.extend([
+                size(ledger),
+                within(seen, limit),
+                Entry::maybe(limit.map(|limit| bytes(limit as f64))).tone(Tone::Faint),
+            ]);
         }
         entries.push(Entry::state(gate.status));
         table.row(entries);

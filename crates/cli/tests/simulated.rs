@@ -178,3 +178,29 @@ fn the_compose_kernel_equals_the_cpu_exactly_on_every_sampling() {
 fn the_probe_refuses_a_decoder_with_wrong_colours() {
     assert_eq!(pipeline("svs-gt450", 0, true).err().unwrap().kind(), ErrorKind::ProbeFailed);
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn a_forked_child_reads_on_the_cpu_and_is_refused_the_gpu() {
+    load_driver();
+    let slide = common::open(
+        &fixture("svs-gt450").path,
+        Options::default().gpu(0).threads(4).route(RouteName::PinnedCpu),
+    );
+    let regions = common::scatter(&slide, 20, 1);
+    let right = slide.read_device(&regions).unwrap().pixels.to_vec().unwrap();
+    let mut status = -1;
+    // SAFETY: the child only reads and then exits, without running the test harness's exit code.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            let refused =
+                slide.read_device(&regions).is_err_and(|error| error.to_string().contains("after fork"));
+            libc::_exit(i32::from(
+                !(refused && slide.read(&regions).is_ok_and(|batch| batch.pixels == right)),
+            ));
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
+}

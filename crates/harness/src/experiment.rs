@@ -276,7 +276,7 @@ impl Experiment {
         matrix.batch.truncate(3);
         matrix.cache.retain(|&cache| cache == PageCache::Warm);
         matrix.tile_cache.retain(|&on| !on);
-        matrix.workloads.retain(|&workload| workload != Workload::Tensor);
+        matrix.workloads.retain(|&workload| workload == Workload::Decode);
         self.fixtures.iter_mut().for_each(|choice| choice.tiles = None);
     }
 

@@ -88,54 +88,39 @@ impl Bench {
     pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
         let Crew { experiment, store, oracles, examiner, runners, most_threads } = crew;
         let (subject, fixture) = (&self.subject, &self.subject.record.name);
-        let mut set_stage = || {
-            let stage = self.stage.take().map_or_else(
-                || Stage::set(subject, &self.finding, store, self.tiles.unwrap_or(0), experiment.seed),
-                Ok,
-            )?;
-            let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);
-            records.for_each(|record| record.timed = Some(stage.timed.clone()));
-            anyhow::Ok(stage)
+        if let Task::Gates = task {
+            let players = Runner::players(runners, subject);
+            examiner.examine(subject, &self.finding, oracles, players, self.tiles.is_some(), results);
+            return Ok(());
+        }
+        let stage = match &mut self.stage {
+            Some(stage) => stage,
+            none => {
+                let stage =
+                    Stage::set(subject, &self.finding, store, self.tiles.unwrap_or(0), experiment.seed)?;
+                let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);
+                records.for_each(|record| record.timed = Some(stage.timed.clone()));
+                none.insert(stage)
+            }
         };
-        match task {
-            Task::Gates => examiner.examine(
-                subject,
-                &self.finding,
-                oracles,
-                Runner::players(runners, subject),
-                self.tiles.is_some(),
-                results,
-            ),
-            Task::Time(point) => {
-                let (mut stage, point) = (set_stage()?, &Point { fixture: fixture.clone(), ..point.clone() });
-                let machine = &results.environment.machine;
-                for (cell, repeat) in (Heat {
-                    experiment,
-                    subject,
-                    stage: &mut stage,
-                    oracles,
-                    point,
-                    machine,
-                    most_threads: *most_threads,
-                })
-                .run(runners)
-                {
-                    self.gate_cell(&cell, results);
-                    (if repeat { &mut results.noise } else { &mut results.cells }).push(cell);
-                }
-                self.stage = Some(stage);
+        if let Task::Time(point) = task {
+            let point = &Point { fixture: fixture.clone(), ..point.clone() };
+            let machine = &results.environment.machine;
+            let mut heat =
+                Heat { experiment, subject, stage, oracles, point, machine, most_threads: *most_threads };
+            for (cell, repeat) in heat.run(runners) {
+                self.gate_cell(&cell, results);
+                (if repeat { &mut results.noise } else { &mut results.cells }).push(cell);
             }
-            Task::Resources => {
-                let stage = set_stage()?;
-                let pass = resources::Pass {
-                    experiment,
-                    fixture,
-                    threads: *most_threads,
-                    slide: &stage.path,
-                    ground: &stage.ground,
-                };
-                Runner::players(runners, subject).into_iter().for_each(|player| pass.run(player, results));
-            }
+        } else {
+            let pass = resources::Pass {
+                experiment,
+                fixture,
+                threads: *most_threads,
+                slide: &stage.path,
+                ground: &stage.ground,
+            };
+            Runner::players(runners, subject).into_iter().for_each(|player| pass.run(player, results));
         }
         Ok(())
     }

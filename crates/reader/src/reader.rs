@@ -68,11 +68,6 @@ impl Reader {
         Slide::open(self.0.clone(), path, plane).map_err(|error| error.context(path.display()))
     }
 
-    /// Opens the GPU, or says why pixels cannot be read to it.
-    pub fn check_gpu(&self) -> Result<()> {
-        self.0.device().map(drop)
-    }
-
     /// Device memory from the reader's pool, to read into through [`DeviceBuffer::span`].
     pub fn device_buffer(&self, size: usize) -> Result<DeviceBuffer> {
         self.0.device()?.output(size)

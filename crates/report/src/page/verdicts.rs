@@ -5,7 +5,7 @@ use slidegate_evidence::{Role, Ruling, Standing, Status};
 use super::Page;
 use crate::digest::{self, Finding, NO_VERDICT};
 use crate::table::{Entry, Table, Tone};
-use crate::text::{count, list, markup};
+use crate::text::{count, group, list, markup};
 use crate::view::{View, hardware};
 
 /// The criteria of this many verdicts start unfolded.
@@ -31,11 +31,11 @@ pub fn top(view: &View) -> String {
         );
     }
     let ours = results.cells.iter().filter(|cell| cell.contender.role != Role::Peer);
-    let faulty = ours.filter(|cell| matches!(cell.status, Status::Failed | Status::WrongPixels)).count();
-    if faulty > 0 {
-        let cells = count(faulty, "cell");
+    let faulty = ours.filter(|cell| matches!(cell.status, Status::Failed | Status::WrongPixels));
+    for (contender, cells) in group(faulty, |cell| &cell.contender) {
+        let cells = markup(&format!("{} of {contender}", count(cells.len(), "cell")));
         out += &format!(
-            "<p class=\"notice bad\"><a href=\"#unmeasured\">{cells} of ours</a> failed or gave wrong pixels.</p>\n"
+            "<p class=\"notice bad\"><a href=\"#unmeasured\">{cells}</a> failed or gave wrong pixels.</p>\n"
         );
     }
     out.extend(

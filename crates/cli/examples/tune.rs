@@ -52,7 +52,7 @@ fn measure(device: &Arc<Device>, slide: &Scaled, variant: Variant) -> Result<Str
     let starting = Instant::now();
     let shared = Shared::new(device.clone(), Arc::new(Workers::new(variant.cores)), [255; 3], 0)?;
     let decoder = Arc::new(NvImageCodec::new(device, variant.tuning)?);
-    let pipeline = Arc::new(Pipeline::open(shared, container.levels[0].clone(), || Ok(decoder))?);
+    let pipeline = Arc::new(Pipeline::open(shared, container.levels[0].clone(), Some(decoder))?);
     let mut line = format!("start {:.2} s", starting.elapsed().as_secs_f64());
     let (size, mut random) = (slide.size(), rand_chacha::ChaCha8Rng::seed_from_u64(1));
     for batch in variant.batches {

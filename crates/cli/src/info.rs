@@ -49,7 +49,7 @@ fn describe(info: &SlideInfo, selection: &Selection) -> Vec<(&'static str, Strin
         selection
             .rejected
             .iter()
-            .map(|rejection| ("rejected", format!("{}: {}", rejection.route, rejection.reason))),
+            .map(|rejection| ("rejected", format!("{}: {}", rejection.candidate(), rejection.reason))),
     );
     rows.extend(selection.versions.iter().map(|(name, version)| ("using", format!("{name} {version}"))));
     rows.extend(info.warnings.iter().map(|warning| ("warning", warning.clone())));

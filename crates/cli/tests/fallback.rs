@@ -29,7 +29,7 @@ fn falls_back(
         .as_array()
         .unwrap()
         .iter()
-        .find(|rejection| rejection["route"] == route)
+        .rfind(|rejection| rejection["route"] == route)
         .unwrap();
     assert_eq!(rejection["reason"]["kind"], kind, "{selection}");
     assert!(rejection["reason"]["message"].as_str().unwrap().contains(words), "{rejection}");

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use common::{device_checks as checks, fixture};
 use slidegate::{DecoderName, ErrorKind, Options, Reader, Region, Result, RouteName, Stats, Target};
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Patch, Rect, Route, Workers};
-use slidegate_cuda::{Device, DeviceDecoder, Engine, Job, Pipeline, Shared, Stream};
+use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Ledger, Patch, Rect, Route, Workers};
+use slidegate_cuda::{Call, Device, DeviceDecoder, Engine, Job, Pipeline, Shared};
 use slidegate_simulator::load_driver;
 
 const PLAIN: &str = "tiff-uncompressed";
@@ -105,7 +105,8 @@ impl DeviceDecoder for PlanesOnly {
         Ok(Layout::planar(header, Alpha::None, 1))
     }
 
-    unsafe fn decode(&self, jobs: &[Job<'_>], stream: &Stream, _: &Workers) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode(&self, call: Call<'_>, _: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+        let Call { jobs, stream, .. } = call;
         let decode = |job: &Job<'_>| {
             let size = job.header.size;
             let image = slidegate_codec::single_tile(
@@ -145,7 +146,7 @@ fn pipeline(name: &str, level: usize, swap_chroma: bool) -> Result<Pipeline> {
         panic!("{name} is ours")
     };
     let shared = Shared::new(Device::open(0, true)?, Arc::new(Workers::new(2)), [255; 3], 0)?;
-    Pipeline::open(shared, container.levels[level].clone(), || Ok(Arc::new(PlanesOnly { swap_chroma })))
+    Pipeline::open(shared, container.levels[level].clone(), Some(Arc::new(PlanesOnly { swap_chroma })))
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::stream::{Header, Sampling};
 
 const START_OF_IMAGE: [u8; 2] = [0xFF, 0xD8];
 const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
-const START_OF_SCAN: u8 = 0xDA;
+pub(crate) const START_OF_SCAN: u8 = 0xDA;
 const JFIF: u8 = 0xE0;
 const ADOBE: u8 = 0xEE;
 
@@ -28,7 +28,7 @@ fn truncated(place: &str) -> Error {
 }
 
 /// The marker and body of the segment at `at`, which moves past it.
-fn segment<'a>(bytes: &'a [u8], at: &mut usize) -> Result<(u8, &'a [u8])> {
+pub(crate) fn segment<'a>(bytes: &'a [u8], at: &mut usize) -> Result<(u8, &'a [u8])> {
     while bytes[*at..].starts_with(&[0xFF, 0xFF]) {
         *at += 1;
     }

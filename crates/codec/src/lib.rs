@@ -19,6 +19,7 @@ mod jpeg;
 mod jpeg2000;
 mod jpeg2000_header;
 mod jpeg_header;
+mod jpeg_scan;
 mod lossless;
 mod planes;
 mod rebuild;
@@ -28,6 +29,7 @@ mod tile;
 
 pub use colour::Colour;
 pub use jpeg_header::jpeg_size;
+pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use resample::{Transform, Turn, View};
 pub use stream::{Sampling, Stream, is_plain, load_stream, plain_layout, stream_room, survey};

@@ -40,6 +40,8 @@ pub enum ErrorKind {
     ProbeFailed,
     /// The GPU has too little free memory.
     OutOfDeviceMemory,
+    /// A policy, or the evidence of trials, speaks against the route.
+    RuledOut,
     /// Any other failure of the driver or of a GPU library.
     Device,
 }

@@ -70,6 +70,8 @@ named! {
     DecoderName, "decoder" {
         /// NVIDIA's nvImageCodec.
         NvImageCodec = "nvimgcodec",
+        /// Our own kernels, which need only the driver.
+        Native = "native",
     }
 }
 

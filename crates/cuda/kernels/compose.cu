@@ -1,12 +1,8 @@
 // Copies rectangles of decoded tiles into patches, with upsampling, colour conversion, alpha and fill.
 //
-// The sums are those of the codec crate's convert.rs. The file is also plain C, so that the simulated
-// driver can run it where there is no GPU.
+// The sums are those of the codec crate's convert.rs.
 
-#ifdef __CUDACC__
-#define KERNEL extern "C" __global__
-#define DEVICE static __device__ __forceinline__
-#endif
+#include "simt.h"
 
 enum { COLOUR_FILL, COLOUR_RGB, COLOUR_YCBCR, COLOUR_GREY, COLOUR_INVERTED_GREY };
 enum { ALPHA_NONE, ALPHA_STRAIGHT, ALPHA_PREMULTIPLIED };
@@ -71,7 +67,7 @@ DEVICE void pixel(const Blit *blit, unsigned x, unsigned y, int rgb[3]) {
 }
 
 // One column of blocks for each rectangle; the blocks of a column share its rows.
-KERNEL void compose(const Blit *blits) {
+KERNEL(compose, 256, Blit *, blits) {
     const Blit blit = blits[blockIdx.x];
     for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; row < blit.height; row += gridDim.y * blockDim.y) {
         unsigned char *out = blit.out + (unsigned long long)row * blit.out_stride;

@@ -1,17 +1,8 @@
 // Resizes, turns, converts and normalises RGB8 patches to fp16 NCHW, in one pass.
 //
-// The filter is that of the codec crate's resample.rs. The file is also plain C, so that the simulated
-// driver can run it where there is no GPU.
+// The filter is that of the codec crate's resample.rs.
 
-#ifdef __CUDACC__
-#define KERNEL extern "C" __global__
-#define DEVICE static __device__ __forceinline__
-DEVICE unsigned short to_half(float value) {
-    unsigned short bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
-}
-#endif
+#include "simt.h"
 
 enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4 };
 
@@ -45,7 +36,7 @@ DEVICE float weight(Taps axis, int index) {
 }
 
 // One column of blocks for each patch; the blocks of a column share its rows.
-KERNEL void transform(const Warp *warps) {
+KERNEL(transform, 256, Warp *, warps) {
     const Warp warp = warps[blockIdx.x];
     const unsigned long long area = (unsigned long long)warp.size * warp.size;
     for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; row < warp.size; row += gridDim.y * blockDim.y) {

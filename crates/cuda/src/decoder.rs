@@ -1,9 +1,9 @@
 //! What a CUDA route needs from the decoder that it is handed.
 
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{DecoderName, Result, Workers};
+use slidegate_core::{DecoderName, Ledger, Rect, Result, Workers};
 
-use crate::Stream;
+use crate::{Device, Stream};
 
 /// What did the work of decoding a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,14 +17,49 @@ pub enum Engine {
 /// One tile to decode.
 #[derive(Clone, Copy, Debug)]
 pub struct Job<'a> {
-    /// The whole stream, in pinned memory.
+    /// The whole stream, which is a part of [`Call::staging`].
     pub bytes: &'a [u8],
     /// Its header.
     pub header: &'a Header,
     /// What [`DeviceDecoder::layout`] gave for it.
     pub layout: Layout,
-    /// The device address to decode to, with room for `layout.len` bytes. No queued work uses it.
+    /// The pixels that will be used. Samples that they do not depend on may be left unwritten.
+    pub window: Rect,
+    /// The device address to decode to: a multiple of 256, with room for `layout.len` bytes. No queued
+    /// work uses it.
     pub output: u64,
+}
+
+/// A batch of tiles, and what there is to decode them with.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    /// The tiles, of which there is at least one, in the order of their bytes.
+    pub jobs: &'a [Job<'a>],
+    /// The pinned memory that holds them all.
+    pub staging: &'a [u8],
+    /// The stream that the pixels are wanted on.
+    pub stream: &'a Stream,
+    /// The GPU.
+    pub device: &'a Device,
+    /// The host's threads.
+    pub workers: &'a Workers,
+}
+
+impl<'a> Call<'a> {
+    fn offset_in_staging(&self, job: &Job<'_>) -> usize {
+        job.bytes.as_ptr().addr() - self.staging.as_ptr().addr()
+    }
+
+    /// The bytes from the first job's to the last job's, to upload in one copy.
+    pub fn streams(&self) -> &'a [u8] {
+        let [first, last] = [0, self.jobs.len() - 1].map(|index| &self.jobs[index]);
+        &self.staging[self.offset_in_staging(first)..self.offset_in_staging(last) + last.bytes.len()]
+    }
+
+    /// Where a job's bytes start in [`Self::streams`].
+    pub fn offset(&self, job: &Job<'_>) -> usize {
+        self.offset_in_staging(job) - self.offset_in_staging(&self.jobs[0])
+    }
 }
 
 /// Decodes batches of compressed tiles into device memory.
@@ -32,19 +67,16 @@ pub trait DeviceDecoder: Send + Sync {
     /// Its name.
     fn name(&self) -> DecoderName;
 
-    /// The planes that it would decode such a stream to, or a `CodecUnsupported` error that says why it cannot.
+    /// The planes that it would decode such a stream to, or a `CodecUnsupported` error that says why it
+    /// cannot. They may be padded to multiples of 8 samples.
     fn layout(&self, header: &Header) -> Result<Layout>;
 
-    /// Queues every job, so that later work on `stream` sees the pixels. A bad tile fails its own job only,
-    /// and a tile's pixels do not depend on the rest of the batch.
+    /// Decodes or queues every job, so that later work on the call's stream sees the pixels, and counts its
+    /// copies in `bytes`. A bad tile fails its own job only, and a tile's pixels depend neither on its window
+    /// nor on the rest of the batch. A job that fails with `CodecUnsupported` is decoded some other way.
     ///
     /// # Safety
-    /// Each job's bytes and output must stay allocated, and the bytes unchanged, until `stream` has run
+    /// Each job's bytes and output must stay allocated, and the bytes unchanged, until the stream has run
     /// all that this call queues, whatever it returns.
-    unsafe fn decode(
-        &self,
-        jobs: &[Job<'_>],
-        stream: &Stream,
-        workers: &Workers,
-    ) -> Result<Vec<Result<Engine>>>;
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>>;
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use slidegate_core::{DeviceSpan, Error, Result};
 
 use crate::DeviceBuffer;
-use crate::driver::{self, Context, DeviceInfo, Kernel, Place, Stream};
+use crate::driver::{self, Context, DeviceInfo, Grid, Kernel, Place, Stream};
 use crate::pool::Pool;
 
 /// A GPU that is ready to read into.
@@ -18,6 +18,8 @@ pub struct Device {
     outputs: Arc<Pool>,
     host_tables: Arc<Pool>,
     device_tables: Arc<Pool>,
+    pub(crate) pass_hosts: Arc<Pool>,
+    pub(crate) passes: Arc<Pool>,
     pub(crate) compose: Kernel,
     pub(crate) transform: Kernel,
     context: Context,
@@ -30,6 +32,8 @@ impl Device {
         let info = driver::describe(index)?;
         let context = Context::open(&info)?;
         let pool = |place| Pool::new(&context, place, poison);
+        let [compose] = context.kernels(include_str!("../kernels/compose.ptx"), ["compose"])?;
+        let [transform] = context.kernels(include_str!("../kernels/transform.ptx"), ["transform"])?;
         Ok(Arc::new(Self {
             staging: pool(Place::Pinned),
             tiles: pool(Place::Device),
@@ -37,8 +41,10 @@ impl Device {
             outputs: pool(Place::Device),
             host_tables: pool(Place::Pinned),
             device_tables: pool(Place::Device),
-            compose: context.kernel(include_str!("../kernels/compose.ptx"), c"compose")?,
-            transform: context.kernel(include_str!("../kernels/transform.ptx"), c"transform")?,
+            pass_hosts: pool(Place::Pinned),
+            passes: pool(Place::Device),
+            compose,
+            transform,
             context,
             info,
         }))
@@ -73,6 +79,8 @@ impl Device {
             &self.outputs,
             &self.host_tables,
             &self.device_tables,
+            &self.pass_hosts,
+            &self.passes,
         ];
         pools.iter().map(|pool| pool.allocations()).sum()
     }
@@ -112,7 +120,8 @@ impl Device {
             host.bytes().copy_from_slice(std::slice::from_raw_parts(table.as_ptr().cast(), len));
             let uploaded = stream.upload(host.bytes(), device.address());
             uploaded.and_then(|()| {
-                stream.launch(kernel, table.len() as u32, rows.div_ceil(32).clamp(1, 256), device.address())
+                let blocks = (table.len() as u32, rows.div_ceil(32).clamp(1, 256));
+                stream.launch(kernel, Grid { blocks, threads: (32, 8), shared: 0 }, device.address())
             })
         };
         host.used_on(stream).and(device.used_on(stream)).and(queued).map(|()| len as u64)

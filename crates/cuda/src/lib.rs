@@ -17,6 +17,7 @@ mod compose;
 mod decoder;
 mod device;
 mod driver;
+mod pass;
 mod pipeline;
 mod pool;
 mod probe;
@@ -25,9 +26,10 @@ mod transform;
 mod upload;
 
 pub use buffer::DeviceBuffer;
-pub use decoder::{DeviceDecoder, Engine, Job};
+pub use decoder::{Call, DeviceDecoder, Engine, Job};
 pub use device::Device;
-pub use driver::{Context, DeviceInfo, Event, Stream, describe, driver_version};
+pub use driver::{Context, DeviceInfo, Event, Grid, Kernel, Stream, describe, driver_version};
+pub use pass::{Pass, Probes};
 pub use pipeline::{Pipeline, Shared};
 pub use upload::Uploader;
 

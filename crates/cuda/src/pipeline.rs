@@ -46,6 +46,7 @@ pub struct Pipeline {
     shared: Arc<Shared>,
     image: Arc<TiledImage>,
     supply: Supply,
+    rescue: bool,
 }
 
 /// The state of one read.
@@ -62,28 +63,39 @@ struct Read<'a> {
 }
 
 impl Pipeline {
-    /// Binds `image` to the GPU, and proves on one of its own tiles that the pixels come out right.
-    /// `decoder` is asked for only if the tiles need one.
+    /// Whether `image` is read with a [`DeviceDecoder`], or an error if it needs one that cannot exist.
+    pub fn needs_decoder(image: &TiledImage) -> Result<bool> {
+        match matches!(image.encoding.compression, Compression::Jpeg | Compression::Jpeg2000) {
+            true if image.encoding.planar => Err(Error::new(
+                ErrorKind::CodecUnsupported,
+                "no GPU decoder reads colour planes stored apart",
+            )),
+            needed => Ok(needed),
+        }
+    }
+
+    /// Binds `image` to the GPU, and proves on one of its own tiles that the pixels come out right. A later
+    /// tile that uses something which the decoder lacks is decoded on the CPU, and counted so.
     pub fn open(
         shared: Arc<Shared>,
         image: Arc<TiledImage>,
-        decoder: impl FnOnce() -> Result<Arc<dyn DeviceDecoder>>,
+        decoder: Option<Arc<dyn DeviceDecoder>>,
     ) -> Result<Self> {
-        let supply = match image.encoding.compression {
-            Compression::Jpeg | Compression::Jpeg2000 if image.encoding.planar => {
-                return Err(Error::new(
-                    ErrorKind::CodecUnsupported,
-                    "no GPU decoder reads colour planes stored apart",
-                ));
-            }
-            Compression::Jpeg | Compression::Jpeg2000 => Supply::Decoder(decoder()?),
-            _ => Supply::without_decoder(&image),
-        };
-        let pipeline = Self { shared, image, supply };
+        let pipeline = Self::unproven(shared, image, decoder);
         probe::run(&pipeline.image, &pipeline.supply, pipeline.shared.fill, |patches, pixels| {
             pipeline.read_to_host(patches, pixels, false)
         })?;
-        Ok(pipeline)
+        Ok(Self { rescue: true, ..pipeline })
+    }
+
+    /// For testing a decoder: there is no probe, and a tile that it does not support fails.
+    pub fn unproven(
+        shared: Arc<Shared>,
+        image: Arc<TiledImage>,
+        decoder: Option<Arc<dyn DeviceDecoder>>,
+    ) -> Self {
+        let supply = decoder.map_or_else(|| Supply::without_decoder(&image), Supply::Decoder);
+        Self { shared, image, supply, rescue: false }
     }
 
     fn read_to_host(&self, patches: &[Patch], host: &mut [u8], cached: bool) -> Result<Outcome> {
@@ -135,7 +147,7 @@ impl Route for Pipeline {
 
 impl Read<'_> {
     fn run(&mut self) -> Result<()> {
-        let Pipeline { shared, image, supply } = self.pipeline;
+        let Pipeline { shared, image, supply, rescue } = self.pipeline;
         let plan = self.plan;
         for fill in &plan.fills {
             self.blits.push(Blit::fill(self.destination(fill.patch, fill.to), shared.fill));
@@ -145,7 +157,7 @@ impl Read<'_> {
             None => (0..plan.tiles.len()).collect(),
         };
 
-        let stager = Stager { shared, image, supply };
+        let stager = Stager { shared, image, supply, rescue: *rescue };
         let mut rest = &missing[..];
         while !rest.is_empty() {
             let mut total = 0;

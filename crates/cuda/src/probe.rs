@@ -44,9 +44,10 @@ pub(crate) fn run(
     let (x, y) = (i64::from(column * image.tile.width), i64::from(row * image.tile.height));
     let patches = Patch::pack(&[Region::new(0, x, y, expected.size.width, expected.size.height)])?;
     let mut pixels = vec![0; expected.pixels.len()];
-    read(&patches, &mut pixels)?
-        .check()
-        .map_err(|error| failed(format!("the probe could not be decoded: {error}")))?;
+    read(&patches, &mut pixels)?.check().map_err(|error| match error.kind() {
+        ErrorKind::CodecUnsupported => error,
+        _ => failed(format!("the probe could not be decoded: {error}")),
+    })?;
     let error = pixels.iter().zip(&expected.pixels).map(|(a, b)| a.abs_diff(*b)).max().unwrap_or(0);
     match header.tolerance(decoder) {
         (most, _) if error > most => Err(failed(format!(

@@ -7,12 +7,12 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Error, Rect, Result, Stats, TiledImage};
+use slidegate_core::{Error, ErrorKind, Rect, Result, Stats, TiledImage};
 
 use crate::compose::Resident;
 use crate::driver::Stream;
 use crate::pool::Lease;
-use crate::{DeviceDecoder, Engine, Job, Shared};
+use crate::{Call, DeviceDecoder, Engine, Job, Shared};
 
 /// Device slots and staging ranges start on this boundary.
 const ALIGN: usize = 256;
@@ -34,7 +34,8 @@ impl Supply {
 
 /// The room that one decoded tile takes on the device.
 pub(crate) fn slot_size(image: &TiledImage) -> usize {
-    (image.tile.pixels() as usize * image.encoding.samples().max(3)).next_multiple_of(ALIGN)
+    let [width, height] = [image.tile.width, image.tile.height].map(|side| side.next_multiple_of(8) as usize);
+    (width * height * image.encoding.samples().max(3)).next_multiple_of(ALIGN)
 }
 
 /// What a tile's range of the staging buffer holds.
@@ -61,6 +62,8 @@ pub(crate) struct Stager<'a> {
     pub shared: &'a Shared,
     pub image: &'a TiledImage,
     pub supply: &'a Supply,
+    /// Whether a tile that the decoder does not support is decoded on the CPU.
+    pub rescue: bool,
 }
 
 impl Stager<'_> {
@@ -76,15 +79,19 @@ impl Stager<'_> {
         if encoded { stored().next_multiple_of(ALIGN) } else { slot_size(self.image) }
     }
 
+    fn decode_on_cpu(&self, tile: u64, window: Rect, room: &mut [u8], cost: &mut Stats) -> Result<Layout> {
+        let (size, fill) = (self.image.visible(tile), self.shared.fill);
+        slidegate_codec::with_tile(self.image, tile, window, fill, cost, |planes| {
+            planes.write_rgb(window, room, size.width, window, fill);
+        })?;
+        cost.bytes.host += u64::from(window.width) * u64::from(window.height) * 3;
+        Ok(Layout::rgb(size))
+    }
+
     fn load(&self, tile: u64, window: Rect, room: &mut [u8], cost: &mut Stats) -> Result<Loaded> {
-        let (image, fill) = (self.image, self.shared.fill);
+        let image = self.image;
         if self.on_cpu(tile) {
-            let size = image.visible(tile);
-            slidegate_codec::with_tile(image, tile, window, fill, cost, |planes| {
-                planes.write_rgb(window, room, size.width, window, fill);
-            })?;
-            cost.bytes.host += u64::from(window.width) * u64::from(window.height) * 3;
-            return Ok(Loaded::Pixels(Layout::rgb(size)));
+            return self.decode_on_cpu(tile, window, room, cost).map(Loaded::Pixels);
         }
         let started = Instant::now();
         let loaded = if let Supply::Decoder(decoder) = self.supply {
@@ -133,38 +140,45 @@ impl Stager<'_> {
                 });
         });
         *stats += costs.into_iter().sum();
-        let cells: Vec<_> = cells.into_iter().map(Mutex::into_inner).collect();
+        let loaded: Vec<_> = cells.into_iter().map(|cell| cell.into_inner().1).collect();
 
-        let resident = |(index, (_, loaded)): (usize, &(_, Result<Loaded>))| match loaded {
+        let resident = |(index, loaded): (usize, &Result<Loaded>)| match loaded {
             Ok(Loaded::Encoded(_, layout) | Loaded::Pixels(layout)) => {
                 Ok(Resident { address: address(index), layout: *layout })
             }
             Err(error) => Err(error.clone()),
         };
-        let mut tiles: Vec<_> = cells.iter().enumerate().map(resident).collect();
-        let (positions, jobs): (Vec<_>, Vec<_>) = (cells.iter().enumerate())
-            .filter_map(|(index, (room, loaded))| {
-                let Ok(Loaded::Encoded(header, layout)) = loaded else { return None };
-                Some((
-                    index,
-                    Job {
-                        bytes: &room[header.bytes.clone()],
-                        header,
-                        layout: *layout,
-                        output: address(index),
-                    },
-                ))
-            })
-            .unzip();
-        let decoded = slots.lend_to(stream).and_then(|()| self.decode(&jobs, stream, stats));
+        let mut tiles: Vec<_> = loaded.iter().enumerate().map(resident).collect();
+        let (mut positions, mut jobs, mut start, pinned) = (Vec::new(), Vec::new(), 0, &*staging.bytes());
+        for (index, loaded) in loaded.iter().enumerate() {
+            if let Ok(Loaded::Encoded(header, layout)) = loaded {
+                let (bytes, window) = (&pinned[start..][header.bytes.clone()], wanted[index].1);
+                jobs.push(Job { bytes, header, layout: *layout, window, output: address(index) });
+                positions.push(index);
+            }
+            start += rooms[index];
+        }
+        let decoded = slots.lend_to(stream).and_then(|()| self.decode(&jobs, pinned, stream, stats));
         let failures = decoded.map(|results| {
-            positions.into_iter().zip(results).for_each(|(index, result)| {
+            for (index, result) in positions.into_iter().zip(results) {
                 if let Err(error) = result {
                     tiles[index] = Err(error);
                 }
+            }
+            let unsupported = |index: &usize| {
+                tiles[*index]
+                    .as_ref()
+                    .is_err_and(|error| self.rescue && error.kind() == ErrorKind::CodecUnsupported)
+            };
+            let left: Vec<_> = (0..tiles.len()).filter(unsupported).collect();
+            let rescued = self.shared.workers.run(left.len(), |(cost, done): &mut (Stats, Vec<_>), at| {
+                done.push((left[at], self.rescue(wanted[left[at]], address(left[at]), slots.stream(), cost)));
             });
+            for (cost, done) in rescued {
+                *stats += cost;
+                done.into_iter().for_each(|(index, tile)| tiles[index] = tile);
+            }
         });
-        drop(cells);
         let staged = Staged { tiles, staging, slots };
         match failures {
             Ok(()) => Ok(staged),
@@ -172,18 +186,41 @@ impl Stager<'_> {
         }
     }
 
-    fn decode(&self, jobs: &[Job<'_>], stream: &Stream, stats: &mut Stats) -> Result<Vec<Result<Engine>>> {
+    /// Decodes on the CPU a tile that the decoder turned down, and waits until it is in its slot.
+    fn rescue(
+        &self,
+        (tile, window): (u64, Rect),
+        address: u64,
+        stream: &Stream,
+        cost: &mut Stats,
+    ) -> Result<Resident> {
+        let mut pixels = vec![0; self.image.visible(tile).rgb_bytes()];
+        let layout = self.decode_on_cpu(tile, window, &mut pixels, cost)?;
+        let rows = layout.rows(window);
+        cost.bytes.host_to_device += rows.len() as u64;
+        // SAFETY: the rows lie inside the tile's slot, and the pixels outlive the wait.
+        unsafe { stream.upload(&pixels[rows.clone()], address + rows.start as u64) }?;
+        stream.wait().map(|()| Resident { address, layout })
+    }
+
+    fn decode(
+        &self,
+        jobs: &[Job<'_>],
+        staging: &[u8],
+        stream: &Stream,
+        stats: &mut Stats,
+    ) -> Result<Vec<Result<Engine>>> {
         let (Supply::Decoder(decoder), [_, ..]) = (self.supply, jobs) else { return Ok(Vec::new()) };
         assert!(
             jobs.iter().all(|job| job.layout.len <= slot_size(self.image)),
             "a decoded tile fits its slot"
         );
-        let started = Instant::now();
+        let (started, Shared { device, workers, .. }) = (Instant::now(), self.shared);
         // SAFETY: the caller releases both buffers only behind `stream`, on success and on failure.
-        let results = unsafe { decoder.decode(jobs, stream, &self.shared.workers) }?;
+        let results =
+            unsafe { decoder.decode(Call { jobs, staging, stream, device, workers }, &mut stats.bytes) }?;
         stats.stages.decode += started.elapsed().as_secs_f64();
-        for (job, result) in jobs.iter().zip(&results) {
-            stats.bytes.host_to_device += job.bytes.len() as u64;
+        for result in &results {
             stats.tiles.gpu += u64::from(*result == Ok(Engine::Gpu));
             stats.tiles.hybrid += u64::from(*result == Ok(Engine::Hybrid));
         }

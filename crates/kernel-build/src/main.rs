@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, ptr};
 
 use anyhow::{Context, Result, ensure};
@@ -17,8 +17,18 @@ type Strings = *const *const c_char;
 /// Turing is the oldest GPU that we support. The driver compiles the PTX for anything later.
 const TARGET: &std::ffi::CStr = c"--gpu-architecture=compute_75";
 
+/// The folders of kernels, from this crate's. A kernel may include the headers of any of them.
+const FOLDERS: [&str; 2] = ["../cuda/kernels", "../kernels/kernels"];
+
+fn folders() -> [PathBuf; 2] {
+    FOLDERS.map(|folder| Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))
+}
+
 fn compile(nvrtc: &Library, source: &str) -> Result<String> {
     let source = CString::new(source)?;
+    let [shared, own] = folders().map(|folder| CString::new(format!("-I{}", folder.display())));
+    let (shared, own) = (shared?, own?);
+    let options = [TARGET.as_ptr(), shared.as_ptr(), own.as_ptr()];
     // SAFETY: the signatures are those of nvrtc.h, every pointer outlives its call, and each text
     // buffer has the size that NVRTC asked for. The process ends soon, so programs are not destroyed.
     unsafe {
@@ -47,7 +57,7 @@ fn compile(nvrtc: &Library, source: &str) -> Result<String> {
         };
         let compile =
             nvrtc.get::<unsafe extern "C" fn(Program, c_int, Strings) -> c_int>("nvrtcCompileProgram")?;
-        ensure!(compile(program, 1, &TARGET.as_ptr()) == 0, "{}", text("nvrtcGetProgramLog")?);
+        ensure!(compile(program, 3, options.as_ptr()) == 0, "{}", text("nvrtcGetProgramLog")?);
         text("nvrtcGetPTX")
     }
 }
@@ -68,7 +78,8 @@ fn main() -> Result<()> {
     let check = std::env::args().any(|argument| argument == "--check");
     let libraries = load_nvrtc()?;
     let nvrtc = libraries.last().context("NVRTC is not installed")?;
-    for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../cuda/kernels"))? {
+    let [shared, own] = folders().map(fs::read_dir);
+    for entry in shared?.chain(own?) {
         let source = entry?.path();
         if source.extension().is_some_and(|extension| extension == "cu") {
             let ptx = compile(nvrtc, &fs::read_to_string(&source)?)
@@ -76,7 +87,7 @@ fn main() -> Result<()> {
             let path = source.with_extension("ptx");
             if check {
                 ensure!(fs::read_to_string(&path)? == ptx, "{} is stale: run `just kernels`", path.display());
-            } else {
+            } else if fs::read_to_string(&path).ok().as_ref() != Some(&ptx) {
                 fs::write(&path, ptx)?;
             }
         }

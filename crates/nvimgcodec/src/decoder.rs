@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Codec, DecoderName, Error, Result, Workers};
-use slidegate_cuda::{Context, Device, DeviceDecoder, Engine, Job, Stream};
+use slidegate_core::{Codec, DecoderName, Error, Ledger, Result};
+use slidegate_cuda::{Call, Context, Device, DeviceDecoder, Engine, Job, Stream};
 
 use crate::lane::Lane;
 use crate::library::Library;
@@ -158,12 +158,9 @@ impl DeviceDecoder for NvImageCodec {
         output::layout(header)
     }
 
-    unsafe fn decode(
-        &self,
-        jobs: &[Job<'_>],
-        stream: &Stream,
-        workers: &Workers,
-    ) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+        let Call { jobs, stream, workers, .. } = call;
+        bytes.host_to_device += jobs.iter().map(|job| job.bytes.len() as u64).sum::<u64>();
         // JPEG 2000 has no batched call, and its tiles vary in cost, so lanes take them one at a time.
         let share = match jobs.first().map(|job| job.header.codec) {
             Some(Codec::Jpeg) => jobs

@@ -2,6 +2,8 @@
 
 use slidegate_core::{DecoderName, RouteName};
 
+use crate::Policy;
+
 /// The settings of a [`crate::Reader`]. The default reads on every core into host memory, and loads no CUDA.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -12,6 +14,8 @@ pub struct Options {
     pub(crate) tile_cache_bytes: usize,
     pub(crate) fill: [u8; 3],
     pub(crate) poison: bool,
+    pub(crate) policy: Option<Policy>,
+    pub(crate) batch: Option<usize>,
 }
 
 impl Default for Options {
@@ -24,6 +28,8 @@ impl Default for Options {
             tile_cache_bytes: 0,
             fill: [255; 3],
             poison: false,
+            policy: None,
+            batch: None,
         }
     }
 }
@@ -47,6 +53,17 @@ impl Options {
     /// The only decoder to use. It rules out the CPU routes, and implies GPU 0.
     pub fn decoder(self, decoder: DecoderName) -> Self {
         Self { decoder: Some(decoder), ..self }
+    }
+
+    /// Allows only the GPU routes and decoders that `policy` accepts. Everything else is read on the CPU.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy: Some(policy), ..self }
+    }
+
+    /// The number of regions that a read will usually have. A GPU route that was measured to lose to the CPU
+    /// at that size is passed over, unless it is named.
+    pub fn batch(self, regions: usize) -> Self {
+        Self { batch: Some(regions), ..self }
     }
 
     /// The budget for decoded tiles: on the host for `pinned-cpu`, on the device for the CUDA routes, and

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use slidegate_core::{Error, Plane, Result, Workers};
+use slidegate_core::{DecoderName, Error, Plane, Result, Workers};
 use slidegate_cuda::{Device, DeviceBuffer, DeviceDecoder};
+use slidegate_kernels::Native;
 use slidegate_nvimgcodec::NvImageCodec;
 
 use crate::{Options, Slide};
@@ -15,6 +16,7 @@ pub(crate) struct Resources {
     pub cpu: Arc<slidegate_route_pinned_cpu::Shared>,
     cuda: OnceLock<Result<Arc<slidegate_cuda::Shared>>>,
     device: OnceLock<Result<Arc<Device>>>,
+    native: Arc<Native>,
 }
 
 impl Resources {
@@ -32,8 +34,11 @@ impl Resources {
             .clone()
     }
 
-    pub fn nvimgcodec(&self) -> Result<Arc<dyn DeviceDecoder>> {
-        Ok(NvImageCodec::shared(&*self.device()?)?)
+    pub fn decoder(&self, name: DecoderName) -> Result<Arc<dyn DeviceDecoder>> {
+        match name {
+            DecoderName::Native => Ok(self.native.clone()),
+            _ => Ok(NvImageCodec::shared(&*self.device()?)?),
+        }
     }
 }
 
@@ -53,8 +58,8 @@ impl Reader {
         let workers = Arc::new(Workers::new(options.threads));
         let cpu =
             slidegate_route_pinned_cpu::Shared::new(workers.clone(), options.fill, options.tile_cache_bytes);
-        let (cuda, device) = Default::default();
-        Self(Arc::new(Resources { options, workers, cpu, cuda, device }))
+        let (cuda, device, native) = Default::default();
+        Self(Arc::new(Resources { options, workers, cpu, cuda, device, native }))
     }
 
     /// Opens a slide: a file, or a folder of DICOM files. The format is told by content, not by name.

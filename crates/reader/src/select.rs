@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use slidegate_core::{
-    Codec, Declaration, DecoderName, Error, Outcome, Patch, Result, Route, RouteName, Target,
+    Codec, Declaration, DecoderName, Error, ErrorKind, Outcome, Patch, Result, Route, RouteName, Target,
 };
 use slidegate_cuda::{Device, Pipeline};
 use slidegate_route_pinned_cpu::PinnedCpu;
 
 use crate::open::Content;
+use crate::policy::{self, Candidate};
 use crate::reader::Resources;
 
 /// The candidates, best first.
@@ -20,14 +21,27 @@ const ROUTES: [Declaration; 4] = [
     slidegate_route_openslide::DECLARATION,
 ];
 
+/// The decoders of a CUDA route, best first.
+const DECODERS: [DecoderName; 2] = [DecoderName::Native, DecoderName::NvImageCodec];
+
 /// A candidate that was passed over.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rejection {
     /// The route.
     pub route: RouteName,
+    /// The decoder, if it is only with this one that the route was passed over.
+    #[serde(default)]
+    pub decoder: Option<DecoderName>,
     /// Why.
     pub reason: Error,
+}
+
+impl Rejection {
+    /// The route, and the decoder if there is one, as in `tiff-cuda/native`.
+    pub fn candidate(&self) -> String {
+        self.decoder.map_or(self.route.to_string(), |decoder| format!("{}/{decoder}", self.route))
+    }
 }
 
 /// The route that reads a level, and why the ones before it do not.
@@ -71,36 +85,56 @@ impl<R: Route> Route for Uploading<R> {
     }
 }
 
+/// The first way in which `candidate` reads the level. Decoders that it passes over go into `selection`.
 fn bind(
     resources: &Resources,
-    content: &Content,
+    (content, format): (&Content, &str),
     level: u32,
     candidate: &Declaration,
     selection: &mut Selection,
-) -> Result<Box<dyn Route>> {
+) -> Result<Option<Box<dyn Route>>> {
     let (container, image) = match (content, candidate.name) {
         (Content::Foreign(slide, _), RouteName::OpenSlide) => {
-            return Ok(Box::new(Uploading(slide.level(level), resources.device())));
+            return Ok(Some(Box::new(Uploading(slide.level(level), resources.device()))));
         }
         (Content::Foreign(_, why), _) => return Err(why.clone()),
         (Content::Ours(container, _), _) => (container, container.levels[level as usize].clone()),
     };
-    candidate.admit(container.family, selection.codec)?;
-    if !candidate.name.is_cuda() {
-        return Ok(Box::new(PinnedCpu::new(resources.cpu.clone(), image, resources.device())));
+    let (route, codec, options) = (candidate.name, selection.codec, &resources.options);
+    candidate.admit(container.family, codec)?;
+    if !route.is_cuda() {
+        return Ok(Some(Box::new(PinnedCpu::new(resources.cpu.clone(), image, resources.device()))));
     }
-    let mut decoder = None;
-    let pipeline = Pipeline::open(resources.cuda()?, image, || {
-        selection
-            .versions
-            .extend(slidegate_nvimgcodec::version().ok().map(|version| ("nvImageCodec".to_owned(), version)));
-        resources.nvimgcodec().inspect(|found| decoder = Some(found.name()))
-    })?;
-    selection.decoder = decoder;
-    Ok(Box::new(pipeline))
+    let shared = resources.cuda()?;
+    let decoders = match options.decoder {
+        _ if !Pipeline::needs_decoder(&image)? => vec![None],
+        Some(only) => vec![Some(only)],
+        None => DECODERS.map(Some).to_vec(),
+    };
+    for decoder in decoders {
+        let opened = policy::allow(options, Candidate { format, codec, route, decoder }).and_then(|()| {
+            if decoder == Some(DecoderName::NvImageCodec) {
+                let version = slidegate_nvimgcodec::version().ok();
+                selection.versions.extend(version.map(|version| ("nvImageCodec".to_owned(), version)));
+            }
+            Pipeline::open(
+                shared.clone(),
+                image.clone(),
+                decoder.map(|name| resources.decoder(name)).transpose()?,
+            )
+        });
+        match opened {
+            Ok(pipeline) => {
+                selection.decoder = decoder;
+                return Ok(Some(Box::new(pipeline)));
+            }
+            Err(reason) => selection.rejected.push(Rejection { route, decoder, reason }),
+        }
+    }
+    Ok(None)
 }
 
-pub(crate) fn choose(resources: &Resources, content: &Content, level: u32) -> Result<Chosen> {
+pub(crate) fn choose(resources: &Resources, content: &Content, format: &str, level: u32) -> Result<Chosen> {
     let options = &resources.options;
     if let (Some(decoder), Some(route)) = (options.decoder, options.route.filter(|route| !route.is_cuda())) {
         return Err(Error::request(format!("{decoder} is a decoder for the CUDA routes, not for {route}")));
@@ -123,17 +157,28 @@ pub(crate) fn choose(resources: &Resources, content: &Content, level: u32) -> Re
         options.route.is_none_or(|only| only == name) && (name.is_cuda() || options.decoder.is_none())
     };
     for candidate in ROUTES.iter().filter(|candidate| allowed(candidate.name)) {
-        match bind(resources, content, level, candidate, &mut selection) {
-            Ok(route) => {
+        match bind(resources, (content, format), level, candidate, &mut selection) {
+            Ok(Some(route)) => {
                 return Ok(Chosen { route, selection: Selection { route: candidate.name, ..selection } });
             }
-            Err(reason) => selection.rejected.push(Rejection { route: candidate.name, reason }),
+            Ok(None) => {}
+            Err(reason) => {
+                selection.rejected.push(Rejection { route: candidate.name, decoder: None, reason })
+            }
         }
     }
-    // Of the routes that were asked for, the one for this container has the reason that matters.
-    let for_other =
-        |rejection: &Rejection| rejection.reason.kind() == slidegate_core::ErrorKind::ContainerUnsupported;
-    let Rejection { route, reason } =
-        selection.rejected.into_iter().min_by_key(for_other).expect("some route is allowed");
-    Err(reason.context(format!("{route} cannot read level {level}")))
+    // Of the routes that were asked for, the one for this container has the reasons that matter.
+    let mut rejected = selection.rejected;
+    let for_other = |rejection: &Rejection| rejection.reason.kind() == ErrorKind::ContainerUnsupported;
+    if !rejected.iter().all(for_other) {
+        rejected.retain(|rejection| !for_other(rejection));
+    }
+    let telling = rejected.iter().min_by_key(|rejection| rejection.reason.kind() == ErrorKind::RuledOut);
+    let telling = telling.expect("some route is allowed");
+    let reasons = rejected.iter().filter(|rejection| rejection.route == telling.route).map(|rejection| {
+        let with = rejection.decoder.map(|decoder| format!("with {decoder}, ")).unwrap_or_default();
+        format!("{with}{}", rejection.reason)
+    });
+    let reasons = reasons.collect::<Vec<_>>().join("; ");
+    Err(Error::new(telling.reason.kind(), format!("{} cannot read level {level}: {reasons}", telling.route)))
 }

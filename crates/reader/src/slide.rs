@@ -54,7 +54,9 @@ impl Slide {
             ))
         };
         let slot = routes.get(level as usize).ok_or_else(missing)?;
-        slot.get_or_init(|| select::choose(resources, content, level)).as_ref().map_err(Error::clone)
+        slot.get_or_init(|| select::choose(resources, content, &self.0.info.format, level))
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     /// The metadata and warnings.

@@ -1,28 +1,25 @@
 // A CUDA driver whose device is host memory and whose streams run at once, on the calling thread.
-// It runs our real kernels, one thread after another. It cannot show a fault of ordering.
+// It runs our real kernels, and cannot show a fault of ordering between streams.
 
-#include <math.h>
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
 #include <stdatomic.h>
-#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-static _Thread_local struct { unsigned x, y; } blockIdx, threadIdx, blockDim, gridDim;
+#include "threads.h"
 
-// Rounds to nearest even. Our tensors never reach the largest half.
-static unsigned short to_half(float value) {
-    int exponent;
-    frexpf(fmaxf(fabsf(value), 0x1p-14f), &exponent);
-    unsigned steps = (unsigned)nearbyintf(ldexpf(fabsf(value), 11 - exponent));
-    return (unsigned short)((signbit(value) ? 0x8000 : 0) | (((unsigned)(exponent + 13) << 10) + steps));
-}
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
+enum { COMPUTE_MAJOR = 75, MOST_SHARED = 48 << 10 };
 
-#define KERNEL static
-#define DEVICE static inline
-#include "../../cuda/kernels/compose.cu"
-#include "../../cuda/kernels/transform.cu"
-
-enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, COMPUTE_MAJOR = 75, NOT_FOUND = 500 };
+// Whether kernels that are looked up from now on are the checked ones.
+atomic_int simulated_checking;
+// Guards the running grid and the list of allocations.
+static pthread_mutex_t busy = PTHREAD_MUTEX_INITIALIZER;
+#define LOCKED(work) ({ pthread_mutex_lock(&busy); int status = (work); pthread_mutex_unlock(&busy); status; })
 
 // Bytes copied up and down, which the simulated CUPTI collects.
 atomic_ullong simulated_copies[2];
@@ -50,46 +47,54 @@ int cuDevicePrimaryCtxRetain(void **context, int device) { return give(context);
 int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return give(context); }
 
+int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return give(stream); }
 int cuStreamCreate(void **stream, unsigned flags) { return give(stream); }
 int cuStreamDestroy_v2(void *stream) { return 0; }
 int cuStreamSynchronize(void *stream) { return 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
-int cuEventCreate(void **event, unsigned flags) { return give(event); }
-int cuEventDestroy_v2(void *event) { return 0; }
-int cuEventRecord(void *event, void *stream) { return 0; }
+int cuEventCreate(struct timespec **event, unsigned flags) { return *event = calloc(1, sizeof **event), 0; }
+int cuEventDestroy_v2(struct timespec *event) { return free(event), 0; }
+int cuEventRecord(struct timespec *event, void *stream) { return clock_gettime(CLOCK_MONOTONIC, event); }
 int cuEventSynchronize(void *event) { return 0; }
-
-int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) { return (*memory = malloc(bytes)) ? 0 : OUT_OF_MEMORY; }
-int cuMemAlloc_v2(void **memory, size_t bytes) {
-    return bytes > (size_t)setting("SIMULATED_FREE_BYTES", 1L << 32) ? OUT_OF_MEMORY : cuMemHostAlloc(memory, bytes, 0);
+int cuEventElapsedTime(float *milliseconds, const struct timespec *from, const struct timespec *to) {
+    return *milliseconds = (float)((to->tv_sec - from->tv_sec) * 1e3 + (to->tv_nsec - from->tv_nsec) * 1e-6), 0;
 }
-int cuMemFree_v2(void *memory) { return free(memory), 0; }
+
+int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) { return posix_memalign(memory, 256, bytes) ? OUT_OF_MEMORY : 0; }
+int cuMemAlloc_v2(void **memory, size_t bytes) {
+    if (!bytes) return INVALID_VALUE;
+    if (bytes > (size_t)setting("SIMULATED_FREE_BYTES", 1L << 32) || cuMemHostAlloc(memory, bytes, 0)) return OUT_OF_MEMORY;
+    if (simulated_checking) memset(*memory, 0xA5, bytes);
+    return LOCKED((note_allocation(*memory, bytes), 0));
+}
+int cuMemFree_v2(void *memory) { return LOCKED((forget_allocation(memory), free(memory), 0)); }
 int cuMemFreeHost(void *memory) { return free(memory), 0; }
 int cuMemsetD8Async(void *to, unsigned char value, size_t bytes, void *stream) { return memset(to, value, bytes), 0; }
-int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream) {
-    return simulated_copies[0] += bytes, memcpy(to, from, bytes), 0;
+
+static int copy(void *to, const void *from, size_t bytes, int down) {
+    if (simulated_checking && bytes && !LOCKED(is_allocated(down ? from : to, bytes))) return INVALID_VALUE;
+    return simulated_copies[down] += bytes, memcpy(to, from, bytes), 0;
 }
-int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, void *stream) {
-    return simulated_copies[1] += bytes, memcpy(to, from, bytes), 0;
+int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream) { return copy(to, from, bytes, 0); }
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, void *stream) { return copy(to, from, bytes, 1); }
+
+int cuModuleLoadData(char **module, const char *ptx) { return *module = strdup(ptx), 0; }
+int cuModuleUnload(char *module) { return free(module), 0; }
+int cuModuleGetFunction(const Kernel **kernel, const char *ptx, const char *name) {
+    char symbol[128];
+    Dl_info self;
+    dladdr((void *)cuModuleGetFunction, &self);
+    snprintf(symbol, sizeof symbol, "%s_%s", simulated_checking ? "checked" : "plain", name);
+    *kernel = dlsym(dlopen(self.dli_fname, RTLD_NOW), symbol);
+    snprintf(symbol, sizeof symbol, ".entry %s(", name);
+    return *kernel && strstr(ptx, symbol) ? 0 : NOT_FOUND;
 }
 
-static void run_compose(const void *table) { compose(table); }
-static void run_transform(const void *table) { transform(table); }
-typedef void (*Function)(const void *table);
-
-int cuModuleLoadData(const void **module, const void *ptx) { return *module = ptx, 0; }
-int cuModuleUnload(void *module) { return 0; }
-int cuModuleGetFunction(Function *function, const char *ptx, const char *name) {
-    *function = strcmp(name, "compose") ? run_transform : run_compose;
-    return strstr(ptx, name) ? 0 : NOT_FOUND;
-}
-
-int cuLaunchKernel(Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                   unsigned block_y, unsigned block_z, unsigned shared, void *stream, void ***parameters, void *extra) {
-    gridDim.x = grid_x, gridDim.y = grid_y, blockDim.x = block_x, blockDim.y = block_y;
-    for (blockIdx.x = 0; blockIdx.x < grid_x; blockIdx.x++)
-        for (blockIdx.y = 0; blockIdx.y < grid_y; blockIdx.y++)
-            for (threadIdx.y = 0; threadIdx.y < block_y; threadIdx.y++)
-                for (threadIdx.x = 0; threadIdx.x < block_x; threadIdx.x++) function(*parameters[0]);
-    return 0;
+int cuLaunchKernel(const Kernel *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **parameters, void *extra) {
+    int grid_fits = grid_x - 1 < 0x7FFFFFFF && grid_y - 1 < 65535 && grid_z == 1;
+    int block_fits = block_x * block_y - 1 < kernel->most_threads && block_z == 1 && shared <= MOST_SHARED;
+    if (!grid_fits || !block_fits) return INVALID_VALUE;
+    Dim3 grid = {grid_x, grid_y, 1}, block = {block_x, block_y, 1};
+    return LOCKED(run_grid(kernel, grid, block, shared, parameters[0])) ? ILLEGAL_ADDRESS : 0;
 }

@@ -1,6 +1,7 @@
 //! Stand-ins for NVIDIA's driver, CUPTI and nvImageCodec, so that the CUDA code is tested without a GPU.
 //!
-//! The driver runs our kernels' own source on the host. These variables plant faults:
+//! The driver runs our kernels' own source on the host, with shared memory, barriers and warp functions, and
+//! can check every access. These variables plant faults:
 //!
 //! | Variable | Effect |
 //! |---|---|
@@ -15,6 +16,7 @@
 //! ```
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI32, Ordering};
 
 /// The path of `libcuda.so`, `libcupti.so.13` or `libnvimgcodec.so.0`.
 pub fn library(name: &str) -> PathBuf {
@@ -28,4 +30,17 @@ pub fn load_driver() {
     std::mem::forget(
         unsafe { libloading::Library::new(library("libcuda.so")) }.expect("the simulated driver loads"),
     );
+}
+
+/// As [`load_driver`], and kernels that are loaded from now on fail their launch, saying why on standard
+/// error, at an access that is out of bounds, misaligned or in a race. They run about ten times slower.
+#[allow(unsafe_code)]
+pub fn load_checking_driver() {
+    load_driver();
+    // SAFETY: the library is loaded already and stays so, and the symbol is a C `atomic_int`.
+    unsafe {
+        let driver = libloading::Library::new(library("libcuda.so")).expect("the simulated driver loads");
+        let checking = driver.get::<&AtomicI32>("simulated_checking").expect("the driver has a checker");
+        checking.store(1, Ordering::SeqCst);
+    }
 }

@@ -21,7 +21,7 @@ pub(super) fn record(
     let chosen = |found: &slidegate::Selection| {
         found.decoder.map_or(found.route.to_string(), |decoder| format!("{}/{decoder}", found.route))
     };
-    let reason = |rejection: &Rejection| (rejection.route.to_string(), rejection.reason.to_string());
+    let reason = |rejection: &Rejection| (rejection.candidate(), rejection.reason.to_string());
     results.selections.push(Selection {
         fixture: subject.record.name.clone(),
         gpu_hidden,

@@ -12,6 +12,10 @@ use slidegate_core::{Error, ErrorKind, Result};
 
 use crate::{OLDEST_COMPUTE, OLDEST_DRIVER};
 
+mod kernel;
+
+pub use kernel::{Grid, Kernel};
+
 fn check(step: &str, status: CUresult) -> Result<()> {
     let kind = match status {
         CUresult::CUDA_SUCCESS => return Ok(()),
@@ -147,11 +151,12 @@ impl Context {
         check(step, self.enter(call)?)
     }
 
-    /// A stream that does not synchronise with the default stream.
+    /// A stream that does not synchronise with the default stream. Its kernels are short and a model is
+    /// waiting for them, so they go before the model's own.
     pub fn stream(&self) -> Result<Stream> {
         let (mut handle, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the pointer is to a local.
-        self.call("making a stream", || unsafe { sys::cuStreamCreate(&mut handle, flags) })?;
+        self.call("making a stream", || unsafe { sys::cuStreamCreateWithPriority(&mut handle, flags, -1) })?;
         Ok(Stream { context: *self, handle: handle as usize, owned: true })
     }
 
@@ -165,7 +170,22 @@ impl Context {
 
     /// An event that counts as reached until it is first recorded.
     pub fn event(&self) -> Result<Event> {
-        let (mut handle, flags) = (ptr::null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        self.event_with(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)
+    }
+
+    /// An event whose waiter sleeps. That leaves the core to others, and wakes later than spinning does.
+    pub(crate) fn sleeping_event(&self) -> Result<Event> {
+        use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
+        self.event_with(CU_EVENT_DISABLE_TIMING as u32 | CU_EVENT_BLOCKING_SYNC as u32)
+    }
+
+    /// An event that notes when it is reached.
+    pub(crate) fn timed_event(&self) -> Result<Event> {
+        self.event_with(0)
+    }
+
+    fn event_with(&self, flags: u32) -> Result<Event> {
+        let mut handle = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         self.call("making an event", || unsafe { sys::cuEventCreate(&mut handle, flags) })?;
         Ok(Event { context: *self, handle: handle as usize })
@@ -185,18 +205,6 @@ impl Context {
             unsafe { host.cast::<u8>().write_bytes(0, size) };
         }
         Ok(Allocation { context: *self, place, address: device | host as u64, size })
-    }
-
-    /// Loads a PTX module that holds one kernel, whose only parameter is the address of a table.
-    pub(crate) fn kernel(&self, ptx: &str, name: &CStr) -> Result<Kernel> {
-        let (ptx, mut module, mut function) =
-            ([ptx.as_bytes(), &[0]].concat(), ptr::null_mut(), ptr::null_mut());
-        // SAFETY: `ptx` ends in a zero, and the pointers are to locals.
-        unsafe {
-            self.call("loading a kernel", || sys::cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
-            self.call("finding a kernel", || sys::cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
-        }
-        Ok(Kernel { context: *self, module: module as usize, function: function as usize })
     }
 }
 
@@ -256,10 +264,17 @@ impl Stream {
     /// # Safety
     /// `from` must be a device allocation with `to.len()` bytes.
     pub unsafe fn download(&self, from: u64, to: &mut [u8]) -> Result<()> {
-        let (address, len) = (to.as_mut_ptr().cast(), to.len());
         // SAFETY: the caller's contract, and `to` stays borrowed until the wait ends.
-        self.call("downloading", |stream| unsafe { sys::cuMemcpyDtoHAsync_v2(address, from, len, stream) })?;
+        unsafe { self.queue_download(from, to) }?;
         self.wait()
+    }
+
+    /// # Safety
+    /// As for [`Self::download`], and `to` must stay allocated and untouched until the copy is done.
+    pub(crate) unsafe fn queue_download(&self, from: u64, to: &mut [u8]) -> Result<()> {
+        let (address, len) = (to.as_mut_ptr().cast(), to.len());
+        // SAFETY: the caller's contract.
+        self.call("downloading", |stream| unsafe { sys::cuMemcpyDtoHAsync_v2(address, from, len, stream) })
     }
 
     /// Queues setting every byte of a device allocation, which is freed only after the device is idle.
@@ -267,38 +282,6 @@ impl Stream {
         // SAFETY: the range is the allocation's own.
         self.call("poisoning", |stream| unsafe {
             sys::cuMemsetD8Async(memory.address, value, memory.size, stream)
-        })
-    }
-
-    /// Queues a kernel on `columns` by `rows` blocks of 32 by 8 threads.
-    ///
-    /// # Safety
-    /// `table` must hold `columns` entries of the kernel's type, and it and all that they point to must
-    /// stay allocated until the kernel is done.
-    pub(crate) unsafe fn launch(
-        &self,
-        kernel: &Kernel,
-        columns: u32,
-        rows: u32,
-        mut table: u64,
-    ) -> Result<()> {
-        let (function, mut parameter) =
-            (kernel.function as sys::CUfunction, (&raw mut table).cast::<c_void>());
-        // SAFETY: the caller's contract. The driver copies the parameter before it returns.
-        self.call("launching a kernel", |stream| unsafe {
-            sys::cuLaunchKernel(
-                function,
-                columns,
-                rows,
-                1,
-                32,
-                8,
-                1,
-                0,
-                stream,
-                &mut parameter,
-                ptr::null_mut(),
-            )
         })
     }
 }
@@ -325,6 +308,14 @@ impl Event {
         // SAFETY: the handle is alive.
         self.context
             .call("waiting for an event", || unsafe { sys::cuEventSynchronize(self.handle as sys::CUevent) })
+    }
+
+    /// The seconds from one timed event to another, once both are reached.
+    pub(crate) fn since(&self, earlier: &Self) -> Result<f64> {
+        let (mut milliseconds, [from, to]) = (0.0, [earlier, self].map(|event| event.handle as sys::CUevent));
+        // SAFETY: both handles are alive, and the pointer is to a local.
+        self.context.call("timing", || unsafe { sys::cuEventElapsedTime(&mut milliseconds, from, to) })?;
+        Ok(f64::from(milliseconds) / 1e3)
     }
 }
 
@@ -361,21 +352,5 @@ impl Drop for Allocation {
                 Place::Pinned => sys::cuMemFreeHost(self.address as *mut c_void),
             }
         });
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Kernel {
-    context: Context,
-    module: usize,
-    function: usize,
-}
-
-impl Drop for Kernel {
-    fn drop(&mut self) {
-        // SAFETY: the module is ours, and the pools that are dropped before it have waited for its launches.
-        let _ = self
-            .context
-            .call("unloading a kernel", || unsafe { sys::cuModuleUnload(self.module as sys::CUmodule) });
     }
 }

@@ -1,0 +1,93 @@
+//! `native`: our own CUDA decoders, which take a whole batch of tiles in a few launches.
+//!
+//! They ship as PTX, so they need only the driver. Their source is in `kernels/`.
+//!
+//! ```
+//! use slidegate_cuda::DeviceDecoder;
+//!
+//! assert_eq!(slidegate_kernels::Native::default().name().as_str(), "native");
+//! ```
+#![allow(unsafe_code)]
+
+mod jpeg;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use slidegate_codec::{Layout, Stream as Header};
+use slidegate_core::{Alpha, Codec, DecoderName, Error, ErrorKind, Ledger, Result};
+use slidegate_cuda::{Call, DeviceDecoder, Engine, Probes};
+
+/// Declares structs that are uploaded as their bytes. It does not compile if one has padding.
+macro_rules! plain_data {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Default)]
+        pub(crate) struct $name { $(pub $field: $kind),* }
+
+        const _: () = assert!(size_of::<$name>() == 0 $(+ size_of::<$kind>())*, "the struct has padding");
+        // SAFETY: it is `repr(C)`, has no padding, and any bits are valid in each field.
+        unsafe impl bytemuck::Pod for $name where $($kind: bytemuck::Pod),* {}
+        // SAFETY: as above.
+        unsafe impl bytemuck::Zeroable for $name {}
+    )*};
+}
+use plain_data;
+
+/// Settings that change how fast a decoder runs, and never its pixels. Each has a name and a default.
+#[derive(Clone, Debug, Default)]
+pub struct Tuning(pub BTreeMap<String, u32>);
+
+impl Tuning {
+    fn get(&self, name: &str) -> Option<u32> {
+        self.0.get(name).copied()
+    }
+}
+
+/// The decoder, for one GPU. It loads a codec's kernels when it first meets that codec.
+#[derive(Debug, Default)]
+pub struct Native {
+    tuning: Tuning,
+    probes: Probes,
+    jpeg: jpeg::Decoder,
+}
+
+impl Native {
+    /// A decoder for tests and benchmarks.
+    pub fn new(tuning: Tuning, probes: Probes) -> Self {
+        Self { tuning, probes, ..Self::default() }
+    }
+
+    /// What it was made with, and the times gathered since.
+    pub fn probes(&self) -> &Probes {
+        &self.probes
+    }
+}
+
+/// The reason for leaving a stream to the next decoder.
+fn unsupported(what: impl Display) -> Error {
+    Error::new(
+        ErrorKind::CodecUnsupported,
+        format!("the codec is unsupported: native does not decode {what}"),
+    )
+}
+
+impl DeviceDecoder for Native {
+    fn name(&self) -> DecoderName {
+        DecoderName::Native
+    }
+
+    fn layout(&self, header: &Header) -> Result<Layout> {
+        match (header.codec, header.components) {
+            (Codec::Jpeg, 1 | 3) => Ok(Layout::planar(header, Alpha::None, 8)),
+            (codec, components) => Err(unsupported(format_args!("{codec} with {components} components"))),
+        }
+    }
+
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+        // SAFETY: the caller's contract.
+        let results = unsafe { self.jpeg.decode(call, &self.tuning, &self.probes, bytes) }?;
+        Ok(results.into_iter().map(|result| result.map(|()| Engine::Gpu)).collect())
+    }
+}

@@ -1,0 +1,5 @@
+//! Our own decoders against the CPU's, on the simulated device or a real one: see `rig`.
+
+mod checker;
+mod jpeg;
+mod rig;

@@ -18,7 +18,7 @@ typedef short i16;
     extern "C" __global__ void __launch_bounds__(threads) name(const Type parameter)
 #define DEVICE static __device__ __forceinline__
 // A rare path, kept out of the loop that calls it.
-#define DEVICE_COLD static __device__ __noinline__
+#define DEVICE_COLD __device__ __noinline__
 #define TABLE static __device__ const
 // Names the shared memory whose size is given at the launch.
 #define DYNAMIC_SHARED(Type, name)                          \

@@ -13,7 +13,6 @@ typedef struct {
 typedef struct {
     u32 plane, stride;
     u32 quantisers; // The offset of 64 bytes, in zigzag order.
-    u32 dc, ac;     // Indices into the tile's `codes`.
     u32 first, across, down;             // Its blocks in a coding unit.
     u32 left, top, columns, rows;        // The blocks that are wanted.
 } Component;
@@ -26,6 +25,7 @@ typedef struct {
     u32 interval;    // Coding units from one restart to the next; all of them, if there is no restart.
     u32 unit_blocks;
     u32 period;      // Blocks after which the choice of codes repeats.
+    u32 dc, ac;      // Three bits for each block of a unit: its index into `codes`.
     u32 component_count, code_count;
     u32 codes[6];    // Indices into the batch's.
     Component components[3];
@@ -90,24 +90,28 @@ DEVICE int value_of(u32 symbol, u32 next) {
     return (int)top < 0 ? magnitude : magnitude - (1 << size) + 1;
 }
 
-// Reads unstuffed bits. A word is asked for one step before it is needed, which hides the wait for it.
+// Reads unstuffed bits. `peek` asks for the word that `skip` may need, so that its wait overlaps the lookup's.
 typedef struct {
     const u32 *words;
-    u32 bit, high, low, ahead;
+    u32 bit, high, low, ahead, moved;
 } Bits;
 
 // The words that may be read past the one that holds the last bit of a scan.
-enum { SPARE_WORDS = 4 };
+enum { SPARE_WORDS = 2 };
 
 DEVICE Bits bits_at(const u32 *words, u32 bit) {
-    Bits bits = {words, bit, words[bit / 32], words[bit / 32 + 1], words[bit / 32 + 2]};
+    Bits bits = {words, bit, words[bit / 32], words[bit / 32 + 1], 0, 1};
     return bits;
 }
 
-DEVICE u32 peek(const Bits *bits) { return __funnelshift_l(bits->low, bits->high, bits->bit); }
+// The next 32 bits.
+DEVICE u32 peek(Bits *bits) {
+    if (bits->moved) bits->ahead = bits->words[bits->bit / 32 + 2];
+    return __funnelshift_l(bits->low, bits->high, bits->bit);
+}
 
+// Moves past fewer than 32 bits, once after each `peek`.
 DEVICE void skip(Bits *bits, u32 count) {
-    u32 bit = bits->bit + count;
-    if ((bit ^ bits->bit) & 32) bits->high = bits->low, bits->low = bits->ahead, bits->ahead = bits->words[bit / 32 + 2];
-    bits->bit = bit;
+    bits->moved = ((bits->bit + count) ^ bits->bit) & 32, bits->bit += count;
+    if (bits->moved) bits->high = bits->low, bits->low = bits->ahead;
 }

@@ -46,7 +46,7 @@ KERNEL(jpeg_blocks, THREADS, Batch, batch) {
     const u32 thread = threadIdx.x, wanted = component.columns * component.rows, first = blockIdx.y / 3 * THREADS;
     if (first >= wanted || batch.statuses[blockIdx.x]) return;
 
-    const u32 code = tile->codes[component.ac];
+    const u32 code = tile->codes[tile->ac >> 3 * component.first & 7];
     for (u32 at = thread; at < LOOKUP / 8; at += THREADS) ((uint4 *)lookup)[at] = ((const uint4 *)batch.lookups)[code * (LOOKUP / 8) + at];
     if (thread < 64) quantisers[thread] = batch.streams[component.quantisers + zigzag(thread / 8, thread % 8)];
     __syncthreads();

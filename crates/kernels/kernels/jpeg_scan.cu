@@ -6,7 +6,7 @@
 
 #include "jpeg.h"
 
-enum { MOST_THREADS = 1024, SHORTEST_SLICE = 128, MOST_UNIT_BLOCKS = 10 };
+enum { MOST_THREADS = 1024, SHORTEST_SLICE = 128 };
 
 KERNEL(jpeg_tables, 256, Batch, batch) {
     const Code code = batch.codes[blockIdx.x];
@@ -115,15 +115,15 @@ DEVICE u32 unstuff(const Batch *batch, const Tile *tile, u32 intervals, u32 *sta
 typedef struct {
     const u32 *words, *ends;
     const u16 *lookups;
-    const u32 *cycle, *codes; // For each block of the period, its DC lookup and above that its AC lookup.
+    const u32 *codes;
     Block *blocks;
     u32 *status;
-    u32 period, intervals, interval_blocks, all_blocks;
+    u32 dc, ac, period, intervals, interval_blocks, all_blocks;
     u32 content; // The bit from which all are zero.
 } Scan;
 
-// How a slice is entered: the bits that the last one overshot by, the place in the block, and the block's
-// place in the period.
+// How a slice is entered: the bits that the last one overshot by, the place in the block, and three times
+// the block's place in the period.
 #define ENTRY(overshoot, place, phase) ((overshoot) | (place) << 5 | (phase) << 11)
 
 // The first interval that ends after `bit`.
@@ -145,11 +145,11 @@ DEVICE u32 walk(const Batch *batch, const Scan *scan, u32 start, u32 end, u32 in
     for (;;) {
         u32 limit = scan->ends[interval], stop = min(end, limit);
         u32 full = min((interval + 1) * scan->interval_blocks, scan->all_blocks);
-        u32 pair = scan->cycle[phase], lookup = place ? pair >> 16 : pair & 0xFFFF;
         Bits bits = bits_at(scan->words, min(bit, limit));
         while (bits.bit < stop && !(last && *block >= full)) {
-            u32 next = peek(&bits), symbol = scan->lookups[lookup + lookup_index(next)];
-            if (!symbol) symbol = long_symbol(batch, scan->codes[lookup / LOOKUP], next);
+            u32 code = (place ? scan->ac : scan->dc) >> phase & 7;
+            u32 next = peek(&bits), symbol = scan->lookups[code * LOOKUP + lookup_index(next)];
+            if (!symbol) symbol = long_symbol(batch, scan->codes[code], next);
             skip(&bits, BITS(symbol));
             if (last && !place) {
                 Block found = {bits.bit, (u32)value_of(symbol, next)};
@@ -159,13 +159,11 @@ DEVICE u32 walk(const Batch *batch, const Scan *scan, u32 start, u32 end, u32 in
             if (place >= 64) {
                 if (last && place > 64 && ADVANCE(symbol) != END_OF_BLOCK)
                     error = max(error, (u32)(ADVANCE(symbol) == NO_CODE ? BAD_CODE : PAST_BLOCK));
-                place = 0, ++*block, phase = phase + 1 == scan->period ? 0 : phase + 1;
-                pair = scan->cycle[phase];
+                place = 0, ++*block, phase = phase + 3 == 3 * scan->period ? 0 : phase + 3;
                 // An interval's last block ends in its last byte. Some writers pad a scan with zeros.
                 if (last && *block == full && bits.bit > limit) error = max(error, (u32)ENDS_EARLY);
                 if (last && *block == full && bits.bit + 8 <= min(limit, scan->content)) error = max(error, (u32)SURPLUS_DATA);
             }
-            lookup = place ? pair >> 16 : pair & 0xFFFF;
         }
         bit = bits.bit;
         if (limit > end) break;
@@ -195,24 +193,18 @@ DEVICE void sum_dc(const Tile *tile, Block *blocks) {
 // The block's threads are a multiple of 32, and its dynamic shared memory holds the tile's lookups.
 KERNEL(jpeg_scan, MOST_THREADS, Batch, batch) {
     DYNAMIC_SHARED(u16, lookups);
-    __shared__ u32 counts[MOST_THREADS], cycle[MOST_UNIT_BLOCKS], codes[6], queued[2], content, status;
+    __shared__ u32 counts[MOST_THREADS], queued[2], content, status;
     __shared__ u16 entries[MOST_THREADS], queue[MOST_THREADS];
     const Tile *tile = &batch.tiles[blockIdx.x];
     const u32 thread = threadIdx.x, threads = blockDim.x;
 
     if (thread == 0) status = content = queued[0] = queued[1] = 0;
-    if (thread < tile->code_count) codes[thread] = tile->codes[thread];
-    if (thread < tile->period) {
-        const Component *component = tile->components;
-        for (u32 index = 1; index < tile->component_count; index++) component += thread >= tile->components[index].first;
-        cycle[thread] = component->dc * LOOKUP | component->ac * LOOKUP << 16;
-    }
     for (u32 at = thread; at < tile->code_count * (LOOKUP / 8); at += threads)
         ((uint4 *)lookups)[at] = ((const uint4 *)batch.lookups)[tile->codes[at / (LOOKUP / 8)] * (LOOKUP / 8) + at % (LOOKUP / 8)];
 
     Scan scan;
     scan.words = (const u32 *)(batch.work + tile->words), scan.ends = (const u32 *)(batch.work + tile->restarts);
-    scan.lookups = lookups, scan.cycle = cycle, scan.codes = codes, scan.status = &status;
+    scan.lookups = lookups, scan.codes = tile->codes, scan.dc = tile->dc, scan.ac = tile->ac, scan.status = &status;
     scan.blocks = (Block *)(batch.work + tile->blocks), scan.period = tile->period;
     scan.intervals = (tile->units + tile->interval - 1) / tile->interval;
     scan.interval_blocks = tile->interval * tile->unit_blocks, scan.all_blocks = tile->units * tile->unit_blocks;

@@ -69,9 +69,8 @@ impl Decoder {
         }
 
         let (count, large) = (tiles.len() as u32, tiles.len() >= LARGE_BATCH);
-        // Shorter slices end sooner, but take more rounds to fall into step, and so more work in all.
-        let threads = tuning.get("jpeg-threads").unwrap_or(if large { 256 } else { 512 });
-        let threads = threads.clamp(32, 1024).next_multiple_of(32);
+        // A 4:2:0 tile needs about 1,200 symbols in a row to fall into step, however short its slices are.
+        let threads = tuning.get("jpeg-threads").unwrap_or(256).clamp(32, 1024).next_multiple_of(32);
         let rows = 3 * most_wanted.div_ceil(BLOCK_THREADS).min(if large { 4 } else { 64 });
         // SAFETY: the pass is dropped here. The tables describe the streams, the work area as it is reserved,
         // and blocks inside each job's layout. The kernels bound what the data can make them reach by those.

@@ -11,19 +11,19 @@ use crate::{plain_data, unsupported};
 /// Bit positions and offsets are 32 bits wide on the device, and one block of threads walks a whole scan.
 const LONGEST_SCAN: usize = 16 << 20;
 /// Mirrors `SPARE_WORDS` in `kernels/jpeg.h`.
-const SPARE_WORDS: usize = 4;
+const SPARE_WORDS: usize = 2;
 
 plain_data! {
     /// Mirrors `Code` in `kernels/jpeg.h`, as the others mirror their namesakes.
     Code { counts: u32, is_dc: u32 }
     Component {
-        plane: u32, stride: u32, quantisers: u32, dc: u32, ac: u32,
+        plane: u32, stride: u32, quantisers: u32,
         first: u32, across: u32, down: u32,
         left: u32, top: u32, columns: u32, rows: u32
     }
     Tile {
         output: u64, scan: u32, scan_bytes: u32, words: u32, restarts: u32, blocks: u32,
-        units: u32, units_across: u32, interval: u32, unit_blocks: u32, period: u32,
+        units: u32, units_across: u32, interval: u32, unit_blocks: u32, period: u32, dc: u32, ac: u32,
         component_count: u32, code_count: u32, codes: [u32; 6], components: [Component; 3]
     }
 }
@@ -87,10 +87,11 @@ impl<'a> Tables<'a> {
                 (component.across, component.down, (offset + component.quantisers) as u32);
             let (plane, stride) = (plane.offset as u32, plane.stride as u32);
             tile.components[index] =
-                Component { plane, stride, quantisers, dc, ac, first, across, down, ..Component::default() };
+                Component { plane, stride, quantisers, first, across, down, ..Component::default() };
             cycle.extend((0..across * down).map(|_| (dc, ac)));
         }
         tile.unit_blocks = cycle.len() as u32;
+(tile.dc, tile.ac) = cycle.iter().rfold((0, 0), |(dc, ac), block| (dc << 3 | block.0, ac << 3 | block.1));
         // Blocks with the same codes cannot be told apart, so a walk that guessed between them would never
         // fall into step. All of an Aperio RGB tile's blocks are alike.
         let repeats = |&period: &usize| cycle.chunks(period).all(|part| part == &cycle[..period]);

@@ -64,7 +64,7 @@ impl<'a> Call<'a> {
 
 /// Decodes batches of compressed tiles into device memory.
 pub trait DeviceDecoder: Send + Sync {
-    /// Its name.
+    /// Its name, or that of the decoder whose tolerance it is held to.
     fn name(&self) -> DecoderName;
 
     /// The planes that it would decode such a stream to, or a `CodecUnsupported` error that says why it

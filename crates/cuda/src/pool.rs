@@ -120,6 +120,11 @@ impl Lease {
         stream.record(event).and_then(|()| user.wait_for(event))
     }
 
+    /// Queues overwriting a device buffer, on its own stream.
+    pub fn poison(&self) -> Result<()> {
+        self.stream().set(&self.slot().memory, POISON)
+    }
+
     /// The bytes of a pinned buffer. Queued uploads may still read the parts that were handed to them.
     pub fn bytes(&mut self) -> &mut [u8] {
         assert_eq!(self.slot().memory.place, Place::Pinned);

@@ -15,7 +15,7 @@ use crate::pool::Lease;
 use crate::{Call, DeviceDecoder, Engine, Job, Shared};
 
 /// Device slots and staging ranges start on this boundary.
-const ALIGN: usize = 256;
+pub(crate) const ALIGN: usize = 256;
 
 /// How the tiles of a level reach the device. It is fixed when the level is opened.
 #[derive(Clone)]

@@ -91,7 +91,8 @@ impl<'a> Tables<'a> {
             cycle.extend((0..across * down).map(|_| (dc, ac)));
         }
         tile.unit_blocks = cycle.len() as u32;
-(tile.dc, tile.ac) = cycle.iter().rfold((0, 0), |(dc, ac), block| (dc << 3 | block.0, ac << 3 | block.1));
+        (tile.dc, tile.ac) =
+            cycle.iter().rfold((0, 0), |(dc, ac), block| (dc << 3 | block.0, ac << 3 | block.1));
         // Blocks with the same codes cannot be told apart, so a walk that guessed between them would never
         // fall into step. All of an Aperio RGB tile's blocks are alike.
         let repeats = |&period: &usize| cycle.chunks(period).all(|part| part == &cycle[..period]);

@@ -71,15 +71,17 @@ impl Transform {
 
     /// Writes one packed RGB8 patch as little-endian fp16 to `out`, which holds [`Self::patch_bytes`].
     pub fn apply(&self, pixels: &[u8], source: Size, turn: Turn, out: &mut [u8]) {
-        let (side, affine) = (self.size as usize, self.affine());
-        let (out, _) = out.as_chunks_mut::<2>();
-        View::whole(source, Size::new(self.size, self.size)).sample(pixels, |x, y, [red, green, blue]| {
-            let x = if turn.flip_x { side - 1 - x } else { x };
-            let y = if turn.flip_y { side - 1 - y } else { y };
-            let at = if turn.transpose { x * side + y } else { y * side + x };
+        self.apply_to(&View::whole(source, source), pixels, turn, out);
+    }
+
+    /// The same for the part of `pixels` that `view` covers.
+    pub fn apply_to(&self, view: &View, pixels: &[u8], turn: Turn, out: &mut [u8]) {
+        let (view, affine) = (view.resized(Size::new(self.size, self.size)), self.affine());
+        let (area, (out, _)) = (view.output.pixels() as usize, out.as_chunks_mut::<2>());
+        view.sample(pixels, turn, |at, [red, green, blue]| {
             for (channel, [r, g, b, constant]) in affine.iter().enumerate() {
                 let value = r * red + g * green + b * blue + constant;
-                out[channel * side * side + at] = f16::from_f32(value).to_le_bytes();
+                out[channel * area + at] = f16::from_f32(value).to_le_bytes();
             }
         });
     }
@@ -105,12 +107,20 @@ impl View {
         Self { source, output, origin: [0.0; 2], scale }
     }
 
-    /// Resamples packed RGB8 to packed RGB8.
-    pub fn resample(&self, pixels: &[u8], out: &mut [u8]) {
+    /// The same part of the source, under a grid of another size.
+    pub fn resized(&self, output: Size) -> Self {
+        let [x, y] = self.scale;
+        let scale = [
+            x * (self.output.width as f32 / output.width as f32),
+            y * (self.output.height as f32 / output.height as f32),
+        ];
+        Self { output, scale, ..*self }
+    }
+
+    /// Resamples packed RGB8 to packed RGB8. Only a square output can be transposed.
+    pub fn resample(&self, pixels: &[u8], turn: Turn, out: &mut [u8]) {
         let (out, _) = out.as_chunks_mut::<3>();
-        self.sample(pixels, |x, y, rgb| {
-            out[y * self.output.width as usize + x] = rgb.map(|v| (v + 0.5) as u8)
-        });
+        self.sample(pixels, turn, |at, rgb| out[at] = rgb.map(|v| (v + 0.5) as u8));
     }
 
     /// The first source pixel under output pixel `at`, and the weights from there, which sum to 1.
@@ -125,7 +135,14 @@ impl View {
         (first, (first..end).map(|index| weight(index) / total).collect())
     }
 
-    fn sample(&self, pixels: &[u8], mut emit: impl FnMut(usize, usize, [f32; 3])) {
+    /// Gives each output pixel, with its index in the turned output.
+    fn sample(&self, pixels: &[u8], turn: Turn, mut emit: impl FnMut(usize, [f32; 3])) {
+        let (width, height) = (self.output.width as usize, self.output.height as usize);
+        let place = |x: usize, y: usize| {
+            let x = if turn.flip_x { width - 1 - x } else { x };
+            let y = if turn.flip_y { height - 1 - y } else { y };
+            if turn.transpose { x * height + y } else { y * width + x }
+        };
         let across: Vec<_> = (0..self.output.width).map(|x| self.taps(0, x)).collect();
         let mut blended = vec![0.0; self.source.width as usize * 3];
         for y in 0..self.output.height {
@@ -139,7 +156,7 @@ impl View {
                 let add = |sum: [f32; 3], (pixel, weight): (&[f32; 3], &f32)| {
                     [sum[0] + weight * pixel[0], sum[1] + weight * pixel[1], sum[2] + weight * pixel[2]]
                 };
-                emit(x, y as usize, columns[*first..].iter().zip(weights).fold([0.0; 3], add));
+                emit(place(x, y as usize), columns[*first..].iter().zip(weights).fold([0.0; 3], add));
             }
         }
     }

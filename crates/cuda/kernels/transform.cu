@@ -1,4 +1,4 @@
-// Resizes, turns, converts and normalises RGB8 patches to fp16 NCHW, in one pass.
+// Resamples and turns RGB8 patches in one pass: to RGB8, or converted and normalised to fp16 NCHW.
 //
 // The filter is that of the codec crate's resample.rs.
 
@@ -9,8 +9,9 @@ enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4 };
 // Mirrors `Warp` in src/transform.rs.
 typedef struct {
     const unsigned char *source;
-    unsigned short *out;
-    unsigned source_width, source_height, size, turn;
+    unsigned char *out;
+    unsigned source_width, source_height, width, height, turn, tensor;
+    float origin[2], scale[2];
     float affine[3][4];
 } Warp;
 
@@ -20,14 +21,15 @@ typedef struct {
     float centre, reach;
 } Taps;
 
-DEVICE Taps taps(unsigned at, unsigned source, unsigned size) {
-    float scale = (float)source / (float)size;
+DEVICE Taps taps(unsigned at, unsigned source, float origin, float scale) {
     Taps found;
-    found.centre = ((float)at + 0.5f) * scale;
+    found.centre = origin + ((float)at + 0.5f) * scale;
     found.reach = fmaxf(scale, 1.0f);
     found.first = (int)fmaxf(found.centre - found.reach + 0.5f, 0.0f);
+    if (found.first >= (int)source) found.first = (int)source - 1;
     found.end = (int)(found.centre + found.reach + 0.5f);
     if (found.end > (int)source) found.end = (int)source;
+    if (found.end <= found.first) found.end = found.first + 1;
     return found;
 }
 
@@ -38,12 +40,14 @@ DEVICE float weight(Taps axis, int index) {
 // One column of blocks for each patch; the blocks of a column share its rows.
 KERNEL(transform, 256, Warp *, warps) {
     const Warp warp = warps[blockIdx.x];
-    const unsigned long long area = (unsigned long long)warp.size * warp.size;
-    for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; row < warp.size; row += gridDim.y * blockDim.y) {
-        for (unsigned column = threadIdx.x; column < warp.size; column += blockDim.x) {
+    const unsigned long long area = (unsigned long long)warp.width * warp.height;
+    for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; row < warp.height; row += gridDim.y * blockDim.y) {
+        for (unsigned column = threadIdx.x; column < warp.width; column += blockDim.x) {
             unsigned x = warp.turn & TRANSPOSE ? row : column, y = warp.turn & TRANSPOSE ? column : row;
-            Taps across = taps(warp.turn & FLIP_X ? warp.size - 1 - x : x, warp.source_width, warp.size);
-            Taps down = taps(warp.turn & FLIP_Y ? warp.size - 1 - y : y, warp.source_height, warp.size);
+            if (warp.turn & FLIP_X) x = warp.width - 1 - x;
+            if (warp.turn & FLIP_Y) y = warp.height - 1 - y;
+            Taps across = taps(x, warp.source_width, warp.origin[0], warp.scale[0]);
+            Taps down = taps(y, warp.source_height, warp.origin[1], warp.scale[1]);
             float rgb[3] = {0.0f, 0.0f, 0.0f}, total = 0.0f;
             for (int j = down.first; j < down.end; j++) {
                 const unsigned char *line = warp.source + (unsigned long long)j * warp.source_width * 3;
@@ -53,10 +57,14 @@ KERNEL(transform, 256, Warp *, warps) {
                     for (int c = 0; c < 3; c++) rgb[c] += share * (float)line[3ull * i + c];
                 }
             }
+            const unsigned long long at = (unsigned long long)row * warp.width + column;
+            if (!warp.tensor) {
+                for (int c = 0; c < 3; c++) warp.out[3 * at + c] = (unsigned char)(rgb[c] / total + 0.5f);
+                continue;
+            }
             for (int c = 0; c < 3; c++) {
                 float mixed = warp.affine[c][0] * rgb[0] + warp.affine[c][1] * rgb[1] + warp.affine[c][2] * rgb[2];
-                warp.out[c * area + (unsigned long long)row * warp.size + column] =
-                    to_half(mixed / total + warp.affine[c][3]);
+                ((unsigned short *)warp.out)[c * area + at] = to_half(mixed / total + warp.affine[c][3]);
             }
         }
     }

@@ -1,7 +1,7 @@
-//! Turns a batch of RGB8 patches on the device into a model's input, in one launch.
+//! Resamples and turns a batch of RGB8 patches on the device, to RGB8 or to a model's input, in one launch.
 
-use slidegate_codec::{Transform, Turn};
-use slidegate_core::{DeviceSpan, Error, Patch, Result};
+use slidegate_codec::{Transform, Turn, View};
+use slidegate_core::{DeviceSpan, Error, Result, Size};
 
 use crate::{Device, DeviceBuffer};
 
@@ -10,47 +10,62 @@ use crate::{Device, DeviceBuffer};
 struct Warp {
     source: u64,
     out: u64,
-    source_width: u32,
-    source_height: u32,
-    size: u32,
+    source_size: [u32; 2],
+    size: [u32; 2],
     turn: u32,
+    tensor: u32,
+    origin: [f32; 2],
+    scale: [f32; 2],
     affine: [[f32; 4]; 3],
 }
 
 const _: () =
-    assert!(size_of::<Warp>() == 2 * 8 + 16 * 4, "the table is uploaded as bytes, so it has no padding");
+    assert!(size_of::<Warp>() == 2 * 8 + 22 * 4, "the table is uploaded as bytes, so it has no padding");
 
 impl Device {
-    /// Queues the transform of each patch of `source` into `out`, and returns the bytes uploaded for it.
+    /// Queues each view of the patches that are packed in `source` into `out`: as fp16 NCHW with a transform,
+    /// and as packed RGB8 without. Returns the bytes uploaded for it.
     pub fn transform(
         &self,
         source: &DeviceBuffer,
-        patches: &[(Patch, Turn)],
-        transform: &Transform,
+        views: &[(View, Turn)],
+        transform: Option<&Transform>,
         out: DeviceSpan,
     ) -> Result<u64> {
-        let (each, affine) = (transform.patch_bytes()?, transform.affine());
-        let stream = self.stream_of(&out, each * patches.len())?;
-        if !out.address().is_multiple_of(2)
-            || patches.iter().any(|(patch, _)| patch.bytes().end > source.size())
+        let each = transform.map(Transform::patch_bytes).transpose()?;
+        let affine = transform.map(Transform::affine).unwrap_or_default();
+        let (mut read, mut written) = (0, 0);
+        let warp = |(view, turn): &(View, Turn)| {
+            let view = transform.map_or(*view, |to| view.resized(Size::new(to.size, to.size)));
+            let warp = Warp {
+                source: source.address() + read as u64,
+                out: out.address() + written as u64,
+                source_size: [view.source.width, view.source.height],
+                size: [view.output.width, view.output.height],
+                turn: turn.bits().into(),
+                tensor: transform.is_some().into(),
+                origin: view.origin,
+                scale: view.scale,
+                affine,
+            };
+            read += view.source.rgb_bytes();
+            written += each.unwrap_or(view.output.rgb_bytes());
+            warp
+        };
+        let warps: Vec<_> = views.iter().map(warp).collect();
+        let stream = self.stream_of(&out, written)?;
+        if read > source.size()
+            || views.iter().any(|(view, _)| view.source.pixels() == 0)
+            || (transform.is_some() && !out.address().is_multiple_of(2))
         {
             return Err(Error::request(
                 "a transform needs all its patches in the source, and an even output address",
             ));
         }
-        let warp = |(index, (patch, turn)): (usize, &(Patch, Turn))| Warp {
-            source: source.address() + patch.bytes().start as u64,
-            out: out.address() + (index * each) as u64,
-            source_width: patch.region().width,
-            source_height: patch.region().height,
-            size: transform.size,
-            turn: turn.bits().into(),
-            affine,
-        };
-        let warps: Vec<_> = patches.iter().enumerate().map(warp).collect();
+        let rows = warps.iter().map(|warp| warp.size[1]).max().unwrap_or(0);
         source.lease().lend_to(&stream)?;
         // SAFETY: both ranges were checked, and the source is kept until the stream is past the launch.
-        let launched = unsafe { self.launch(&self.transform, &warps, transform.size, &stream) };
+        let launched = unsafe { self.launch(&self.transform, &warps, rows, &stream) };
         source.lease().used_on(&stream).and(launched)
     }
 }

@@ -1,9 +1,9 @@
 //! Reads at a physical scale.
 
-use parking_lot::Mutex;
-use slidegate_codec::View;
-use slidegate_core::{Error, Mpp, Patch, Region, Result, Size, limits};
+use slidegate_codec::{Transform, Turn, View};
+use slidegate_core::{Error, Mpp, Outcome, Patch, Region, Result, Size, Target, limits};
 
+use crate::tensor::Look;
 use crate::{Batch, Slide};
 
 /// A level this much coarser than the target still serves it, so that 0.5001 does not fall back to 0.25.
@@ -20,9 +20,17 @@ pub struct ScaledRegion {
     pub size: Size,
 }
 
+impl ScaledRegion {
+    fn output(&self) -> Region {
+        Region::new(0, self.x, self.y, self.size.width, self.size.height)
+    }
+}
+
 /// The level's pixels that one axis of the output depends on: the first, and how many.
 fn source_span(start: f64, len: u32, scale: f64, side: u32) -> Result<(i64, u32)> {
-    let (end, margin) = (start + f64::from(len) * scale, scale.max(1.0));
+    // Pixels that are only copied need no neighbours, which could lie in other tiles.
+    let margin = if scale == 1.0 && start.fract() == 0.0 { 0.0 } else { scale.max(1.0) };
+    let end = start + f64::from(len) * scale;
     // The filter's margin stops at the slide's edge, so that the fill colour does not bleed in.
     let first = (start - margin).max(start.min(0.0)).floor();
     let count = (end + margin).min(end.max(side.into())).ceil() - first;
@@ -35,6 +43,24 @@ impl Slide {
     /// The coarsest level that is fine enough is filtered with antialiased bilinear weights. `stated`
     /// overrides the slide's own MPP, and is required when that is unknown or implausible.
     pub fn read_at_mpp(&self, regions: &[ScaledRegion], target: Mpp, stated: Option<Mpp>) -> Result<Batch> {
+        let outputs = Patch::pack(&regions.iter().map(ScaledRegion::output).collect::<Vec<_>>())?;
+        let upright: Vec<_> = regions.iter().map(|&region| (region, Turn::default())).collect();
+        let mut pixels = vec![0; Patch::end(&outputs)];
+        let outcome = self.read_at_mpp_into(&upright, target, stated, None, Target::Host(&mut pixels))?;
+        Ok(Batch { pixels, outcome, ranges: outputs.iter().map(Patch::bytes).collect() })
+    }
+
+    /// As [`Self::read_at_mpp`], but turned, and into host or device memory.
+    ///
+    /// With a `transform` the result is fp16 NCHW, resampled once, from the level to the transform's size.
+    pub fn read_at_mpp_into(
+        &self,
+        regions: &[(ScaledRegion, Turn)],
+        target: Mpp,
+        stated: Option<Mpp>,
+        transform: Option<&Transform>,
+        into: Target<'_>,
+    ) -> Result<Outcome> {
         let base = match (stated, self.info().mpp) {
             (Some(mpp), _) => mpp,
             (None, Some(mpp)) if mpp.is_plausible() => mpp,
@@ -56,13 +82,8 @@ impl Slide {
         let level = levels[index];
         let scale = ratio.map(|ratio| ratio / level.downsample);
 
-        let outputs = Patch::pack(
-            &regions
-                .iter()
-                .map(|r| Region::new(0, r.x, r.y, r.size.width, r.size.height))
-                .collect::<Vec<_>>(),
-        )?;
-        let plan = |region: &ScaledRegion| {
+        Patch::pack(&regions.iter().map(|pair| pair.0.output()).collect::<Vec<_>>())?;
+        let plan = |&(region, turn): &(ScaledRegion, Turn)| {
             let start = [region.x, region.y].map(|at| at as f64 / level.downsample);
             let (x, width) = source_span(start[0], region.size.width, scale[0], level.width)?;
             let (y, height) = source_span(start[1], region.size.height, scale[1], level.height)?;
@@ -73,17 +94,8 @@ impl Slide {
                 origin,
                 scale: scale.map(|scale| scale as f32),
             };
-            Ok((Region::new(index as u32, x, y, width, height), view))
+            Ok(Look { source: Region::new(index as u32, x, y, width, height), view, turn })
         };
-        let (sources, views): (Vec<_>, Vec<_>) = regions.iter().map(plan).collect::<Result<_>>()?;
-        let source = self.read(&sources)?;
-        let mut pixels = vec![0; Patch::end(&outputs)];
-        let slices: Vec<_> = Patch::split(&outputs, &mut pixels)?.into_iter().map(Mutex::new).collect();
-        self.resources().workers.run(views.len(), |(), index| {
-            views[index].resample(source.patch(index), &mut slices[index].lock())
-        });
-        let mut outcome = source.outcome;
-        outcome.stats.bytes.host += pixels.len() as u64;
-        Ok(Batch { pixels, outcome, ranges: outputs.iter().map(Patch::bytes).collect() })
+        self.read_looks(&regions.iter().map(plan).collect::<Result<Vec<_>>>()?, transform, into)
     }
 }

@@ -1,6 +1,7 @@
 //! Pooled device memory in a caller's hands.
 
-use slidegate_core::{DeviceSpan, Error, Result};
+use cudarc::driver::sys::cuCtxSynchronize;
+use slidegate_core::{DeviceSpan, Error, ErrorKind, Result};
 
 use crate::driver::{Context, Stream};
 use crate::pool::Lease;
@@ -11,11 +12,13 @@ pub struct DeviceBuffer {
     lease: Lease,
     context: Context,
     consumers: Vec<Stream>,
+    /// Whether someone may use it on a stream that they did not name.
+    exposed: bool,
 }
 
 impl DeviceBuffer {
     pub(crate) fn new(lease: Lease, context: &Context) -> Self {
-        Self { lease, context: *context, consumers: Vec::new() }
+        Self { lease, context: *context, consumers: Vec::new(), exposed: false }
     }
 
     /// The device address of the first byte.
@@ -43,8 +46,41 @@ impl DeviceBuffer {
         // SAFETY: the caller's contract.
         let consumer = unsafe { self.context.borrow_stream(stream) };
         self.lease.lend_to(&consumer)?;
-        self.consumers.push(consumer);
+        if self.consumers.iter().all(|known| known.handle() != stream) {
+            self.consumers.push(consumer);
+        }
         Ok(())
+    }
+
+    /// Blocks the thread until the contents are complete, for a consumer whose stream is not known. Dropping
+    /// the buffer then blocks until all the work that is queued on the GPU has finished.
+    pub fn expose(&mut self) -> Result<()> {
+        self.exposed = true;
+        self.wait()
+    }
+
+    /// Lets `write` queue new contents, after the consumers' work so far and before their later work.
+    pub fn refill<T>(&mut self, write: impl FnOnce(DeviceSpan<'_>) -> Result<T>) -> Result<T> {
+        self.recall()?;
+        let written = write(self.span());
+        self.consumers.iter().try_for_each(|consumer| self.lease.lend_to(consumer))?;
+        if self.exposed {
+            self.wait()?;
+        }
+        written
+    }
+
+    /// Puts the buffer's own stream behind all that its consumers have queued.
+    fn recall(&self) -> Result<()> {
+        if self.exposed {
+            // SAFETY: the call has no arguments, and the context is current.
+            let status = self.context.enter(|| unsafe { cuCtxSynchronize() })?;
+            let failed = |_| {
+                Error::new(ErrorKind::Device, format!("CUDA failed while waiting for the GPU: {status:?}"))
+            };
+            status.result().map_err(failed)?;
+        }
+        self.consumers.iter().map(|consumer| self.lease.used_on(consumer)).fold(Ok(()), Result::and)
     }
 
     /// Blocks the thread until the contents are complete.
@@ -84,9 +120,7 @@ impl DeviceBuffer {
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
-        for consumer in &self.consumers {
-            // A failure here is the device's, and the next borrower's wait reports it.
-            let _ = self.lease.used_on(consumer);
-        }
+        // A failure here is the device's, and the next borrower's wait reports it.
+        let _ = self.recall();
     }
 }

@@ -46,6 +46,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 int cuDevicePrimaryCtxRetain(void **context, int device) { return give(context); }
 int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return give(context); }
+int cuCtxSynchronize(void) { return 0; }
 
 int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return give(stream); }
 int cuStreamCreate(void **stream, unsigned flags) { return give(stream); }

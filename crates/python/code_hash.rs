@@ -1,0 +1,81 @@
+//! Hashes the code that reads and decodes slides into `SLIDEGATE_CODE`, for the build scripts of the command
+//! and of the Python package. With it, `decide` can tell when evidence is older than the code, and a trial can
+//! tell that the package it times was built from the same code as itself.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+/// The libraries that are compiled in and that parse or decode.
+const LINKED_LIBRARIES: [&str; 8] =
+    ["cudarc", "dicom-object", "jpeg2k", "openjpeg-sys", "tiff", "weezl", "zlib-rs", "zune-jpeg"];
+
+fn files(path: PathBuf) -> Vec<PathBuf> {
+    match fs::read_dir(&path) {
+        Ok(entries) => entries.flatten().flat_map(|entry| files(entry.path())).collect(),
+        Err(_) => vec![path],
+    }
+}
+
+fn is(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found == extension)
+}
+
+fn watch(path: impl AsRef<Path>) {
+    println!("cargo::rerun-if-changed={}", path.as_ref().display());
+}
+
+/// Adds the folder of a crate, and those of our crates that it depends on.
+fn gather(name: &str, crates: &mut BTreeSet<String>) -> std::io::Result<()> {
+    if !crates.insert(name.to_owned()) {
+        return Ok(());
+    }
+    let manifest = fs::read_to_string(format!("../{name}/Cargo.toml"))?;
+    let section = manifest.lines().skip_while(|line| *line != "[dependencies]").skip(1);
+    section
+        .take_while(|line| !line.starts_with('['))
+        .filter_map(|line| line.split(['.', ' ']).next()?.strip_prefix("slidegate"))
+        .try_for_each(|suffix| gather(suffix.strip_prefix('-').unwrap_or("reader"), crates))
+}
+
+pub fn emit() -> std::io::Result<()> {
+    let mut crates = BTreeSet::new();
+    gather("python", &mut crates)?;
+    let folders = crates
+        .iter()
+        .flat_map(|name| ["src", "kernels"].map(|folder| Path::new("..").join(name).join(folder)))
+        .filter(|folder| folder.is_dir());
+    let compiled = folders.inspect(|folder| watch(folder)).flat_map(files);
+    // The interpreter writes into this folder, so its sources are watched one by one.
+    let interpreted = files("../../python/slidegate".into()).into_iter().filter(|path| is(path, "py"));
+    let mut sources: Vec<_> = compiled
+        .filter(|path| is(path, "rs") || is(path, "ptx"))
+        .chain(interpreted.inspect(|path| watch(path)))
+        .collect();
+    sources.sort();
+    let mut hash = Sha256::new();
+    for path in sources {
+        // Comments, docstrings and Rust's indentation change no pixel and no time.
+        let text = fs::read_to_string(&path)?;
+        if is(&path, "py") {
+            let lines = text.split("\"\"\"").step_by(2).flat_map(str::lines);
+            lines.filter(|line| !line.trim().starts_with('#')).for_each(|line| hash.update(line.trim_end()));
+        } else {
+            text.lines()
+                .map(str::trim)
+                .filter(|line| !line.starts_with("//"))
+                .for_each(|line| hash.update(line));
+        }
+    }
+    watch("../../Cargo.lock");
+    let lock = fs::read_to_string("../../Cargo.lock")?;
+    for name in LINKED_LIBRARIES {
+        hash.update(
+            lock.lines().skip_while(|line| *line != format!("name = \"{name}\"")).nth(1).unwrap_or_default(),
+        );
+    }
+    println!("cargo::rustc-env=SLIDEGATE_CODE={:.16x}", hash.finalize());
+    Ok(())
+}

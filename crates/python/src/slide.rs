@@ -1,0 +1,156 @@
+//! Readers and open slides.
+#![allow(unsafe_code)]
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes};
+use slidegate::{DeviceSpan, Options, Policy, Result, Target, Turn};
+
+use crate::errors::{explain, raise};
+use crate::fork::{Local, detached};
+use crate::form::{self, Form};
+use crate::memory::DeviceMemory;
+
+#[pyclass(frozen, module = "slidegate._native")]
+#[derive(Clone)]
+pub struct Reader {
+    pub reader: Arc<Local<slidegate::Reader>>,
+}
+
+#[pymethods]
+impl Reader {
+    #[new]
+    fn new(
+        gpu: Option<u32>,
+        route: Option<&str>,
+        decoder: Option<&str>,
+        threads: usize,
+        policy: Option<PathBuf>,
+        batch: Option<usize>,
+    ) -> PyResult<Self> {
+        let mut options = Options::default().threads(threads);
+        if let Some(gpu) = gpu {
+            options = options.gpu(gpu);
+        }
+        if let Some(route) = route {
+            options = options.route(route.parse().map_err(raise)?);
+        }
+        if let Some(decoder) = decoder {
+            options = options.decoder(decoder.parse().map_err(raise)?);
+        }
+        if let Some(policy) = policy {
+            let unusable = |error: slidegate::Error| PyValueError::new_err(error.to_string());
+            options = options.policy(Policy::load(policy).map_err(unusable)?);
+        }
+        if let Some(batch) = batch {
+            options = options.batch(batch);
+        }
+        Ok(Self { reader: Arc::new(Local::new(slidegate::Reader::new(options))) })
+    }
+
+    fn open(&self, py: Python<'_>, path: PathBuf) -> PyResult<Slide> {
+        let slide = detached(py, || self.reader.open(path))?;
+        Ok(Slide { slide: Local::new(slide), _reader: self.clone() })
+    }
+
+    /// Memory for `count` patches, from the GPU's pool.
+    fn allocate(&self, py: Python<'_>, form: &Form, count: usize) -> PyResult<DeviceMemory> {
+        detached(py, || self.reader.for_cuda()?.device_buffer(form.bytes(count)?)).map(DeviceMemory::new)
+    }
+}
+
+/// The place in the read, and the reason, of each patch that failed.
+type Failures = Vec<(usize, String)>;
+
+#[pyclass(frozen, module = "slidegate._native")]
+pub struct Slide {
+    slide: Local<slidegate::Slide>,
+    /// Keeps a child, which may open slides with its parent's reader, from dropping that reader's threads.
+    _reader: Reader,
+}
+
+impl Slide {
+    fn read(&self, form: &Form, corners: &[u8], turns: &[u8], target: Target<'_>) -> Result<Failures> {
+        let turns = turns.iter().map(|&bits| Turn::from_bits(bits));
+        let outcome = form.read(&self.slide, form::corners(corners).into_iter().zip(turns), target)?;
+        Ok(form::failures(&outcome).map(|(index, error)| (index, explain(error))).collect())
+    }
+}
+
+#[pymethods]
+impl Slide {
+    /// The metadata, as JSON.
+    fn info(&self) -> String {
+        serde_json::json!(self.slide.info()).to_string()
+    }
+
+    /// A level's route, as JSON in which each error is a message.
+    fn selection(&self, py: Python<'_>, level: u32) -> PyResult<String> {
+        let selection = detached(py, || self.slide.selection(level))?;
+        let mut json = serde_json::json!(selection);
+        json["host_only"] = selection.host_only.as_ref().map(explain).into();
+        for (index, rejection) in selection.rejected.iter().enumerate() {
+            json["rejected"][index]["reason"]["message"] = explain(&rejection.reason).into();
+        }
+        Ok(json.to_string())
+    }
+
+    fn associated<'py>(&self, py: Python<'py>, name: &str) -> PyResult<(u32, u32, Bound<'py, PyByteArray>)> {
+        let image = detached(py, || self.slide.associated(name))?;
+        Ok((image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)))
+    }
+
+    fn icc_profile<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        Ok(detached(py, || self.slide.icc_profile())?.map(|profile| PyBytes::new(py, &profile)))
+    }
+
+    /// Reads into a writable array at `address`, which has room for every patch.
+    fn read_to_host(
+        &self,
+        py: Python<'_>,
+        form: &Form,
+        corners: &[u8],
+        turns: &[u8],
+        address: usize,
+    ) -> PyResult<Failures> {
+        detached(py, || {
+            // SAFETY: the package passes the address of a contiguous array of this length, and holds the array.
+            let host =
+                unsafe { std::slice::from_raw_parts_mut(address as *mut u8, form.bytes(turns.len())?) };
+            self.read(form, corners, turns, Target::Host(host))
+        })
+    }
+
+    /// The same for an array on the reader's GPU, in the order of `stream`.
+    fn read_to_device(
+        &self,
+        py: Python<'_>,
+        form: &Form,
+        corners: &[u8],
+        turns: &[u8],
+        address: u64,
+        stream: usize,
+    ) -> PyResult<Failures> {
+        detached(py, || {
+            // SAFETY: the package has checked the array's length and GPU. Its user vouches for the stream, and
+            // keeps the array for as long as any other work on that stream would need it.
+            let span = unsafe { DeviceSpan::new(address, form.bytes(turns.len())?, stream) };
+            self.read(form, corners, turns, Target::Device(span))
+        })
+    }
+
+    /// The same for memory from a pool.
+    fn read_to_pooled(
+        &self,
+        py: Python<'_>,
+        form: &Form,
+        corners: &[u8],
+        turns: &[u8],
+        memory: &DeviceMemory,
+    ) -> PyResult<Failures> {
+        detached(py, || memory.lock()?.refill(|span| self.read(form, corners, turns, Target::Device(span))))
+    }
+}

@@ -1,0 +1,78 @@
+"""Checks what callers pass, and brings it to one form."""
+
+import operator
+import os
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+PathLike = str | os.PathLike[str]
+Size = SupportsIndex | tuple[int, int]
+Mpp = float | tuple[float, float]
+
+_FARTHEST = 1 << 40
+
+
+def whole(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
+    return number
+
+
+def size(value: Any) -> tuple[int, int]:
+    if np.shape(value) not in ((), (2,)):
+        raise ValueError(f"size must be a number or (width, height), not {value!r}")
+    width, height = value if np.ndim(value) else (value, value)
+    return whole("size", width, 1), whole("size", height, 1)
+
+
+def mpp(name: str, value: Any) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    pair = np.asarray(value)
+    if (
+        pair.dtype.kind not in "iuf"
+        or pair.shape not in ((), (2,))
+        or not np.all(np.isfinite(pair) & (pair > 0))
+    ):
+        raise ValueError(f"{name} must be a positive number or an (x, y) pair of them, not {value!r}")
+    x, y = np.broadcast_to(pair, 2)
+    return float(x), float(y)
+
+
+def path(value: PathLike) -> str:
+    """An absolute path, which means the same in a worker with another working folder."""
+    return os.path.join(os.getcwd(), os.fsdecode(value))
+
+
+def corners(value: ArrayLike, name: str = "coordinates") -> NDArray[np.int64]:
+    array = np.asarray(value)
+    if array.shape in ((0,), (0, 2)):
+        return np.empty((0, 2), np.int64)
+    if array.ndim != 2 or array.shape[1] != 2:
+        raise ValueError(f"{name} must be (x, y) pairs, of shape (N, 2), not of shape {array.shape}")
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be integers, not {array.dtype}")
+    real = array.astype(np.float64)
+    sound = ((np.abs(real) <= _FARTHEST) & (real == np.floor(real))).all(axis=1)
+    if not sound.all():
+        row = int(np.argmin(sound))
+        raise ValueError(
+            f"{name} must be whole numbers within 2**40 of 0, and row {row} is {array[row].tolist()}"
+        )
+    return array.astype(np.int64)
+
+
+def turns(value: ArrayLike | None, count: int) -> bytes:
+    if value is None:
+        return bytes(count)
+    array = np.asarray(value)
+    if array.shape != (count,):
+        raise ValueError(f"turns must have one number for each of {count} patches, not shape {array.shape}")
+    if count and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() > 7):
+        raise ValueError("turns must be integers from 0 to 7")
+    return array.astype(np.uint8).tobytes()

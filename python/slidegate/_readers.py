@@ -1,0 +1,48 @@
+"""Lets slides with the same settings share threads, and the GPU's pools."""
+
+import os
+from functools import lru_cache
+from typing import NamedTuple
+
+from . import _checks, _native
+from ._device import Device, gpu_index
+
+
+class Settings(NamedTuple):
+    gpu: int | None
+    route: str | None
+    decoder: str | None
+    threads: int
+    policy: str | None
+    batch_size: int | None
+
+    @classmethod
+    def check(
+        cls,
+        device: Device,
+        route: str | None,
+        decoder: str | None,
+        threads: int,
+        policy: _checks.PathLike | None,
+        batch_size: int | None,
+    ) -> "Settings":
+        return cls(
+            gpu_index(device),
+            route,
+            decoder,
+            _checks.whole("threads", threads, 0, 4096),
+            None if policy is None else _checks.path(policy),
+            None if batch_size is None else _checks.whole("batch_size", batch_size, 1),
+        )
+
+    def reader(self) -> _native.Reader:
+        policy = None if self.policy is None else os.stat(self.policy)
+        return _reader(self, policy and (policy.st_ino, policy.st_size, policy.st_ctime_ns))
+
+
+@lru_cache(maxsize=8)
+def _reader(settings: Settings, policy_version: object) -> _native.Reader:
+    return _native.Reader(*settings)
+
+
+os.register_at_fork(after_in_child=_reader.cache_clear)

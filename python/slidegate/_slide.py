@@ -1,0 +1,350 @@
+"""An open slide."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _checks, _native, _out, _overview
+from ._device import Device, DeviceArray, gpu_index, stream_handle
+from ._form import Form, Transform
+from ._readers import Settings
+
+_Out = TypeVar("_Out")
+# OpenSlide's standard properties that repeat a vendor's.
+_COPIED = {"objective-power": "aperio.AppMag", "comment": "tiff.ImageDescription"}
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A route that was passed over. `kind` is the reason's short name, such as "no-driver"."""
+
+    route: str
+    decoder: str | None
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Route:
+    """The route that reads a level, and why the ones before it do not."""
+
+    name: str
+    decoder: str | None
+    codec: str | None
+    host_only: str | None
+    """Why pixels cannot go to the GPU, if they cannot."""
+    rejected: tuple[Rejection, ...]
+    versions: dict[str, str]
+
+    def __str__(self) -> str:
+        def named(route: str, decoder: str | None) -> str:
+            return f"{route} with {decoder}" if decoder else route
+
+        reasons = (f"  not {named(one.route, one.decoder)}: {one.reason}" for one in self.rejected)
+        return "\n".join([named(self.name, self.decoder), *reasons])
+
+
+class _AssociatedImages(Mapping[str, NDArray[np.uint8]]):
+    """Decodes an image when it is asked for."""
+
+    def __init__(self, slide: "Slide", names: list[str]) -> None:
+        self._slide, self._names = slide, names
+
+    def __getitem__(self, name: str) -> NDArray[np.uint8]:
+        if name not in self._names:
+            raise KeyError(name)
+        width, height, pixels = self._slide._for_host().associated(name)
+        return np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<associated images {self._names}>"
+
+
+class Slide:
+    """A slide from `slidegate.open`. Any number of threads may read it at once, and it can be pickled."""
+
+    def __init__(self, path: str, settings: Settings, slide_mpp: tuple[float, float] | None) -> None:
+        self._path, self._settings, self._slide_mpp = path, settings, slide_mpp
+        # Each place that pixels are wanted in has its own choice of routes.
+        self._opened: dict[int | None, tuple[_native.Reader, _native.Slide]] | None = {}
+        self._info: dict[str, Any] = json.loads(self._on(settings.gpu)[1].info())
+
+    def _on(self, gpu: int | None) -> tuple[_native.Reader, _native.Slide]:
+        opened = self._opened
+        if opened is None:
+            raise ValueError(f"{self._path} is closed")
+        if gpu not in opened:
+            reader = self._settings._replace(gpu=gpu).reader()
+            opened.setdefault(gpu, (reader, reader.open(self._path)))
+        return opened[gpu]
+
+    def _place(self, gpu: int | None) -> int | None:
+        """A CUDA route that was asked for by name serves the host too, from the slide's own GPU."""
+        named = self._settings.decoder is not None or (self._settings.route or "").lower().endswith("cuda")
+        return self._settings.gpu if gpu is None and named else gpu
+
+    def _for_host(self) -> _native.Slide:
+        return self._on(self._place(None))[1]
+
+    def close(self) -> None:
+        """Closes the slide's files. Patches that were read stay valid."""
+        self._opened = None
+
+    def __enter__(self) -> "Slide":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": None if self._opened is None else {}}
+
+    def __repr__(self) -> str:
+        return f"Slide({self._path!r})"
+
+    @property
+    def path(self) -> str:
+        return self._path
+
+    @property
+    def format(self) -> str:
+        """`aperio`, `philips`, `generic-tiff`, `ome-tiff`, `dicom`, or OpenSlide's name for the vendor."""
+        return str(self._info["format"])
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What is odd about the file, and what was done about it."""
+        return tuple(self._info["warnings"])
+
+    @property
+    def mpp(self) -> tuple[float, float] | None:
+        """Microns per pixel of level 0 along x and y, if they are known."""
+        stated = self._info["mpp"]
+        return self._slide_mpp or (stated and (stated["x"], stated["y"]))
+
+    @property
+    def dimensions(self) -> tuple[int, int]:
+        return self.level_dimensions[0]
+
+    @property
+    def level_count(self) -> int:
+        return len(self._info["levels"])
+
+    @property
+    def level_dimensions(self) -> tuple[tuple[int, int], ...]:
+        return tuple((level["width"], level["height"]) for level in self._info["levels"])
+
+    @property
+    def level_downsamples(self) -> tuple[float, ...]:
+        return tuple(level["downsample"] for level in self._info["levels"])
+
+    def get_best_level_for_downsample(self, downsample: float) -> int:
+        """The coarsest level that is no coarser than `downsample`."""
+        return max(
+            (level for level, own in enumerate(self.level_downsamples) if own <= downsample), default=0
+        )
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        """The metadata, under the names that OpenSlide gives it. It can identify a patient."""
+        own: dict[str, str] = self._info["properties"]
+        standard = {"vendor": self.format, "level-count": self.level_count}
+        for index, level in enumerate(self._info["levels"]):
+            standard |= {f"level[{index}].{key}": level[key] for key in ("width", "height", "downsample")}
+            standard |= {f"level[{index}].tile-{key}": side for key, side in (level["tile"] or {}).items()}
+        standard |= {f"mpp-{axis}": value for axis, value in (self._info["mpp"] or {}).items()}
+        standard |= {key: own[source] for key, source in _COPIED.items() if source in own}
+        named = {
+            f"openslide.{key}": str(value).removesuffix(".0" if isinstance(value, float) else "")
+            for key, value in standard.items()
+        }
+        return MappingProxyType(dict(sorted((named | own).items())))
+
+    @property
+    def associated_images(self) -> Mapping[str, NDArray[np.uint8]]:
+        """The label, macro and thumbnail, where the slide has them, as (H, W, 3) arrays."""
+        return _AssociatedImages(self, self._info["associated"])
+
+    @property
+    def icc_profile(self) -> bytes | None:
+        """The colour profile. It is never applied to the pixels."""
+        return self._for_host().icc_profile()
+
+    @property
+    def route(self) -> Route:
+        """The route of level 0 to the slide's device."""
+        return self.level_route(0)
+
+    def level_route(self, level: int) -> Route:
+        """The route of any level to the slide's device."""
+        found = json.loads(self._on(self._settings.gpu)[1].selection(_checks.whole("level", level, 0)))
+        rejected = tuple(
+            Rejection(one["route"], one.get("decoder"), one["reason"]["kind"], one["reason"]["message"])
+            for one in found["rejected"]
+        )
+        versions = dict(found["versions"])
+        return Route(found["name"], found["decoder"], found["codec"], found["host_only"], rejected, versions)
+
+    @overload
+    def read_patches(
+        self,
+        coordinates: ArrayLike,
+        size: _checks.Size,
+        *,
+        level: int = 0,
+        mpp: _checks.Mpp | None = None,
+        device: Device = None,
+        out: None = None,
+        transform: Transform | None = None,
+        turns: ArrayLike | None = None,
+        stream: object = None,
+    ) -> NDArray[Any] | DeviceArray: ...
+    @overload
+    def read_patches(
+        self,
+        coordinates: ArrayLike,
+        size: _checks.Size,
+        *,
+        level: int = 0,
+        mpp: _checks.Mpp | None = None,
+        device: Device = None,
+        out: _Out,
+        transform: Transform | None = None,
+        turns: ArrayLike | None = None,
+        stream: object = None,
+    ) -> _Out: ...
+    def read_patches(
+        self,
+        coordinates: ArrayLike,
+        size: _checks.Size,
+        *,
+        level: int = 0,
+        mpp: _checks.Mpp | None = None,
+        device: Device = None,
+        out: Any = None,
+        transform: Transform | None = None,
+        turns: ArrayLike | None = None,
+        stream: object = None,
+    ) -> Any:
+        """Reads one patch at each (x, y) of `coordinates`: its top-left corner, in level-0 pixels.
+
+        `size` is a side or (width, height), in pixels of `level` or of `mpp`. The result is uint8 of shape
+        (N, H, W, 3), or float16 of shape (N, 3, S, S) with a `transform`. It is a NumPy array on the host and
+        a `DeviceArray` on a GPU, or `out` itself. Without `device`, it goes where `out` is, or else to the
+        slide's device. What lies outside the slide is white.
+
+        `turns` has a number for each patch: 1 mirrors left and right, 2 mirrors top and bottom, 4 then swaps
+        rows and columns, and they add up. Work that is queued on `stream` after the call sees the pixels.
+        """
+        form = Form(size, level, mpp, self._slide_mpp, transform)
+        corners = _checks.corners(coordinates)
+        count = len(corners)
+        request = (form.native, corners.tobytes(), _checks.turns(turns, count))
+        handle = None if stream is None else stream_handle(stream)
+        given = None if out is None else _out.describe(out, form.shape(count), form.dtype)
+        gpu = gpu_index(device) if device is not None else given.gpu if given else self._settings.gpu
+        if given and given.gpu != gpu:
+            there, here = ("the host" if place is None else f"cuda:{place}" for place in (given.gpu, gpu))
+            raise ValueError(f"out is on {there}, and device asks for {here}")
+        if gpu is None and handle is not None:
+            raise ValueError("a stream is for reads to a GPU, and this one is to the host")
+        reader, slide = self._on(self._place(gpu))
+
+        if gpu is None:
+            out = np.empty(form.shape(count), form.dtype) if given is None else out
+            failures = slide.read_to_host(*request, given.address if given else out.ctypes.data)
+        elif given and not isinstance(out, DeviceArray):
+            failures = slide.read_to_device(
+                *request, given.address, given.stream if handle is None else handle
+            )
+        else:
+            if given is None:
+                out = DeviceArray(reader.allocate(form.native, count), gpu, form.shape(count), form.dtype)
+            elif handle is not None:
+                out._memory.hand_to(handle)
+            failures = slide.read_to_pooled(*request, out._memory)
+            if handle is not None:
+                out._memory.hand_to(handle)
+        if failures:
+            index, reason = failures[0]
+            x, y = corners[index]
+            raise _native.SlideError(
+                f"{len(failures)} of {count} patches failed; patch {index}, at ({x}, {y}): {reason}"
+            )
+        return out
+
+    def read_region(self, location: tuple[int, int], level: int, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """OpenSlide's call, but the result is an (H, W, 3) array."""
+        pixels: NDArray[np.uint8] = np.asarray(
+            self.read_patches([location], size, level=level, device="cpu")
+        )[0]
+        return pixels
+
+    def get_thumbnail(self, size: _checks.Size) -> NDArray[np.uint8]:
+        """The whole slide as an (H, W, 3) array that fits in `size`."""
+        return _overview.thumbnail(
+            self._for_host(), self.dimensions, self.level_downsamples, _checks.size(size)
+        )
+
+    def tissue_grid(
+        self, size: _checks.Size, *, level: int = 0, mpp: _checks.Mpp | None = None, min_tissue: float = 0.15
+    ) -> NDArray[np.int64]:
+        """The coordinates, row by row, of adjoining patches that lie inside the slide and hold tissue.
+
+        `min_tissue` is the share of a patch that must be stained or dark. With 0, every patch is kept.
+        """
+        form = Form(size, level, mpp, self._slide_mpp)
+        if not 0 <= min_tissue <= 1:
+            raise ValueError(f"min_tissue must be from 0 to 1, not {min_tissue}")
+        slide = self._for_host()
+        try:
+            # An empty read says whether the slide has this level or scale.
+            slide.read_to_host(form.native, b"", b"", np.empty(1).ctypes.data)
+        except ValueError as error:
+            raise ValueError(f"{self._path}: {error}") from None
+        if form.mpp and self.mpp:
+            scale = np.divide(form.mpp, self.mpp)
+            cells = np.divide(self.dimensions, scale * form.size)
+        else:
+            scale = np.full(2, self.level_downsamples[form.level])
+            cells = np.divide(self.level_dimensions[form.level], form.size)
+        cell = tuple(scale * form.size)
+        return _overview.tissue_grid(slide, tuple(cells), cell, self.level_downsamples, min_tissue)
+
+
+def open(
+    path: _checks.PathLike,
+    *,
+    device: Device = None,
+    route: str | None = None,
+    decoder: str | None = None,
+    threads: int = 0,
+    policy: _checks.PathLike | None = None,
+    batch_size: int | None = None,
+    slide_mpp: _checks.Mpp | None = None,
+) -> Slide:
+    """Opens a slide: a file, or a folder of DICOM files.
+
+    `device` is where patches go unless a read says otherwise. A `route` or `decoder` that is named is used or
+    fails; otherwise the first that works is chosen, among those that `policy` accepts, for reads of
+    `batch_size` patches. `threads` is how many decode one read, and 0 means one for each core. `slide_mpp`
+    overrides the scale that the file states.
+    """
+    settings = Settings.check(device, route, decoder, threads, policy, batch_size)
+    os.stat(path)
+    return Slide(_checks.path(path), settings, _checks.mpp("slide_mpp", slide_mpp))

@@ -1,104 +1,158 @@
-//! Sweeps the settings with which `tiff-cuda` drives nvImageCodec. It needs a GPU.
+//! Sweeps a CUDA route's settings, and says where its time goes. It needs a GPU.
 //!
 //! ```text
-//! cargo run --release --example tune -- svs-jpeg-420 lanes=1 lanes=8,depth=3 hardware=0
+//! cargo run --release --example tune -- svs-jpeg-420 cores=2 jpeg-threads=128,depth=6 decoder=nvimgcodec,lanes=4
 //! ```
 //!
 //! Each word after the fixture is one variant. A variant's first batch is compared with the CPU's pixels.
+//! `whole=1` reads whole tiles instead of random patches. Settings that start with `jpeg` go to `native`.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
-use slidegate::{Options, Reader, Region, Stats, Target, prefetch};
-use slidegate_core::{Patch, Route, Workers};
-use slidegate_cuda::{Device, Pipeline, Shared};
+use slidegate::{DecoderName, Options, Reader, Region, Stats, Target, prefetch};
+use slidegate_core::{Patch, Route, TiledImage, Workers};
+use slidegate_cuda::{Device, DeviceDecoder, Pipeline, Probes, Shared};
 use slidegate_fixtures::{Scaled, Store};
-use slidegate_nvimgcodec::{NvImageCodec, Tuning};
+use slidegate_kernels::Native;
+use slidegate_nvimgcodec::NvImageCodec;
 use slidegate_tiff::Detected;
 
+const SECONDS: f64 = 0.25;
+
 struct Variant {
-    tuning: Tuning,
+    decoder: DecoderName,
+    native: slidegate_kernels::Tuning,
+    library: slidegate_nvimgcodec::Tuning,
     depth: usize,
     batches: Vec<usize>,
     cores: usize,
+    whole: bool,
 }
 
 fn variant(text: &str) -> Result<Variant> {
-    let mut variant = Variant { tuning: Tuning::default(), depth: 3, batches: vec![1, 8, 32, 128], cores: 0 };
+    let (native, library) = Default::default();
+    let (decoder, batches) = (DecoderName::Native, vec![1, 8, 32, 128]);
+    let mut variant = Variant { decoder, native, library, depth: 3, batches, cores: 0, whole: false };
     for (name, value) in text.split(',').filter_map(|pair| pair.split_once('=')) {
+        let library = &mut variant.library;
         match name {
-            "lanes" => {
-                (variant.tuning.jpeg_lanes, variant.tuning.jpeg2000_lanes) = (value.parse()?, value.parse()?)
-            }
-            "share" => variant.tuning.jpeg_share = value.parse()?,
-            "hardware" => variant.tuning.hardware = value != "0",
-            "threads" => variant.tuning.threads = value.parse()?,
-            "option" => variant.tuning.options += &format!(" :{value}"),
+            "decoder" => variant.decoder = value.parse()?,
+            "lanes" => (library.jpeg_lanes, library.jpeg2000_lanes) = (value.parse()?, value.parse()?),
+            "share" => library.jpeg_share = value.parse()?,
+            "hardware" => library.hardware = value != "0",
+            "threads" => library.threads = value.parse()?,
+            "option" => library.options += &format!(" :{value}"),
             "depth" => variant.depth = value.parse()?,
             "batch" => variant.batches = vec![value.parse()?],
             "cores" => variant.cores = value.parse()?,
+            "whole" => variant.whole = value != "0",
+            _ if name.starts_with("jpeg") => _ = variant.native.0.insert(name.to_owned(), value.parse()?),
             _ => bail!("there is no setting `{name}`"),
         }
     }
     Ok(variant)
 }
 
-fn measure(device: &Arc<Device>, slide: &Scaled, variant: Variant) -> Result<String> {
-    let Detected::Slide(container) = slidegate_tiff::open(&slide.path)? else {
-        bail!("the fixture is not a TIFF of ours")
-    };
-    let starting = Instant::now();
-    let shared = Shared::new(device.clone(), Arc::new(Workers::new(variant.cores)), [255; 3], 0)?;
-    let decoder = Arc::new(NvImageCodec::new(device, variant.tuning)?);
-    let pipeline = Arc::new(Pipeline::open(shared, container.levels[0].clone(), Some(decoder))?);
-    let mut line = format!("start {:.2} s", starting.elapsed().as_secs_f64());
-    let (size, mut random) = (slide.size(), rand_chacha::ChaCha8Rng::seed_from_u64(1));
-    for batch in variant.batches {
-        let mut place = || {
-            Region::new(
-                0,
-                random.random_range(..size.width - 256).into(),
-                random.random_range(..size.height - 256).into(),
-                256,
-                256,
-            )
+/// One variant on one level.
+struct Bench<'a> {
+    device: &'a Arc<Device>,
+    image: &'a Arc<TiledImage>,
+    variant: &'a Variant,
+}
+
+impl Bench<'_> {
+    fn batches(&self, batch: usize) -> impl Iterator<Item = Vec<Region>> {
+        let (TiledImage { size, tile, .. }, mut random) =
+            (**self.image, rand_chacha::ChaCha8Rng::seed_from_u64(1));
+        let mut along = move |side: u32, tile: u32| match self.variant.whole {
+            true => (random.random_range(..side / tile) * tile, tile),
+            false => (random.random_range(..side - 256), 256),
         };
-        let mut regions = move || (0..batch).map(|_| place()).collect::<Vec<_>>();
-        let (pipeline, device) = (pipeline.clone(), device.clone());
-        let read = move |regions: Vec<Region>| -> Result<_> {
+        let mut place = move |_| {
+            let ((x, width), (y, height)) = (along(size.width, tile.width), along(size.height, tile.height));
+            Region::new(0, x.into(), y.into(), width, height)
+        };
+        std::iter::repeat_with(move || (0..batch).map(&mut place).collect())
+    }
+
+    fn reader(
+        &self,
+        decoder: Arc<dyn DeviceDecoder>,
+    ) -> Result<impl Fn(Vec<Region>) -> Result<(slidegate::DeviceBuffer, Stats)> + Clone + use<>> {
+        let shared =
+            Shared::new(self.device.clone(), Arc::new(Workers::new(self.variant.cores)), [255; 3], 0)?;
+        let (pipeline, device) =
+            (Arc::new(Pipeline::open(shared, self.image.clone(), Some(decoder))?), self.device.clone());
+        Ok(move |regions: Vec<Region>| {
             let patches = Patch::pack(&regions)?;
             let pixels = device.output(Patch::end(&patches))?;
             let outcome = pipeline.read(&patches, &mut Target::Device(pixels.span()))?;
             outcome.check().and(pixels.wait())?;
             Ok((pixels, outcome.stats))
-        };
-        let first = regions();
-        let right = Reader::new(Options::default()).open(&slide.path)?.read(&first)?.pixels;
-        let error = read(first)?.0.to_vec()?.iter().zip(right).map(|(a, b)| a.abs_diff(b)).max().unwrap_or(0);
-
-        let (mut stats, mut count, mut clock) = (Stats::default(), 0, Instant::now());
-        let mut warm_at = None;
-        for (turn, result) in prefetch(std::iter::repeat_with(regions), variant.depth, read).enumerate() {
-            stats += result?.1;
-            count += batch;
-            let due = turn >= warm_at.unwrap_or(0) + variant.depth && clock.elapsed().as_secs_f64() > 0.25;
-            if due && warm_at.is_none() {
-                (stats, count, clock, warm_at) = (Stats::default(), 0, Instant::now(), Some(turn));
-            } else if due {
-                let rate = count as f64 / clock.elapsed().as_secs_f64();
-                let [read, decode, compose] = [stats.stages.read, stats.stages.decode, stats.stages.compose]
-                    .map(|time| time * 1e6 / count as f64);
-                let by = stats.tiles.label();
-                line += &format!(
-                    " | b{batch} {rate:.0}/s error {error} {by} (us a patch: read {read:.0} decode {decode:.0} compose {compose:.0})"
-                );
-                break;
-            }
-        }
+        })
     }
-    Ok(line)
+
+    /// The device's microseconds in each step of one batch, with no other batch beside it.
+    fn steps(&self, batch: usize) -> Result<String> {
+        let probes = Probes { times: Some(Default::default()), ..Probes::default() };
+        let native = Arc::new(Native::new(self.variant.native.clone(), probes));
+        let (read, times) =
+            (self.reader(native.clone())?, native.probes().times.as_ref().context("no times")?);
+        let mut batches = self.batches(batch);
+        batches.by_ref().take(1).try_for_each(|regions| read(regions).map(drop))?;
+        times.lock().clear();
+        let (clock, mut count) = (Instant::now(), 0.0);
+        for regions in batches.take_while(|_| clock.elapsed().as_secs_f64() < SECONDS / 4.0) {
+            read(regions)?;
+            count += 1.0;
+        }
+        let all = clock.elapsed().as_secs_f64() * 1e6 / count;
+        let steps: Vec<_> =
+            times.lock().iter().map(|(step, time)| format!("{step} {:.0}", time * 1e6 / count)).collect();
+        Ok(format!("; alone, {all:.0} us a batch: {}", steps.join(", ")))
+    }
+
+    fn run(&self, slide: &Scaled, label: &str) -> Result<()> {
+        let Variant { decoder, depth, .. } = *self.variant;
+        let read = self.reader(match decoder {
+            DecoderName::Native => Arc::new(Native::new(self.variant.native.clone(), Probes::default())),
+            _ => Arc::new(NvImageCodec::new(self.device, self.variant.library.clone())?),
+        })?;
+        let cpu = Reader::new(Options::default()).open(&slide.path)?;
+        for &batch in &self.variant.batches {
+            let first = self.batches(batch).next().unwrap_or_default();
+            let right = cpu.read(&first)?.pixels;
+            let error =
+                read(first)?.0.to_vec()?.iter().zip(right).map(|(a, b)| a.abs_diff(b)).max().unwrap_or(0);
+            let mut results = prefetch(self.batches(batch), depth, read.clone());
+            let mut lap = || -> Result<_> {
+                let (mut stats, mut turns, clock) = (Stats::default(), 0, Instant::now());
+                // Whole rounds of the reads in flight, so that none is counted without its time.
+                while turns % depth != 0 || clock.elapsed().as_secs_f64() < SECONDS {
+                    stats += results.next().context("the batches have no end")??.1;
+                    turns += 1;
+                }
+                Ok((stats, turns as f64, clock.elapsed().as_secs_f64()))
+            };
+            let (stats, turns, seconds) = lap().and_then(|_warm_up| lap())?;
+            drop(results);
+            let (rate, tiles, by) =
+                (turns * batch as f64 / seconds, stats.tiles.total() as f64 / seconds, stats.tiles.label());
+            let stages = stats.stages;
+            let [plan, read, decode, compose, wait] =
+                [stages.plan, stages.read, stages.decode, stages.compose, stages.transfer]
+                    .map(|time| time * 1e6 / turns);
+            let steps = if decoder == DecoderName::Native { self.steps(batch)? } else { String::new() };
+            println!(
+                "{label} batch {batch}: {rate:.0} patches/s, {tiles:.0} tiles/s, error {error}, {by}; host us a batch: \
+                 plan {plan:.0}, read {read:.0}, decode {decode:.0}, compose {compose:.0}, buffers {wait:.0}{steps}"
+            );
+        }
+        Ok(())
+    }
 }
 
 fn main() -> Result<()> {
@@ -106,14 +160,18 @@ fn main() -> Result<()> {
     let (store, fixture) = (Store::from_env(), words.next().context("name a fixture, then the variants")?);
     let slide =
         store.scale(&store.obtain(&fixture, 1)?.path, 6400, 1)?.context("the fixture cannot be scaled")?;
-    let device = Device::open(0, false)?;
+    let container = match slidegate_tiff::open(&slide.path) {
+        Ok(Detected::Slide(container)) => container,
+        _ => slidegate_dicom::open(&slide.path, Default::default())?,
+    };
+    let (device, image) = (&Device::open(0, false)?, &container.levels[0]);
     for text in words {
-        println!(
-            "{fixture} {text}: {}",
-            variant(&text)
-                .and_then(|variant| measure(&device, &slide, variant))
-                .unwrap_or_else(|error| format!("{error:#}"))
-        );
+        let label = format!("{fixture} {text}");
+        if let Err(error) =
+            variant(&text).and_then(|variant| Bench { device, image, variant: &variant }.run(&slide, &label))
+        {
+            println!("{label}: {error:#}");
+        }
     }
     slide.remove()
 }

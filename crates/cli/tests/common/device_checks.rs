@@ -3,14 +3,21 @@
 use std::path::Path;
 
 use slidegate::{
-    Codec, DeviceSpan, Options, PatchStatus, Reader, Region, RouteName, Slide, Target, Transform, Turn,
-    prefetch,
+    Codec, DecoderName, DeviceSpan, Options, PatchStatus, Reader, Region, RouteName, Slide, Target,
+    Transform, Turn, prefetch,
 };
 
 use super::{fixture, largest_error, open, scatter};
 
-fn on_gpu() -> Options {
-    Options::default().gpu(0).poison(true)
+/// The decoder of the CUDA routes, if the slide needs one.
+pub type Decoder = Option<DecoderName>;
+
+pub fn on_gpu(decoder: Decoder) -> Options {
+    decoder.into_iter().fold(Options::default().gpu(0).poison(true), Options::decoder)
+}
+
+fn on(route: RouteName, decoder: Decoder) -> Options {
+    on_gpu(decoder.filter(|_| route.is_cuda())).route(route)
 }
 
 fn pixels(slide: &Slide, regions: &[Region]) -> Vec<u8> {
@@ -25,9 +32,11 @@ pub fn agrees_with_the_cpu(reader: &Reader, path: &Path) -> Slide {
     let regions = scatter(&slide, 24, 1);
     let (found, right) = (slide.read_device(&regions).unwrap(), cpu.read(&regions).unwrap());
     assert_eq!(found.outcome.statuses, right.outcome.statuses, "{path:?}");
-    assert_eq!(found.outcome.stats.bytes.device_to_host, 0, "{path:?}");
-    let selection = slide.selection(0).unwrap();
+    let (selection, stats) = (slide.selection(0).unwrap(), found.outcome.stats);
+    let status_words = if selection.decoder == Some(DecoderName::Native) { stats.tiles.gpu } else { 0 };
+    assert_eq!(stats.bytes.device_to_host, 4 * status_words, "{path:?}");
     let tolerance = match selection.decoder.and(selection.codec) {
+        Some(Codec::Jpeg) if selection.decoder == Some(DecoderName::Native) => 0,
         Some(Codec::Jpeg) => 5,
         Some(_) => 3,
         None => 0,
@@ -37,8 +46,8 @@ pub fn agrees_with_the_cpu(reader: &Reader, path: &Path) -> Slide {
     slide
 }
 
-pub fn pixels_do_not_depend_on_batching(name: &str, largest: usize) {
-    let slide = open(&fixture(name).path, on_gpu().route(RouteName::TiffCuda));
+pub fn pixels_do_not_depend_on_batching(decoder: Decoder, name: &str, largest: usize) {
+    let slide = open(&fixture(name).path, on(RouteName::TiffCuda, decoder));
     let regions = scatter(&slide, largest, 2);
     let whole = pixels(&slide, &regions);
     for size in [1, 7, 65] {
@@ -49,10 +58,11 @@ pub fn pixels_do_not_depend_on_batching(name: &str, largest: usize) {
     assert!(slide.read_device(&[]).unwrap().outcome.statuses.is_empty());
 }
 
-pub fn cached_reads_equal_uncached_ones(names: [&str; 2]) {
+pub fn cached_reads_equal_uncached_ones(decoder: Decoder, names: [&str; 2]) {
     // Less than one tile, a few tiles, and all of them.
     for budget in [1000, 900_000, 64 << 20] {
-        let (plain, cached) = (Reader::new(on_gpu()), Reader::new(on_gpu().tile_cache_bytes(budget)));
+        let (plain, cached) =
+            (Reader::new(on_gpu(decoder)), Reader::new(on_gpu(decoder).tile_cache_bytes(budget)));
         let pairs =
             names.map(|name| [&plain, &cached].map(|reader| reader.open(fixture(name).path).unwrap()));
         for (seed, [plain, cached]) in (0..3).flat_map(|seed| pairs.iter().map(move |pair| (seed, pair))) {
@@ -63,7 +73,7 @@ pub fn cached_reads_equal_uncached_ones(names: [&str; 2]) {
             );
         }
     }
-    let slide = open(&fixture(names[0]).path, on_gpu().tile_cache_bytes(64 << 20));
+    let slide = open(&fixture(names[0]).path, on_gpu(decoder).tile_cache_bytes(64 << 20));
     let tile = slide.info().levels[0].tile.unwrap();
     let counts = [0, 1].map(|step| {
         let stats = slide
@@ -77,11 +87,11 @@ pub fn cached_reads_equal_uncached_ones(names: [&str; 2]) {
 }
 
 #[allow(unsafe_code)]
-pub fn a_callers_buffer_and_stream_are_honoured(name: &str) {
+pub fn a_callers_buffer_and_stream_are_honoured(decoder: Decoder, name: &str) {
     for (route, cache) in
         [(RouteName::TiffCuda, 0), (RouteName::TiffCuda, 32 << 20), (RouteName::PinnedCpu, 0)]
     {
-        let reader = Reader::new(on_gpu().route(route).tile_cache_bytes(cache));
+        let reader = Reader::new(on(route, decoder).tile_cache_bytes(cache));
         let slide = reader.open(fixture(name).path).unwrap();
         let regions = scatter(&slide, 30, 3);
         let right = pixels(&slide, &regions);
@@ -101,9 +111,9 @@ pub fn a_callers_buffer_and_stream_are_honoured(name: &str) {
     }
 }
 
-pub fn warm_reads_allocate_nothing(name: &str) {
+pub fn warm_reads_allocate_nothing(decoder: Decoder, name: &str) {
     for route in [RouteName::TiffCuda, RouteName::PinnedCpu] {
-        let reader = Reader::new(on_gpu().route(route));
+        let reader = Reader::new(on(route, decoder));
         let slide = reader.open(fixture(name).path).unwrap();
         let regions = scatter(&slide, 128, 4);
         pixels(&slide, &regions);
@@ -117,7 +127,7 @@ pub fn warm_reads_allocate_nothing(name: &str) {
 }
 
 pub fn the_tensor_kernel_matches_the_cpu(name: &str) {
-    let reader = Reader::new(on_gpu().route(RouteName::PinnedCpu));
+    let reader = Reader::new(on(RouteName::PinnedCpu, None));
     let slide = reader.open(fixture(name).path).unwrap();
     let regions: Vec<_> = scatter(&slide, 24, 5).into_iter().zip((0..).map(Turn::from_bits)).collect();
     let mut transform = Transform::imagenet(70);
@@ -135,11 +145,11 @@ pub fn the_tensor_kernel_matches_the_cpu(name: &str) {
     );
 }
 
-pub fn threads_and_prefetch_get_their_own_pixels(name: &str) {
+pub fn threads_and_prefetch_get_their_own_pixels(decoder: Decoder, name: &str) {
     for (route, cache) in
         [(RouteName::TiffCuda, 0), (RouteName::TiffCuda, 2 << 20), (RouteName::PinnedCpu, 0)]
     {
-        let slide = open(&fixture(name).path, on_gpu().route(route).tile_cache_bytes(cache));
+        let slide = open(&fixture(name).path, on(route, decoder).tile_cache_bytes(cache));
         let batches: Vec<_> = (0..24).map(|seed| scatter(&slide, 1 + seed as usize, seed)).collect();
         let reading = slide.clone();
         let found: Vec<_> =
@@ -154,8 +164,8 @@ pub fn threads_and_prefetch_get_their_own_pixels(name: &str) {
 }
 
 /// `damaged` is `sound` with its first tile spoilt.
-pub fn one_bad_tile_fails_only_its_own_patches(sound: &Path, damaged: &Path) {
-    let [sound, damaged] = [sound, damaged].map(|path| open(path, on_gpu().route(RouteName::TiffCuda)));
+pub fn one_bad_tile_fails_only_its_own_patches(decoder: Decoder, sound: &Path, damaged: &Path) {
+    let [sound, damaged] = [sound, damaged].map(|path| open(path, on(RouteName::TiffCuda, decoder)));
     let tile = sound.info().levels[0].tile.unwrap();
     let regions = [(1, 0), (0, 0), (0, 1), (1, 1)].map(|(x, y)| {
         Region::new(0, x * i64::from(tile.width), y * i64::from(tile.height), tile.width, tile.height)
@@ -173,13 +183,20 @@ pub fn one_bad_tile_fails_only_its_own_patches(sound: &Path, damaged: &Path) {
 }
 
 /// A copy of a TIFF fixture, with `spoil` applied to the bytes of its first tile.
-pub fn spoilt(name: &str, spoil: impl FnOnce(&mut [u8])) -> tempfile::NamedTempFile {
+pub fn spoilt(name: &str, spoil: impl Fn(&mut [u8])) -> tempfile::NamedTempFile {
+    edited(name, 1, spoil)
+}
+
+/// A copy of a TIFF fixture, with `edit` applied to the bytes of each of its first `count` tiles.
+pub fn edited(name: &str, count: usize, edit: impl Fn(&mut [u8])) -> tempfile::NamedTempFile {
     let path = fixture(name).path;
     let slidegate_tiff::Detected::Slide(container) = slidegate_tiff::open(&path).unwrap() else {
         panic!("{name} is ours")
     };
-    let (extent, mut bytes) = (container.levels[0].extent(0, 0).unwrap(), std::fs::read(&path).unwrap());
-    spoil(&mut bytes[extent.offset as usize..][..extent.len as usize]);
+    let (image, mut bytes) = (&container.levels[0], std::fs::read(&path).unwrap());
+    for extent in image.stored_tiles().take(count).map(|tile| image.extent(tile, 0).unwrap()) {
+        edit(&mut bytes[extent.offset as usize..][..extent.len as usize]);
+    }
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(file.path(), bytes).unwrap();
     file

@@ -25,6 +25,16 @@ pub fn open(path: &Path, options: Options) -> Slide {
     Reader::new(options).open(path).unwrap()
 }
 
+pub fn policy_file(rules: impl IntoIterator<Item = serde_json::Value>) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    serde_json::to_writer(&file, &serde_json::json!({"schema": 1, "routes": Vec::from_iter(rules)})).unwrap();
+    file
+}
+
+pub fn policy(rules: impl IntoIterator<Item = serde_json::Value>) -> slidegate::Policy {
+    slidegate::Policy::load(policy_file(rules)).unwrap()
+}
+
 pub fn need(group: Group) -> PathBuf {
     slidegate_libraries::ensure(group, None).unwrap()
 }

@@ -5,15 +5,23 @@ mod common;
 
 use common::{cases, device_checks as checks, fixture, largest_error};
 use libtest_mimic::{Arguments, Trial};
-use slidegate::{Codec, ErrorKind, Options, Reader, Region, RouteName, Slide};
+use serde_json::json;
+use slidegate::{Codec, DecoderName, ErrorKind, Options, Reader, Region, RouteName, Slide};
 use slidegate_libraries::Group;
 
-fn reader() -> Reader {
-    Reader::new(Options::default().gpu(0).poison(true))
+/// A reader that prefers `decoder`, whatever the project's own trials have said, and falls back as usual.
+fn reader(decoder: DecoderName) -> Reader {
+    let formats = ["aperio", "philips", "generic-tiff", "ome-tiff", "dicom"];
+    let rules = formats.into_iter().flat_map(|format| {
+        let route = if format == "dicom" { "dicom-cuda" } else { "tiff-cuda" };
+        let rule = move |codec| json!({"format": format, "codec": codec, "route": route, "decoder": decoder, "verdict": "accept"});
+        Codec::ALL.iter().map(rule)
+    });
+    Reader::new(checks::on_gpu(None).policy(common::policy(rules)))
 }
 
 /// Holds a slide to the route that its container and codec should get.
-fn assert_routed(slide: &Slide) {
+fn assert_routed(slide: &Slide, decoder: DecoderName) {
     let selection = slide.selection(0).unwrap();
     let wanted = match (slide.info().format.as_str(), selection.codec) {
         (_, None) => RouteName::OpenSlide,
@@ -22,7 +30,8 @@ fn assert_routed(slide: &Slide) {
         _ => RouteName::TiffCuda,
     };
     assert_eq!(selection.route, wanted, "{slide:?}: {:?}", selection.rejected);
-    let expected = [ErrorKind::ContainerUnsupported, ErrorKind::CodecUnsupported];
+    let expected = [ErrorKind::ContainerUnsupported, ErrorKind::CodecUnsupported, ErrorKind::RuledOut];
+    assert!(selection.decoder.is_none_or(|chosen| chosen == decoder));
     assert!(
         selection.rejected.iter().all(|rejection| expected.contains(&rejection.reason.kind())),
         "{selection:?}"
@@ -36,20 +45,21 @@ fn each<T>(items: impl IntoIterator<Item = T>, check: impl Fn(&T)) {
     assert_eq!(items.into_iter().filter(failed).count(), 0, "so many failed");
 }
 
-fn every_generated_slide_gets_its_route_and_agrees_with_the_cpu() {
-    let reader = reader();
+fn every_generated_slide_gets_its_route_and_agrees_with_the_cpu(decoder: DecoderName) {
+    let reader = reader(decoder);
     each(common::readable(), |entry| {
-        assert_routed(&checks::agrees_with_the_cpu(&reader, &fixture(&entry.name).path))
+        assert_routed(&checks::agrees_with_the_cpu(&reader, &fixture(&entry.name).path), decoder)
     });
 }
 
-fn every_outside_case_gets_its_route_and_its_expected_pixels() {
-    let reader = reader();
+fn every_outside_case_gets_its_route_and_its_expected_pixels(decoder: DecoderName) {
+    let reader = reader(decoder);
     each(cases::load(&cases::folder().unwrap()), |case| {
         let slide = reader.open(&case.path).unwrap();
-        assert_routed(&slide);
+        assert_routed(&slide, decoder);
         let selection = slide.selection(0).unwrap();
-        let slack = if selection.decoder.is_some() && selection.codec == Some(Codec::Jpeg) { 5 } else { 0 };
+        let slack =
+            if decoder == DecoderName::NvImageCodec && selection.codec == Some(Codec::Jpeg) { 5 } else { 0 };
         for (region, right) in &case.regions {
             let error =
                 largest_error(&slide.read_device(&[*region]).unwrap().pixels.to_vec().unwrap(), right);
@@ -58,25 +68,28 @@ fn every_outside_case_gets_its_route_and_its_expected_pixels() {
     });
 }
 
-fn compressed_tiles_are_decoded_on_the_gpu_and_go_up_compressed() {
-    let reader = reader();
+fn compressed_tiles_are_decoded_on_the_gpu_and_go_up_compressed(decoder: DecoderName) {
+    let reader = reader(decoder);
     each(["svs-jpeg-rgb", "svs-jpeg-420", "svs-33003", "svs-33005", "dicom-jpeg", "dicom-htj2k"], |name| {
         let slide = reader.open(fixture(name).path).unwrap();
         let stats = slide.read_device(&[Region::new(0, 100, 100, 1000, 1000)]).unwrap().outcome.stats;
         assert_eq!(
             (stats.tiles.total(), stats.tiles.cpu, stats.bytes.host, stats.bytes.device_to_host),
-            (25, 0, 0, 0),
+            (25, 0, 0, if decoder == DecoderName::Native { 100 } else { 0 }),
             "{name}"
         );
-        assert!(stats.bytes.host_to_device < stats.bytes.compressed * 11 / 10, "{name}: {stats:?}");
+        assert!(
+            stats.bytes.host_to_device < stats.bytes.compressed * 11 / 10 + 25 * 8192,
+            "{name}: {stats:?}"
+        );
     });
 }
 
-fn a_read_of_several_passes_is_whole() {
+fn a_read_of_several_passes_is_whole(decoder: DecoderName) {
     let scaled =
         slidegate_fixtures::Store::from_env().scale(&fixture("svs-jpeg-420").path, 2500, 1).unwrap().unwrap();
     let [slide, cpu] =
-        [reader(), Reader::new(Options::default())].map(|reader| reader.open(&scaled.path).unwrap());
+        [reader(decoder), Reader::new(Options::default())].map(|reader| reader.open(&scaled.path).unwrap());
     let regions: Vec<_> =
         (0..2401).map(|at| Region::new(0, at % 49 * 256 + 240, at / 49 * 256 + 240, 32, 32)).collect();
     let batch = slide.read_device(&regions).unwrap();
@@ -85,12 +98,12 @@ fn a_read_of_several_passes_is_whole() {
     scaled.remove().unwrap();
 }
 
-fn one_bad_tile_fails_only_its_own_patches() {
+fn one_bad_tile_fails_only_its_own_patches(decoder: DecoderName) {
     let cut_short: fn(&mut [u8]) = |bytes| {
         let half = bytes.len() / 2;
         bytes[half..].fill(0);
     };
-    // These pass our own header checks, so it is the library that has to refuse them.
+    // These pass our own header checks, so it is the decoder that has to refuse them.
     let no_huffman_table: fn(&mut [u8]) = |bytes| {
         let scan = bytes.windows(2).position(|pair| pair == [0xFF, 0xDA]).unwrap();
         bytes[scan + 4] = 9;
@@ -103,6 +116,7 @@ fn one_bad_tile_fails_only_its_own_patches() {
         [("svs-jpeg-420", cut_short), ("svs-jpeg-420", no_huffman_table), ("svs-33005", no_progression)],
         |(name, spoil)| {
             checks::one_bad_tile_fails_only_its_own_patches(
+                Some(decoder),
                 &fixture(name).path,
                 checks::spoilt(name, spoil).path(),
             );
@@ -110,7 +124,7 @@ fn one_bad_tile_fails_only_its_own_patches() {
     );
 }
 
-fn a_cache_too_large_for_the_card_falls_back_with_that_reason() {
+fn a_cache_too_large_for_the_card_falls_back_with_that_reason(_: DecoderName) {
     let slide = common::open(&fixture("svs-gt450").path, Options::default().gpu(0).tile_cache_bytes(1 << 42));
     let selection = slide.selection(0).unwrap();
     assert_eq!(
@@ -120,9 +134,11 @@ fn a_cache_too_large_for_the_card_falls_back_with_that_reason() {
 }
 
 macro_rules! tests {
-    ($($name:ident $(= $body:expr)?),* $(,)?) => { [$((stringify!($name), tests!(@body $name $($body)?) as fn())),*] };
+    ($($name:ident $(= $body:expr)?),* $(,)?) => {
+        [$((stringify!($name), tests!(@body $name $($body)?) as fn(DecoderName))),*]
+    };
     (@body $name:ident) => { $name };
-    (@body $name:ident $body:expr) => { || $body };
+    (@body $name:ident $body:expr) => { $body };
 }
 
 fn main() {
@@ -134,33 +150,41 @@ fn main() {
         one_bad_tile_fails_only_its_own_patches,
         a_cache_too_large_for_the_card_falls_back_with_that_reason,
         jpeg_pixels_do_not_depend_on_batching =
-            checks::pixels_do_not_depend_on_batching("svs-jpeg-420", 1000),
+            |decoder| checks::pixels_do_not_depend_on_batching(Some(decoder), "svs-jpeg-420", 1000),
         jpeg2000_pixels_do_not_depend_on_batching =
-            checks::pixels_do_not_depend_on_batching("svs-33003", 200),
-        cached_reads_equal_uncached_ones =
-            checks::cached_reads_equal_uncached_ones(["svs-jpeg-rgb", "svs-jpeg-420"]),
+            |decoder| checks::pixels_do_not_depend_on_batching(Some(decoder), "svs-33003", 200),
+        cached_reads_equal_uncached_ones = |decoder| checks::cached_reads_equal_uncached_ones(
+            Some(decoder),
+            ["svs-jpeg-rgb", "svs-jpeg-420"]
+        ),
         a_callers_buffer_and_stream_are_honoured =
-            checks::a_callers_buffer_and_stream_are_honoured("svs-jpeg-rgb"),
-        warm_reads_allocate_nothing = checks::warm_reads_allocate_nothing("svs-jpeg-420"),
-        the_tensor_kernel_matches_the_cpu = checks::the_tensor_kernel_matches_the_cpu("svs-jpeg-420"),
+            |decoder| checks::a_callers_buffer_and_stream_are_honoured(Some(decoder), "svs-jpeg-rgb"),
+        warm_reads_allocate_nothing =
+            |decoder| checks::warm_reads_allocate_nothing(Some(decoder), "svs-jpeg-420"),
+        the_tensor_kernel_matches_the_cpu = |_| checks::the_tensor_kernel_matches_the_cpu("svs-jpeg-420"),
         threads_and_prefetch_get_their_own_pixels =
-            checks::threads_and_prefetch_get_their_own_pixels("svs-jpeg-420"),
+            |decoder| checks::threads_and_prefetch_get_their_own_pixels(Some(decoder), "svs-jpeg-420"),
     ];
     let (arguments, gpu) = (Arguments::from_args(), slidegate_cuda::describe(0));
     let required = std::env::var("SLIDEGATE_REQUIRE_GPU").is_ok_and(|value| value == "1");
-    let trial = |(name, test): (&str, fn())| {
+    let trial = |decoder: DecoderName, (name, test): (&str, fn(DecoderName))| {
+        let name = format!("{decoder}::{name}");
         let no_cases = (name.contains("outside") && cases::folder().is_none())
             .then(|| "SLIDEGATE_FIXTURES holds no cases.json".to_owned());
         let why = gpu.as_ref().err().filter(|_| !required).map(ToString::to_string).or(no_cases);
         why.iter().filter(|_| !arguments.list).for_each(|why| println!("SKIPPED {name}: {why}"));
         let gpu = gpu.clone();
         let run = move || {
+            let cuda = gpu?.cuda.0;
             common::need(Group::OpenSlide);
-            slidegate_libraries::ensure(Group::NvImageCodec, Some(gpu?.cuda.0))?;
-            test();
+            if decoder == DecoderName::NvImageCodec {
+                slidegate_libraries::ensure(Group::NvImageCodec, Some(cuda))?;
+            }
+            test(decoder);
             Ok(())
         };
         Trial::test(name, run).with_ignored_flag(why.is_some())
     };
-    libtest_mimic::run(&arguments, tests.map(trial).into()).exit();
+    let trials = DecoderName::ALL.iter().flat_map(|&decoder| tests.map(|test| trial(decoder, test)));
+    libtest_mimic::run(&arguments, trials.collect()).exit();
 }

@@ -1,6 +1,8 @@
-//! The CUDA pipeline and both kernels, on the simulated driver.
+//! The CUDA pipeline, its kernels and the choice of a route, on the simulated driver.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod policy;
 
 use std::sync::Arc;
 
@@ -68,13 +70,44 @@ macro_rules! simulated {
 }
 
 simulated! {
-    pixels_do_not_depend_on_batching(PLAIN, 150);
-    cached_reads_equal_uncached_ones([PLAIN, "tiff-deflate"]);
-    a_callers_buffer_and_stream_are_honoured(PLAIN);
-    warm_reads_allocate_nothing(PLAIN);
+    pixels_do_not_depend_on_batching(None, PLAIN, 150);
+    cached_reads_equal_uncached_ones(None, [PLAIN, "tiff-deflate"]);
+    a_callers_buffer_and_stream_are_honoured(None, PLAIN);
+    warm_reads_allocate_nothing(None, PLAIN);
     the_tensor_kernel_matches_the_cpu(PLAIN);
-    threads_and_prefetch_get_their_own_pixels(PLAIN);
-    one_bad_tile_fails_only_its_own_patches(&fixture("tiff-deflate").path, checks::spoilt("tiff-deflate", |bytes| bytes.fill(0xFF)).path());
+    threads_and_prefetch_get_their_own_pixels(None, PLAIN);
+    one_bad_tile_fails_only_its_own_patches(None, &fixture("tiff-deflate").path, checks::spoilt("tiff-deflate", |bytes| bytes.fill(0xFF)).path());
+}
+
+mod native {
+    use super::*;
+
+    const NATIVE: checks::Decoder = Some(DecoderName::Native);
+    const JPEG: &str = "svs-gt450";
+
+    /// The stream keeps its end marker, so it is the kernel that has to refuse it.
+    fn lose_the_middle(bytes: &mut [u8]) {
+        let len = bytes.len();
+        bytes[len / 2..len - 2].fill(0xFF);
+    }
+
+    simulated! {
+        cached_reads_equal_uncached_ones(NATIVE, [JPEG, "svs-jpeg-422"]);
+        warm_reads_allocate_nothing(NATIVE, JPEG);
+        one_bad_tile_fails_only_its_own_patches(NATIVE, &fixture(JPEG).path, checks::spoilt(JPEG, lose_the_middle).path());
+    }
+
+    #[test]
+    fn both_cuda_routes_equal_the_cpu() {
+        load_driver();
+        let reader = Reader::new(checks::on_gpu(NATIVE));
+        let route =
+            |name| checks::agrees_with_the_cpu(&reader, &fixture(name).path).selection(0).unwrap().route;
+        assert_eq!(
+            ["svs-coarse-empty-tile", "dicom-pyramid"].map(route),
+            [RouteName::TiffCuda, RouteName::DicomCuda]
+        );
+    }
 }
 
 #[test]

@@ -65,8 +65,8 @@ struct Bench<'a> {
 
 impl Bench<'_> {
     fn batches(&self, batch: usize) -> impl Iterator<Item = Vec<Region>> {
-        let (TiledImage { size, tile, .. }, mut random) =
-            (**self.image, rand_chacha::ChaCha8Rng::seed_from_u64(1));
+        let (size, tile, mut random) =
+            (self.image.size, self.image.tile, rand_chacha::ChaCha8Rng::seed_from_u64(1));
         let mut along = move |side: u32, tile: u32| match self.variant.whole {
             true => (random.random_range(..side / tile) * tile, tile),
             false => (random.random_range(..side - 256), 256),
@@ -161,7 +161,7 @@ fn main() -> Result<()> {
     let slide =
         store.scale(&store.obtain(&fixture, 1)?.path, 6400, 1)?.context("the fixture cannot be scaled")?;
     let container = match slidegate_tiff::open(&slide.path) {
-        Ok(Detected::Slide(container)) => container,
+        Ok(Detected::Slide(container)) => *container,
         _ => slidegate_dicom::open(&slide.path, Default::default())?,
     };
     let (device, image) = (&Device::open(0, false)?, &container.levels[0]);

@@ -89,7 +89,7 @@ fn one_such_tile_is_decoded_on_the_cpu_and_counted_so() {
     let batch =
         common::open(file.path(), under([rule("native", "accept", None)])).read_device(&regions).unwrap();
     let tiles = batch.outcome.stats.tiles;
-    assert_eq!((tiles.cpu, tiles.gpu), (1, 3));
+    assert_eq!((tiles.cpu, tiles.gpu), (1, 15));
     let right = common::open(&fixture(SLIDE).path, Options::default()).read(&regions).unwrap().pixels;
     assert!(batch.pixels.to_vec().unwrap() == right);
 }

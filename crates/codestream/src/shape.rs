@@ -47,6 +47,8 @@ pub struct Band {
     pub orientation: u8,
     /// How its blocks are coded.
     pub style: BlockStyle,
+    /// The most columns that one of its blocks has.
+    pub widest_block: u32,
     /// The number of magnitude bits, at most [`MAX_PLANES`].
     pub planes: u8,
     /// The quantiser's step. It means nothing under the reversible wavelet.
@@ -220,7 +222,8 @@ impl Shape {
                 let range = 8 + orientation.count_ones() as i32;
                 let step = 2f32.powi(range - exponent) * (1.0 + f32::from(mantissa) / 2048.0);
                 let area = if resolution == 0 { reduced } else { reduced.band(orientation) };
-                self.bands.push(Band { area, orientation, style: BlockStyle(style), planes, step });
+                let (style, widest_block) = (BlockStyle(style), area.x.len().min(4 << width));
+                self.bands.push(Band { area, orientation, style, widest_block, planes, step });
             }
 
             let log = sizes.get(usize::from(resolution)).map_or([15, 15], |both| [both & 15, both >> 4]);

@@ -18,6 +18,7 @@ pub struct Device {
     outputs: Arc<Pool>,
     host_tables: Arc<Pool>,
     device_tables: Arc<Pool>,
+    pub(crate) gathered: Arc<Pool>,
     pub(crate) pass_hosts: Arc<Pool>,
     pub(crate) passes: Arc<Pool>,
     pub(crate) compose: Kernel,
@@ -41,6 +42,7 @@ impl Device {
             outputs: pool(Place::Device),
             host_tables: pool(Place::Pinned),
             device_tables: pool(Place::Device),
+            gathered: pool(Place::Pinned),
             pass_hosts: pool(Place::Pinned),
             passes: pool(Place::Device),
             compose,
@@ -79,6 +81,7 @@ impl Device {
             &self.outputs,
             &self.host_tables,
             &self.device_tables,
+            &self.gathered,
             &self.pass_hosts,
             &self.passes,
         ];

@@ -31,7 +31,7 @@ pub use decoder::{Call, DeviceDecoder, Engine, Job};
 pub use device::Device;
 pub use driver::{Context, DeviceInfo, Event, Grid, Kernel, Stream, describe, driver_version};
 pub use held::Held;
-pub use pass::{Pass, Probes};
+pub use pass::{Pass, Pinned, Probes};
 pub use pipeline::{Pipeline, Shared};
 pub use upload::Uploader;
 

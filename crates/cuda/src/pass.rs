@@ -23,6 +23,22 @@ pub struct Probes {
     pub times: Option<Mutex<BTreeMap<&'static str, f64>>>,
 }
 
+/// Pinned memory on loan, for a decoder that rearranges its streams before a pass uploads them.
+#[derive(Debug)]
+pub struct Pinned(Lease);
+
+impl Pinned {
+    /// Borrows `len` bytes, whose contents are undefined.
+    pub fn new(device: &Device, len: usize) -> Result<Self> {
+        device.gathered.take(len).map(Self)
+    }
+
+    /// Its bytes.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        self.0.bytes()
+    }
+}
+
 /// Device memory and a stream for one batch. Dropping it waits for what it has queued.
 #[derive(Debug)]
 pub struct Pass<'a, const TABLES: usize, const SCRATCH: usize> {

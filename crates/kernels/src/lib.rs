@@ -10,6 +10,7 @@
 #![allow(unsafe_code)]
 
 mod jpeg;
+mod jpeg2000;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -51,6 +52,7 @@ pub struct Native {
     tuning: Tuning,
     probes: Probes,
     jpeg: jpeg::Decoder,
+    jpeg2000: jpeg2000::Decoder,
 }
 
 impl Native {
@@ -80,14 +82,21 @@ impl DeviceDecoder for Native {
 
     fn layout(&self, header: &Header) -> Result<Layout> {
         match (header.codec, header.components) {
-            (Codec::Jpeg, 1 | 3) => Ok(Layout::planar(header, Alpha::None, 8)),
+            (Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k, 1 | 3) => {
+                Ok(Layout::planar(header, Alpha::None, 8))
+            }
             (codec, components) => Err(unsupported(format_args!("{codec} with {components} components"))),
         }
     }
 
     unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>> {
         // SAFETY: the caller's contract.
-        let results = unsafe { self.jpeg.decode(call, &self.tuning, &self.probes, bytes) }?;
+        let results = unsafe {
+            match call.jobs[0].header.codec {
+                Codec::Jpeg => self.jpeg.decode(call, &self.tuning, &self.probes, bytes),
+                _ => self.jpeg2000.decode(call, &self.tuning, &self.probes, bytes),
+            }
+        }?;
         Ok(results.into_iter().map(|result| result.map(|()| Engine::Gpu)).collect())
     }
 }

@@ -13,7 +13,7 @@
 #include "threads.h"
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
-enum { COMPUTE_MAJOR = 75, MOST_SHARED = 48 << 10 };
+enum { MULTIPROCESSORS = 16, COMPUTE_MAJOR = 75, MOST_SHARED = 48 << 10 };
 
 // Whether kernels that are looked up from now on are the checked ones.
 atomic_int simulated_checking;
@@ -40,6 +40,7 @@ int cuDeviceGet(int *device, int index) { return *device = 0, index ? INVALID_DE
 int cuDeviceGetName(char *name, int room, int device) { return strcpy(name, "simulated GPU"), 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = (size_t)1 << 32, 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    if (attribute == MULTIPROCESSORS) return *value = 1, 0;
     long compute = setting("SIMULATED_COMPUTE", 90);
     return *value = (int)(attribute == COMPUTE_MAJOR ? compute / 10 : compute % 10), 0;
 }

@@ -54,6 +54,8 @@ pub struct DeviceInfo {
     pub name: String,
     /// Its memory in bytes.
     pub memory: u64,
+    /// Its multiprocessors.
+    pub processors: u32,
     /// Its compute capability.
     pub compute: (u32, u32),
     /// The CUDA version that the driver supports, major then minor.
@@ -86,7 +88,7 @@ pub fn describe(index: u32) -> Result<DeviceInfo> {
     }
     check_process()?;
     let (mut device, mut name, mut memory, mut major, mut minor) = (0, [0u8; 256], 0, 0, 0);
-    let step = format!("looking for GPU {index}");
+    let (mut processors, step) = (0, format!("looking for GPU {index}"));
     // SAFETY: every pointer is to a local of the size that the call expects.
     unsafe {
         check(&step, sys::cuInit(0))?;
@@ -109,6 +111,8 @@ pub fn describe(index: u32) -> Result<DeviceInfo> {
                 device,
             ),
         )?;
+        let count = Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        check(&step, sys::cuDeviceGetAttribute(&mut processors, count, device))?;
     }
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
     let compute = (major as u32, minor as u32);
@@ -117,7 +121,7 @@ pub fn describe(index: u32) -> Result<DeviceInfo> {
             format!("the {name} is too old: it has compute capability {major}.{minor}, and 7.5 is needed");
         return Err(Error::new(ErrorKind::NoDevice, message));
     }
-    Ok(DeviceInfo { index, name, memory: memory as u64, compute, cuda })
+    Ok(DeviceInfo { index, name, memory: memory as u64, processors: processors as u32, compute, cuda })
 }
 
 /// A GPU's primary context, which PyTorch and NVIDIA's libraries use too.

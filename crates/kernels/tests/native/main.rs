@@ -2,4 +2,5 @@
 
 mod checker;
 mod jpeg;
+mod jpeg2000;
 mod rig;

@@ -34,5 +34,18 @@ need_nextest() {
     fi
 }
 
+# Builds the wheel, unoptimised, and sets `package` to a folder that holds it and its OpenSlide extra.
+need_package() {
+    local wheels=$target/python-wheel site
+    package=$target/python-package
+    site=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    step "Building the Python package"
+    rm -rf "$wheels" "$package"
+    "$site/bin/maturin" build --quiet --locked --profile dev --compatibility linux --compression-level 1 \
+        --interpreter "$python" --out "$wheels"
+    PIP_REQUIRE_VIRTUALENV=0 "${SLIDEGATE_PYTHON:-python3}" -m pip install --quiet --no-user --no-compile \
+        --only-binary=:all: --target "$package" "$(echo "$wheels"/*.whl)[openslide]"
+}
+
 # With the examples, cargo chooses the same features as for the tests, so the two share one build.
 build_programs() { cargo build --locked --workspace --bins --examples; }

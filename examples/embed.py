@@ -44,10 +44,9 @@ loader = slidegate.Loader(
 )
 
 
-@torch.inference_mode()
 def embed(batch: slidegate.Batch) -> torch.Tensor:
-    features: torch.Tensor = model(torch.from_dlpack(batch.pixels).to(dtype))
-    return features.cpu()
+    with torch.inference_mode():
+        return model(torch.from_dlpack(batch.pixels).to(dtype)).cpu()
 
 
 # Without shuffling, the patches of a slide come one after another.

@@ -15,7 +15,7 @@ _FARTHEST = 1 << 40
 
 
 def whole(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     number = operator.index(value)
     if not least <= number <= most:
@@ -46,7 +46,8 @@ def mpp(name: str, value: Any) -> tuple[float, float] | None:
 
 def path(value: PathLike) -> str:
     """An absolute path, which means the same in a worker with another working folder."""
-    return os.path.join(os.getcwd(), os.fsdecode(value))
+    name = os.fsdecode(value)
+    return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
 
 
 def corners(value: ArrayLike, name: str = "coordinates") -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,8 @@ from ._device import Device, DeviceArray, on_host
 from ._form import Form, Transform
 from ._readers import Settings
 from ._slide import Slide
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,8 +81,8 @@ class Loader:
     """Yields a `Batch` at a time from slides of any formats, reading ahead on threads of its own.
 
     `coordinates` has one array of level-0 (x, y) for each slide. Without it, each slide's `tissue_grid` is
-    used. Each pass over the loader is an epoch, which covers every patch exactly once over all the ranks of
-    `torch.distributed`, or of `rank` and `world_size`.
+    used. `slide_mpp` has a scale or None for each slide. Each pass over the loader is an epoch, which covers
+    every patch exactly once over all the ranks of `torch.distributed`, or of `rank` and `world_size`.
 
     `shuffle` mixes the patches of `shuffle_slides` slides at a time, and `augment` gives each patch a random
     turn; both follow from `seed` and the epoch. `prefetch` batches are read at once. With `on_error="skip"`,
@@ -98,6 +100,7 @@ class Loader:
         min_tissue: float = 0.15,
         level: int = 0,
         mpp: _checks.Mpp | None = None,
+        slide_mpp: Sequence[_checks.Mpp | None] | None = None,
         transform: Transform | None = None,
         augment: bool = False,
         device: Device = None,
@@ -125,9 +128,13 @@ class Loader:
         self._paths = tuple(map(_checks.path, paths))
         self._batch_size = _checks.whole("batch_size", batch_size, 1)
         self._form = Form(size, level, mpp, None, transform)
-        self._settings = Settings.check(device, route, decoder, threads, policy, batch_size)
         self._prefetch = _checks.whole("prefetch", prefetch, 1, 256)
         self._window = _checks.whole("shuffle_slides", shuffle_slides, 1, 65536) if shuffle else 1
+        # The patches of each slide in a batch are a read of their own.
+        each = -(-self._batch_size // max(min(self._window, len(self._paths)), 1))
+        self._settings = Settings.check(device, route, decoder, threads, policy, each)
+        stated = [None] * len(self._paths) if slide_mpp is None else slide_mpp
+        self._scales = [_checks.mpp("slide_mpp", one) for one in self._one_each("slide_mpp", stated)]
         self._seed = _checks.whole("seed", seed, 0, 2**64 - 1)
         self._shuffle, self._augment, self._drop_last = bool(shuffle), bool(augment), bool(drop_last)
         self._skip = on_error == "skip"
@@ -144,15 +151,25 @@ class Loader:
             for path in self._paths:
                 os.stat(path)
         self._ungridded: list[Skipped] = []
-        arrays = self._grids(min_tissue) if coordinates is None else list(coordinates)
-        if len(arrays) != len(self._paths):
-            raise ValueError(
-                f"coordinates must have one array for each of {len(self._paths)} slides, not {len(arrays)}"
-            )
-        checked = (_checks.corners(array, f"coordinates[{index}]") for index, array in enumerate(arrays))
-        self._work = _native.Work(self._paths, (array.tobytes() for array in checked))
+        self._take(
+            self._grids(min_tissue) if coordinates is None else self._one_each("coordinates", coordinates)
+        )
         self._total = sum(self._work.counts())
         self._skipped = list(self._ungridded)
+
+    def _one_each(self, name: str, values: Iterable[_T]) -> list[_T]:
+        listed = list(values) if isinstance(values, Iterable) else [values]
+        if len(listed) != len(self._paths):
+            raise ValueError(
+                f"{name} must have one entry for each of {len(self._paths)} slides, not {len(listed)}"
+            )
+        return listed
+
+    def _take(self, arrays: Iterable[ArrayLike]) -> None:
+        corners = (
+            _checks.corners(array, f"coordinates[{index}]").tobytes() for index, array in enumerate(arrays)
+        )
+        self._work = _native.Work(zip(self._paths, self._scales, corners, strict=True))
 
     def _grids(self, min_tissue: float) -> Sequence[ArrayLike]:
         # On the CPU, so that every rank finds the same grid, whichever GPU and decoder it has.
@@ -161,7 +178,7 @@ class Loader:
 
         def grid(index: int) -> ArrayLike:
             try:
-                with Slide(self._paths[index], settings, None) as slide:
+                with Slide(self._paths[index], settings, self._scales[index]) as slide:
                     return slide.tissue_grid(form.size, level=form.level, mpp=form.mpp, min_tissue=min_tissue)
             except (_native.SlideError, ValueError) as error:
                 if not self._skip:
@@ -269,4 +286,4 @@ class Loader:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._work = _native.Work(self._paths, (array.tobytes() for array in state["_work"]))
+        self._take(state["_work"])

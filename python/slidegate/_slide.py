@@ -314,7 +314,7 @@ class Slide:
         slide = self._for_host()
         try:
             # An empty read says whether the slide has this level or scale.
-            slide.read_to_host(form.native, b"", b"", np.empty(1).ctypes.data)
+            slide.read_to_host(form.native, b"", b"", 0)
         except ValueError as error:
             raise ValueError(f"{self._path}: {error}") from None
         if form.mpp and self.mpp:

@@ -1,6 +1,7 @@
 """The package must be importable. The workspace's build is used where there is one, and skipped where not."""
 
 import ctypes
+import functools
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ ROOT = TESTS.parents[1]
 BUILT = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
 
 
+@functools.cache
 def has_gpu():
     """Asked in another process, so that this one has not started CUDA."""
     ask = "import ctypes, sys; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0))"

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import made_slides
 import slidegate
 from made_slides import scatter
 
@@ -39,6 +40,15 @@ def test_the_device_gets_the_hosts_pixels(made, gpu, route, form):
     # One step of fp16 between 2 and 4, or a sum that rounds the other way.
     step = 0.002 if "transform" in options else 1 if "mpp" in options else 0
     assert_allclose(found.numpy().astype(float), right.astype(float), atol=step, rtol=0)
+
+
+def test_our_decoder_gives_the_hosts_jpeg_pixels(gpu, tmp_path):
+    pytest.importorskip("PIL", reason="Pillow is not installed")
+    path = made_slides.write(tmp_path / "a.tiff", made_slides.stained(0, 640, 512), codec="jpeg").path
+    options = {"batch_size": 6, "coordinates": [scatter(6)], "device": 0, "decoder": "native"}
+    (batch,) = slidegate.Loader([path], 40, **options)
+    assert batch.decoded_by == "gpu"
+    assert_array_equal(batch.pixels.numpy(), slidegate.open(path).read_patches(scatter(6), 40))
 
 
 def test_a_read_can_go_elsewhere_than_the_slides_device(made, slide):
@@ -105,7 +115,7 @@ def test_without_a_gpu_the_reason_is_given_and_the_host_is_served(python, made):
     assert refusals == ["True"] * 3
 
 
-def test_public_slides_are_within_tolerance(real_gpu):
+def test_public_slides_are_within_tolerance(gpu):
     paths = sorted(Path(os.environ.get("SLIDEGATE_FIXTURES", os.devnull)).glob("**/*.svs"))
     if not paths:
         pytest.skip("SLIDEGATE_FIXTURES holds no Aperio slide")

@@ -108,6 +108,16 @@ def test_without_coordinates_the_grid_is_used(many):
     assert list(slidegate.Loader([], 8, batch_size=4)) == []
 
 
+def test_each_slide_can_be_given_its_scale(many):
+    paths = [made.path for made in many[:2]]
+    (batch,) = slidegate.Loader(paths, 256, batch_size=9, mpp=0.5, slide_mpp=[None, 0.5])
+    assert batch.slides.tolist() == [0] * 2 + [1] * 4
+    assert_array_equal(
+        batch.pixels[:2], slidegate.open(paths[0]).read_patches([(0, 0), (0, 256)], 256, mpp=0.5)
+    )
+    assert_array_equal(batch.pixels[2:], many[1].patches(batch.coordinates[2:], 256))
+
+
 def test_formats_can_be_mixed(fixture):
     paths = [fixture(name) for name in ("svs-33005-plain-rgb", "philips-padded", "dicom-pyramid")]
     slides = [slidegate.open(path) for path in paths]

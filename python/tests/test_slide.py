@@ -136,6 +136,14 @@ def test_an_mpp_scales_x_and_y_apart(slide, made):
     assert_allclose(tensor[0].transpose(1, 2, 0) * 255.0, turned(right, 5), atol=0.2)
 
 
+def test_a_read_of_more_source_pixels_than_one_pass_takes(tmp_path):
+    made = made_slides.write(tmp_path / "a.tiff", made_slides.stained(0, 640, 512), levels=1, mpp=(1, 1))
+    slide, corners = slidegate.open(made.path), [(-n * 300, -n * 100) for n in range(5)]
+    found = slide.read_patches(corners, 40, mpp=100)
+    assert_array_equal(found, [slide.read_patches([corner], 40, mpp=100)[0] for corner in corners])
+    assert len({patch.tobytes() for patch in found}) == 5
+
+
 def test_a_slide_without_a_scale_needs_one(tmp_path):
     made = made_slides.write(tmp_path / "a.tiff", made_slides.stained(0, 128, 128), mpp=None)
     with pytest.raises(ValueError, match="does not state its MPP"):

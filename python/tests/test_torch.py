@@ -91,6 +91,8 @@ def test_two_ranks_under_torchrun_cover_every_patch_exactly_once(torch, many, tm
 
 def test_the_examples_run(torch, many, tmp_path):
     pytest.importorskip("timm", reason="timm is not installed")
+    if not EXAMPLES.exists():
+        pytest.skip("the examples are not here")
     for index, made in enumerate(many[:2]):
         (tmp_path / f"slides/{index}").mkdir(parents=True)
         shutil.copy(made.path, tmp_path / f"slides/{index}")

@@ -1,6 +1,5 @@
 //! One epoch of a loader, read ahead on threads that never touch Python.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
@@ -10,7 +9,7 @@ use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes};
+use pyo3::types::PyByteArray;
 use slidegate::{DecodedBy, DeviceBuffer, Error, ErrorKind, Outcome, Result, Target, Turn, prefetch};
 
 use crate::errors::{explain, is_of_device, raise};
@@ -20,34 +19,10 @@ use crate::memory::{DeviceMemory, HostMemory};
 use crate::schedule::{Order, Pick, Schedule, Visit};
 use crate::shelf::Shelf;
 use crate::slide::Reader;
+use crate::work::{Entry, Work};
 
 /// How long a waiting consumer goes without looking for Ctrl-C.
 const PATIENCE: Duration = Duration::from_millis(50);
-
-/// The slides of a loader, and their patches.
-#[pyclass(frozen, module = "slidegate._native")]
-pub struct Work(Arc<Vec<(PathBuf, Vec<Corner>)>>);
-
-#[pymethods]
-impl Work {
-    #[new]
-    fn new(paths: Vec<PathBuf>, corners: Bound<'_, PyAny>) -> PyResult<Self> {
-        let slide = |(path, corners): (_, PyResult<Bound<'_, PyAny>>)| {
-            Ok((path, form::corners(corners?.cast::<PyBytes>()?.as_bytes())))
-        };
-        Ok(Self(Arc::new(paths.into_iter().zip(corners.try_iter()?).map(slide).collect::<PyResult<_>>()?)))
-    }
-
-    /// One slide's corners.
-    fn corners<'py>(&self, py: Python<'py>, slide: usize) -> Bound<'py, PyBytes> {
-        let bytes: Vec<_> = self.0[slide].1.as_flattened().iter().flat_map(|at| at.to_ne_bytes()).collect();
-        PyBytes::new(py, &bytes)
-    }
-
-    fn counts(&self) -> Vec<usize> {
-        self.0.iter().map(|slide| slide.1.len()).collect()
-    }
-}
 
 enum Pixels {
     Host(Vec<u8>),
@@ -76,7 +51,7 @@ struct Loaded {
 struct Epoch {
     shelf: Shelf,
     reader: Reader,
-    slides: Arc<Vec<(PathBuf, Vec<Corner>)>>,
+    slides: Arc<[Entry]>,
     form: Form,
     on_device: bool,
     skip: bool,
@@ -84,11 +59,11 @@ struct Epoch {
 
 impl Epoch {
     fn open(&self, visit: Visit) -> Result<slidegate::Slide> {
-        self.shelf.get(&self.reader.reader, visit, &self.slides[visit.slide].0)
+        self.shelf.get(&self.reader.reader, visit, &self.slides[visit.slide].path)
     }
 
     fn corner(&self, pick: &Pick) -> Corner {
-        self.slides[pick.visit.slide].1[pick.patch]
+        self.slides[pick.visit.slide].corners[pick.patch]
     }
 
     fn allocate(&self, bytes: usize) -> Result<Pixels> {
@@ -106,8 +81,9 @@ impl Epoch {
     fn read(&self, picks: &[Pick], target: Target<'_>) -> Result<Outcome> {
         let visit = picks[0].visit;
         let patches = picks.iter().map(|pick| (self.corner(pick), Turn::from_bits(pick.turn)));
-        let outcome = self.form.read(&self.open(visit)?, patches, target);
-        outcome.map_err(|error| error.context(self.slides[visit.slide].0.display()))
+        let outcome =
+            self.form.stating(self.slides[visit.slide].mpp).read(&self.open(visit)?, patches, target);
+        outcome.map_err(|error| error.context(self.slides[visit.slide].path.display()))
     }
 
     fn load(&self, mut picks: Vec<Pick>) -> Result<Loaded> {

@@ -4,9 +4,8 @@
 //! reading is therefore done inside [`reading`], and a fork waits until no thread is. The gate is made of
 //! counters, because a lock would have the same trouble itself.
 
-use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -18,7 +17,7 @@ pub const NO_CUDA: &str = "CUDA cannot be used after fork: spawn the process, or
 
 static READING: AtomicUsize = AtomicUsize::new(0);
 static FORKING: AtomicUsize = AtomicUsize::new(0);
-static IS_CHILD: AtomicUsize = AtomicUsize::new(0);
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
 fn wait_for_none(counter: &AtomicUsize) {
     while counter.load(SeqCst) > 0 {
@@ -58,29 +57,30 @@ pub fn before_fork() {
 
 #[pyfunction]
 pub fn after_fork_in_parent() {
-    FORKING.fetch_sub(1, SeqCst);
+    // If another thread imported the package during the fork, `before_fork` did not run.
+    _ = FORKING.try_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));
 }
 
 #[pyfunction]
 pub fn after_fork_in_child() {
     READING.store(0, SeqCst);
     FORKING.store(0, SeqCst);
-    IS_CHILD.store(1, SeqCst);
+    IS_CHILD.store(true, SeqCst);
 }
 
 pub fn is_child() -> bool {
-    IS_CHILD.load(SeqCst) > 0
+    IS_CHILD.load(SeqCst)
 }
 
 /// A value that only the process that made it drops. In a child, that would touch threads that are gone.
 pub struct Local<T> {
-    value: ManuallyDrop<Option<T>>,
+    value: Option<T>,
     process: u32,
 }
 
 impl<T> Local<T> {
     pub fn new(value: T) -> Self {
-        Self { value: ManuallyDrop::new(Some(value)), process: std::process::id() }
+        Self { value: Some(value), process: std::process::id() }
     }
 
     pub fn is_inherited(&self) -> bool {
@@ -97,14 +97,14 @@ impl<T> Deref for Local<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        Option::as_ref(&self.value).expect("the value is there until it is dropped")
+        self.value.as_ref().expect("the value is there until it is dropped")
     }
 }
 
 impl<T> Drop for Local<T> {
     fn drop(&mut self) {
-        if !self.is_inherited() {
-            self.value.take();
+        if self.is_inherited() {
+            std::mem::forget(self.value.take());
         }
     }
 }

@@ -48,7 +48,7 @@ impl Form {
         transform: Option<Terms>,
     ) -> PyResult<Self> {
         let size = Size::new(size[0], size[1]);
-        let [mpp, stated] = [mpp, stated].map(|pair| pair.map(|[x, y]| Mpp { x, y }));
+        let mpp = mpp.map(|[x, y]| Mpp { x, y });
         let transform = transform.map(|(size, colour, mean, std)| {
             let mut transform = Transform::imagenet(size);
             (transform.colour, transform.mean, transform.std) = (colour, mean, std);
@@ -57,11 +57,16 @@ impl Form {
         let patch_bytes = Patch::pack(&[Region::new(level, 0, 0, size.width, size.height)])
             .and_then(|_| transform.map_or(Ok(size.rgb_bytes()), |transform| transform.patch_bytes()))
             .map_err(|error| pyo3::exceptions::PyValueError::new_err(error.to_string()))?;
-        Ok(Self { size, level, mpp, stated, transform, patch_bytes })
+        Ok(Self { size, level, mpp, stated: None, transform, patch_bytes }.stating(stated))
     }
 }
 
 impl Form {
+    /// The same, for a slide whose true MPP is this.
+    pub fn stating(self, stated: Option<[f64; 2]>) -> Self {
+        Self { stated: stated.map(|[x, y]| Mpp { x, y }), ..self }
+    }
+
     /// The length of `count` patches, if one read may be that long.
     pub fn bytes(&self, count: usize) -> Result<usize> {
         let bytes = self.patch_bytes.saturating_mul(count);

@@ -12,6 +12,7 @@ mod memory;
 mod schedule;
 mod shelf;
 mod slide;
+mod work;
 
 use pyo3::prelude::*;
 
@@ -26,12 +27,13 @@ mod _native {
     #[pymodule_export]
     use super::{
         errors::{DeviceError, SlideError},
-        feed::{Feed, Work},
+        feed::Feed,
         fork::{after_fork_in_child, after_fork_in_parent, before_fork},
         form::Form,
         memory::{DeviceMemory, HostMemory},
         search_sites,
         slide::{Reader, Slide},
+        work::Work,
     };
 
     #[pymodule_export]

@@ -117,9 +117,11 @@ impl Slide {
         address: usize,
     ) -> PyResult<Failures> {
         detached(py, || {
-            // SAFETY: the package passes the address of a contiguous array of this length, and holds the array.
-            let host =
-                unsafe { std::slice::from_raw_parts_mut(address as *mut u8, form.bytes(turns.len())?) };
+            let host = match form.bytes(turns.len())? {
+                0 => &mut [],
+                // SAFETY: the package passes the address of a contiguous array of this length, and holds the array.
+                len => unsafe { std::slice::from_raw_parts_mut(address as *mut u8, len) },
+            };
             self.read(form, corners, turns, Target::Host(host))
         })
     }
@@ -135,6 +137,7 @@ impl Slide {
         stream: usize,
     ) -> PyResult<Failures> {
         detached(py, || {
+            self.slide.for_cuda()?;
             // SAFETY: the package has checked the array's length and GPU. Its user vouches for the stream, and
             // keeps the array for as long as any other work on that stream would need it.
             let span = unsafe { DeviceSpan::new(address, form.bytes(turns.len())?, stream) };

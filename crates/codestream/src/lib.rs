@@ -96,8 +96,8 @@ impl Parser {
     /// Parses a codestream without JP2 boxes. Damage is [`ErrorKind::Malformed`], and a valid option that is not
     /// supported is [`ErrorKind::CodecUnsupported`].
     pub fn parse(&mut self, bytes: &[u8]) -> Result<&Picture> {
-        if bytes.len() >= 1 << 30 {
-            return Err(unsupported("a gigabyte or more in one stream"));
+        if bytes.len() >= 1 << 26 {
+            return Err(unsupported("64 MiB or more in one stream"));
         }
         let (grid, main) = markers::split(bytes, &mut self.parts)?;
         self.picture.tiles.clear();

@@ -159,6 +159,9 @@ impl Slot {
         let block = &mut picture.blocks[self.block as usize];
         let mut pass = u32::from(block.passes);
         let end = pass + pass_count(bits);
+        if band.style.is_high_throughput() && pass > 0 {
+            return Err(unsupported("an HT block that is spread over layers"));
+        }
         if band.style.is_high_throughput() && end > 3 {
             return Err(unsupported("placeholder passes or several sets of passes in an HT block"));
         }

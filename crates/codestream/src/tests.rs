@@ -57,6 +57,8 @@ fn errors_name_their_cause() {
         (changed(&[(6, 0x80)]), CodecUnsupported, "Part 2"),
         (changed(&[(42, 15)]), CodecUnsupported, "8 bits"),
         (changed(&[(57, 0xC0)]), CodecUnsupported, "mix of HT and MQ"),
+        (changed(&[(57, 0x40)]), CodecUnsupported, "spread over layers"),
+        (changed(&[(57, 0x40), (80, 0)]), CodecUnsupported, "placeholder"),
         (changed(&[(64, 31 << 3)]), CodecUnsupported, "32 bits"),
         (changed(&[(10, 0x7F), (14, 0x7F), (26, 0x7F), (30, 0x7F)]), CodecUnsupported, "more code blocks"),
         (changed(&[(9, 0x7F), (13, 0x7F), (25, 0x7F), (29, 0x7F)]), Malformed, "cannot hold its packets"),

@@ -45,7 +45,7 @@ DEVICE u32 lowest(u32 bits) { return bits & (0 - bits); }
 #define TOP_ROW 0x11111111u
 #define BOTTOM_ROW 0x88888888u
 
-// Mirrors `cell_words` in src/jpeg2000/tile.rs, as do the next two.
+// `cell_words` in src/jpeg2000/tile.rs mirrors these three.
 DEVICE int cell_pitch(const Block *block) { return max((block->width + 7) / 8 + 1, 3); }
 DEVICE int stripe_count(const Block *block) { return (block->height + 3) / 4; }
 
@@ -69,8 +69,7 @@ typedef struct {
 // Three cells of a stripe in registers, and the loads for the fourth under way.
 typedef struct {
     Cell left, middle, right;
-    uint4 ahead;
-    uint2 above, below;
+    uint4 ahead, above, below;
     uint4 *at;
     int pitch;
     u32 below_mask;
@@ -88,8 +87,8 @@ DEVICE void advance(Scan *scan) {
     scan->right.refined = scan->ahead.w;
     const uint4 *ahead = ++scan->at + 2;
     scan->ahead = *ahead;
-    scan->above = *(const uint2 *)(ahead - scan->pitch);
-    scan->below = *(const uint2 *)(ahead + scan->pitch);
+    scan->above = ahead[-scan->pitch];
+    scan->below = ahead[scan->pitch];
 }
 
 // A scan that stands just before the block's first cell.

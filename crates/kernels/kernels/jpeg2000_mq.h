@@ -200,12 +200,12 @@ KERNEL(jpeg2000_mq, BOUNDS(BLOCK_THREADS, 5), Blocks, all) {
         mq.bits = all.work + first_plane(block) + (pass + 2) / 3 * stripe_count(block) * cell_pitch(block);
         if (kind == 0) {
             cleanup_pass(&mq);
-            // OpenJPEG's rate control can cut a block before the bytes that its last symbols depend on.
-            if (!(block->style & SEGMENT_SYMBOLS) || pass + 1 == block->passes) continue;
+            if (!(block->style & SEGMENT_SYMBOLS)) continue;
             u32 symbol = 0;
             NO_UNROLL
             for (int bit = 0; bit < 4; bit++) symbol = 2 * symbol + decide(&mq.coder, UNIFORM);
-            if (symbol != 10) atomicMax(all.statuses + block->tile, (u32)BAD_SEGMENT_SYMBOL);
+            // OpenJPEG's rate control can cut a block before the bytes that its last plane's symbols depend on.
+            if (symbol != 10 && pass + 3 < block->passes) atomicMax(all.statuses + block->tile, (u32)BAD_SEGMENT_SYMBOL);
         } else if (kind == 2) {
             if (raw) significance_pass(&mq, 1);
             else significance_pass(&mq, 0);

@@ -19,8 +19,8 @@ use schedule::Mapping;
 use tables::{BLOCK_THREADS, Blocks, Clear, LOADED_HEIGHT, LOADED_WIDTH, Level, Step, Tables};
 use tile::Plan;
 
-/// The most device memory that one pass works in, unless a single tile needs more.
-const WORK_MEBIBYTES: u32 = 1024;
+/// A pass works in a sixteenth of the device's memory and at most this, unless a single tile needs more.
+const WORK_MEBIBYTES: u64 = 2048;
 /// Keeps a tile's number in 16 bits.
 const MOST_TILES: usize = 1 << 16;
 /// On each multiprocessor. It has four schedulers, and a block decoder's warp waits for its own results more
@@ -36,7 +36,7 @@ thread_local! {
 }
 
 /// Tuned by `jpeg2000-lanes` (the blocks that share a warp, or 0 for the graded mapping), `jpeg2000-warps` (the
-/// graded mapping's warps on each multiprocessor), the same two for `htj2k`, and `jpeg2000-mebibytes`.
+/// graded mapping's warps on each multiprocessor), and `jpeg2000-mebibytes`.
 #[derive(Debug, Default)]
 pub(crate) struct Decoder(OnceLock<Result<[Kernel; 5]>>);
 
@@ -80,8 +80,9 @@ impl Decoder {
             }
         }
 
-        let mut budget =
-            u64::from(tuning.get("jpeg2000-mebibytes").unwrap_or(WORK_MEBIBYTES).min(8192)) << 18;
+        let usual = (call.device.info().memory >> 24).min(WORK_MEBIBYTES);
+        // In words, which the tables count in 32 bits.
+        let mut budget = tuning.get("jpeg2000-mebibytes").map_or(usual, u64::from).min(4096) << 18;
         let mut rest = &plans[..];
         while !rest.is_empty() {
             // Passes of equal size, since even a short one lasts as long as its longest block.
@@ -124,16 +125,14 @@ impl Decoder {
     ) -> Result<Vec<u32>> {
         let [clear, mq, assemble, ht, wavelet] =
             self.0.get_or_init(|| load(call.device)).as_ref().map_err(Error::clone)?;
-        let mappings =
-            [["jpeg2000-lanes", "jpeg2000-warps"], ["htj2k-lanes", "htj2k-warps"]].map(|[lanes, warps]| {
-                let warps = tuning.get(warps).unwrap_or(WARPS_AT_FULL_SPEED);
-                match tuning.get(lanes) {
-                    Some(lanes @ 1..) => Mapping::Fixed(lanes.min(32)),
-                    _ => Mapping::Graded(warps.saturating_mul(call.device.info().processors)),
-                }
-            });
+        let mapping =
+            match (tuning.get("jpeg2000-lanes"), tuning.get("jpeg2000-warps").unwrap_or(WARPS_AT_FULL_SPEED))
+            {
+                (Some(lanes @ 1..), _) => Mapping::Fixed(lanes.min(32)),
+                (_, warps) => Mapping::Graded(warps.saturating_mul(call.device.info().processors)),
+            };
         let Tables { blocks, mq_blocks, warps, mq_warps, steps, levels, data_words, work_words } =
-            Tables::new(tiles, mappings);
+            Tables::new(tiles, mapping);
 
         let mut data = Pinned::new(call.device, data_words as usize * 4)?;
         let mut rest = data.bytes();
@@ -173,7 +172,7 @@ impl Decoder {
             for level in levels.iter().rev() {
                 let shared = level.components * LOADED_HEIGHT * (LOADED_WIDTH + 1) * 4;
                 let grid = Grid {
-                    blocks: (level.count, level.patches.min(4096)),
+                    blocks: (level.count, level.patches.min(128)),
                     threads: (LOADED_WIDTH, 1),
                     shared,
                 };

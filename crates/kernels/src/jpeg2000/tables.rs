@@ -71,7 +71,7 @@ pub(super) struct Tables {
 
 impl Tables {
     /// Lays the tiles' segments, and their parts of the work area, one after another.
-    pub fn new(tiles: &[&Plan<'_>], mappings: [Mapping; 2]) -> Self {
+    pub fn new(tiles: &[&Plan<'_>], mapping: Mapping) -> Self {
         let mut levels = Vec::<Launch>::new();
         for &(level, ref step) in tiles.iter().flat_map(|plan| &plan.steps) {
             levels.resize(levels.len().max(usize::from(level) + 1), Launch::default());
@@ -86,9 +86,9 @@ impl Tables {
         }
 
         let mut schedule = Schedule::new(tiles.iter().flat_map(|plan| plan.classes.iter().copied()));
-        let mut warps = schedule.warps(false, mappings[0]);
+        let mut warps = schedule.warps(false, mapping);
         let (mq_warps, mq_blocks) = (warps.len() as u32, schedule.mq_blocks());
-        warps.extend(schedule.warps(true, mappings[1]));
+        warps.extend(schedule.warps(true, mapping));
         let mut blocks = vec![Block::default(); tiles.iter().map(|plan| plan.blocks.len()).sum()];
         let (mut steps, mut data, mut work) = (vec![Step::default(); step_count as usize], 0, 0);
         for (tile, plan) in tiles.iter().enumerate() {

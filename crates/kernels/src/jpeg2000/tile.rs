@@ -100,8 +100,8 @@ impl<'a> Plan<'a> {
             work_words: 0,
         };
         picture.tiles.iter().try_for_each(|tile| plan.add_tile(job, picture, tile))?;
-        if plan.words() >= 1 << 31 {
-            return Err(unsupported("a JPEG 2000 tile that takes 8 GiB to decode"));
+        if plan.words() >= 1 << 30 {
+            return Err(unsupported("a JPEG 2000 tile that takes 4 GiB to decode"));
         }
         Ok(plan)
     }

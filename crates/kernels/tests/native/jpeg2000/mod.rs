@@ -16,8 +16,8 @@ use streams::{COD, any_options, block_size, samples};
 /// 0 is the graded mapping.
 const LANES: [u32; 6] = [0, 1, 3, 8, 16, 32];
 
-fn lanes(case: usize) -> [(&'static str, u32); 2] {
-    ["jpeg2000-lanes", "htj2k-lanes"].map(|name| (name, LANES[case % LANES.len()]))
+fn lanes(case: usize) -> [(&'static str, u32); 1] {
+    [("jpeg2000-lanes", LANES[case % LANES.len()])]
 }
 
 fn row(tiles: &[Vec<u8>], size: Size, components: usize) -> Arc<TiledImage> {
@@ -160,7 +160,7 @@ fn each_component_may_have_its_own_coding() {
     let random = &mut seeded(5);
     for case in 0..cases(8) {
         let size = Size::new(random.random_range(32..80), random.random_range(32..80));
-        let greys = [0; 3].map(|_| {
+        let mut attempt = |_| {
             let Wavelet { reversible, levels, block, block_style, precinct, .. } =
                 any_options(size, [1, 1], random);
             let options = Wavelet {
@@ -172,8 +172,9 @@ fn each_component_may_have_its_own_coding() {
                 progression: 4,
                 ..Wavelet::new(size)
             };
-            options.part_1(&samples(&options, 1, 128, random)).unwrap()
-        });
+            streams::part_1(&options, 1, random)
+        };
+        let greys = [0; 3].map(|_| (0..9).find_map(&mut attempt).unwrap());
         assert_right(&format!("case {case}"), &row(&[streams::joined(&greys)], size, 3), &[], 1, random);
     }
 }
@@ -207,12 +208,12 @@ fn pixels_depend_neither_on_the_batch_nor_on_the_mapping_nor_on_the_memory() {
         };
         match index % 3 {
             0 => high_throughput(&options, 3, 128, random),
-            _ => Wavelet { ratios: vec![(2 + index) as f32], ..options.clone() }
+            _ => Wavelet { ratios: vec![(2 + index % 20) as f32], ..options.clone() }
                 .part_1(&samples(&options, 3, 128, random))
                 .unwrap(),
         }
     };
-    let count = if rig::on_real_gpu() { 600 } else { 12 };
+    let count = cases(12) as u32;
     let image = row(&(0..count).map(tile).collect::<Vec<_>>(), size, 3);
     let wanted = rig::parts(&image, 0..count.into(), random);
     assert_agrees("mixed", &image, &wanted, &[], 1);
@@ -269,7 +270,7 @@ fn corrupted_tiles_harm_nothing_else() {
     let (random, mut refused, mut changed) = (&mut seeded(11), 0, 0);
     let batches = cases(10);
     for batch in 0..batches {
-        let side = if rig::on_real_gpu() { 128 } else { 40 };
+        let side = if batch % 12 == 11 { 128 } else { 40 };
         let size = Size::new(side - batch as u32 % 4, side - batch as u32 % 7);
         let plain = Wavelet { levels: 2, reversible: random.random(), ..Wavelet::new(size) };
         let (count, good) = match batch % 5 {

@@ -22,7 +22,8 @@ pub fn samples(options: &Wavelet, count: usize, swing: i32, random: &mut impl Rn
         let sample = |at: u32| {
             let (x, y) = ((at % width) as f32, (at / width) as f32);
             let wave = (slopes[0] * x / 4.0 + 6.0 * slopes[2]).sin() * (slopes[1] * y / 4.0).cos();
-            let noise = if wave > -0.2 || at % 97 == 0 { random.random_range(-noise..=noise) } else { 0 };
+            let noise =
+                if wave > -0.2 || at.is_multiple_of(97) { random.random_range(-noise..=noise) } else { 0 };
             128 + ((wave * 0.7 * swing as f32) as i32 + noise).clamp(-swing, swing - 1)
         };
         (0..width * height).map(sample).collect()

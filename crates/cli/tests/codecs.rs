@@ -3,11 +3,12 @@
 mod common;
 
 use std::process::Command;
+use std::sync::Arc;
 
 use rand::{Rng, SeedableRng};
 use slidegate::Size;
 use slidegate_codec::{decode_tile, jpeg_size, single_tile};
-use slidegate_core::{ColourTag, Compression, Encoding};
+use slidegate_core::{ColourTag, Compression, Encoding, TileIndex, TiledImage};
 use slidegate_libraries::Group;
 
 /// Writes noisy pictures of awkward sizes in each sampling and mode, each beside its decoded pixels.
@@ -111,4 +112,93 @@ fn comments_are_dropped_from_a_jpeg2000_header_before_a_gpu_decoder_sees_it() {
     let header = &buffer[range.start..first_part + 6];
     assert!(range.start >= 6 && !header.windows(2).any(|pair| pair == [0xFF, 0x64]));
     assert_eq!(decode_tile(&single_tile(buffer[range].to_vec(), size, encoding), 0), decode_tile(&image, 0));
+}
+
+fn refusal(bytes: Vec<u8>, size: Size, encoding: &Encoding) -> String {
+    decode_tile(&single_tile(bytes, size, encoding.clone()), 0).map(|tile| tile.size).unwrap_err().to_string()
+}
+
+fn find(bytes: &[u8], marker: u8) -> usize {
+    bytes.windows(2).position(|pair| pair == [0xFF, marker]).unwrap()
+}
+
+#[test]
+fn a_jpeg_that_has_lost_data_before_its_end_marker_is_refused() {
+    for name in ["svs-gt450", "svs-restart-markers"] {
+        let (bytes, size, encoding) = first_tile(name);
+        let decodes = |&kept: &usize| {
+            decode_tile(&single_tile([&bytes[..kept], &[0xFF, 0xD9]].concat(), size, encoding.clone()), 0)
+                .is_ok()
+        };
+        let passed: Vec<_> = (find(&bytes, 0xDA)..bytes.len() - 2).filter(decodes).collect();
+        assert!(passed.is_empty(), "{name}, of {} bytes, decodes when cut to {passed:?}", bytes.len());
+    }
+}
+
+#[test]
+fn a_jpeg_that_has_lost_a_restart_interval_is_refused() {
+    let (bytes, size, encoding) = first_tile("svs-restart-markers");
+    let without = [&bytes[..find(&bytes, 0xD1)], &bytes[find(&bytes, 0xD2)..]].concat();
+    assert!(refusal(without, size, &encoding).contains("corrupt"));
+}
+
+#[test]
+fn a_few_bytes_cannot_claim_a_huge_tile() {
+    let size = Size::new(8192, 8192);
+    for compression in [Compression::None, Compression::Lzw, Compression::Deflate, Compression::PackBits] {
+        let error = refusal(vec![128; 1000], size, &Encoding::new(compression, ColourTag::Rgb));
+        assert!(error.contains("1000 bytes cannot hold 201326592 samples"), "{error}");
+    }
+    let (mut jpeg, _, encoding) = first_tile("svs-gt450");
+    let frame = find(&jpeg, 0xC0);
+    jpeg[frame + 5..][..4].copy_from_slice(&[0x20, 0, 0x20, 0]);
+    assert!(refusal(jpeg, size, &encoding).contains("cannot hold 100663296 samples"));
+}
+
+#[test]
+fn a_jpeg2000_header_is_held_to_its_stream() {
+    let (sound, size, encoding) = first_tile("svs-33005-plain-rgb");
+    let (style, part) = (find(&sound, 0x52), find(&sound, 0x90));
+    let with = |changes: &[(usize, &[u8])]| {
+        let mut bytes = sound.clone();
+        changes.iter().for_each(|(at, new)| bytes[*at..][..new.len()].copy_from_slice(new));
+        bytes
+    };
+    let sides = |side: u32| [side.to_be_bytes(); 2].concat();
+    // A segment in the first tile-part's header, whose length is then left open.
+    let in_part =
+        |segment: &[u8]| [&with(&[(part + 6, &[0; 4])])[..part + 12], segment, &sound[part + 12..]].concat();
+    let transformed = &with(&[(style + 8, &[1])])[style..style + 14];
+    for (bytes, words) in [
+        (with(&[(24, &sides(1))]), "cannot hold 16384 tiles"),
+        (with(&[(24, &sides(size.width / 2))]), "truncated"),
+        (with(&[(part + 11, &[2])]), "truncated"),
+        (with(&[(style + 6, &[0xFF, 0xFF])]), "packets"),
+        (in_part(&with(&[(style + 6, &[0xFF, 0xFF])])[style..style + 14]), "packets"),
+        (in_part(transformed), "colour transform differs"),
+        (in_part(&[0xFF, 0x76, 0, 2]), "the marker FF76"),
+    ] {
+        let error = refusal(bytes, size, &encoding);
+        assert!(error.contains(words), "{words}: {error}");
+    }
+    let tiny_blocks = with(&[(8, &sides(8192)), (24, &sides(8192)), (style + 10, &[0, 0])]);
+    assert!(
+        refusal(tiny_blocks, Size::new(8192, 8192), &encoding).contains("number of JPEG 2000 code blocks")
+    );
+}
+
+#[test]
+fn holes_under_holes_are_rebuilt_only_so_far() {
+    let level = |side: u32, finer: Option<TiledImage>| TiledImage {
+        size: Size::new(side, side),
+        grid: Size::new(side, side),
+        index: TileIndex::Sparse(Vec::new()),
+        rebuild_from: finer.map(Arc::new),
+        ..single_tile(Vec::new(), Size::new(1, 1), Encoding::new(Compression::None, ColourTag::Grey))
+    };
+    let top = |levels: u32| {
+        (0..levels).rev().fold(None, |finer, power| Some(level(1 << (2 * power), finer))).unwrap()
+    };
+    assert_eq!(decode_tile(&top(4), 0).unwrap().pixels, [255; 3]);
+    assert!(decode_tile(&top(12), 0).unwrap_err().to_string().contains("pixels behind one rebuilt tile"));
 }

@@ -1,6 +1,6 @@
 //! JPEG to component planes, on `zune-jpeg`.
 
-use slidegate_core::{Error, Rect, Result};
+use slidegate_core::{Error, Rect, Result, memory};
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, RawImcuRowStatus};
@@ -27,6 +27,12 @@ pub(crate) fn decode(
         DecoderOptions::default().set_strict_mode(true).set_max_width(1 << 16).set_max_height(1 << 16);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
     decoder.decode_headers().map_err(corrupt)?;
+    // The decoder sizes its own buffers by the frame header that it found, which must be the one that was checked.
+    if decoder.dimensions() != Some((stream.size.width as usize, stream.size.height as usize)) {
+        return Err(corrupt("it has two frame headers"));
+    }
+    // With several scans it keeps two bytes for each sample.
+    memory::ask(2 * layout.len as u64)?;
     let mut session = decoder.raw_output();
     let count = stream.components;
     let strides = layout.planes.map(|plane| plane.stride);

@@ -1,7 +1,7 @@
 //! JPEG 2000 and HTJ2K to component planes, on OpenJPEG.
 
 use jpeg2k::{DecodeArea, DecodeParameters, Image};
-use slidegate_core::{Codec, Error, Rect, Result, Size};
+use slidegate_core::{Codec, Error, Rect, Result, Size, memory};
 
 use crate::{Layout, Sampling, Stream};
 
@@ -22,6 +22,8 @@ pub(crate) fn decode(
         && Size::new(part.width, part.height).pixels() * 4 < stream.size.pixels() * 3;
     let area = if partial { part } else { Rect::whole(stream.size) };
     let bounds = partial.then(|| DecodeArea::new(area.x, area.y, area.right(), area.bottom()));
+    // OpenJPEG keeps four bytes for each sample, twice, and reports a refusal as it does damage.
+    memory::ask(8 * layout.len as u64)?;
     let image = Image::from_bytes_with(bytes, DecodeParameters::new().strict(true).decode_area(bounds))
         .map_err(|cause| Error::malformed(format!("the {} data is corrupt: {cause}", stream.codec)))?;
 

@@ -5,20 +5,22 @@ use std::ops::Range;
 use slidegate_core::{Codec, Error, Result, Size};
 
 use crate::colour::Evidence;
+use crate::jpeg2000_claims::Claims;
 use crate::stream::{Header, Sampling};
 
 const START_AND_SIZE: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
 const CODING_STYLE: u64 = 0xFF52;
+const COMPONENT_STYLE: u64 = 0xFF53;
 const COMMENT: u64 = 0xFF64;
 const START_OF_TILE: u64 = 0xFF90;
-const HIGH_THROUGHPUT_BLOCKS: u64 = 0x40;
+const START_OF_DATA: u64 = 0xFF93;
 
-fn truncated() -> Error {
+pub(crate) fn truncated() -> Error {
     Error::malformed("the JPEG 2000 stream is truncated")
 }
 
 /// The big-endian number of `len` bytes at `at`.
-fn number(bytes: &[u8], at: usize, len: usize) -> Result<u64> {
+pub(crate) fn number(bytes: &[u8], at: usize, len: usize) -> Result<u64> {
     let field = bytes.get(at..at + len).ok_or_else(truncated)?;
     Ok(field.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
@@ -63,53 +65,88 @@ pub(crate) fn parse(boxed: &[u8]) -> Result<Header> {
     let (components, _) = bytes.get(42..42 + 3 * count).ok_or_else(truncated)?.as_chunks::<3>();
     let sampling = sampling(components)?;
 
-    let (mut at, mut style) = (2, None);
-    while number(bytes, at, 2)? != START_OF_TILE {
-        if number(bytes, at + 2, 2)? < 2 {
-            return Err(Error::malformed(format!(
-                "the JPEG 2000 header has no marker segment at its byte {at}"
-            )));
-        }
-        if number(bytes, at, 2)? == CODING_STYLE {
-            style = Some(at);
-        }
-        at += 2 + number(bytes, at + 2, 2)? as usize;
+    let tile = Size::new(number(bytes, 24, 4)? as u32, number(bytes, 28, 4)? as u32);
+    if number(bytes, 32, 8)? != 0 {
+        return Err(Error::malformed("the JPEG 2000 tiles start after the image does"));
     }
-    // GPU decoders report success on a stream that stops early, so each tile-part's length is checked here.
-    while number(bytes, at, 2) == Ok(START_OF_TILE) {
-        match number(bytes, at + 6, 4)? as usize {
-            0 => at += memchr::memmem::rfind(&bytes[at..], &[0xFF, 0xD9]).ok_or_else(truncated)?,
-            len if at + len > bytes.len() => return Err(truncated()),
-            len => at += len,
-        }
-    }
+    let mut claims = Claims::new(size, tile, count, bytes.len())?;
 
-    let style = style.ok_or_else(|| Error::malformed("the JPEG 2000 header has no coding style"))?;
-    let evidence = match number(bytes, style + 8, 1)? {
+    let mut at = segments(bytes, 4 + number(bytes, 4, 2)? as usize, START_OF_TILE, &mut claims)?;
+    let transform =
+        claims.transform.ok_or_else(|| Error::malformed("the JPEG 2000 header has no coding style"))?;
+    // Decoders report success on a stream that stops early, so each tile-part is accounted for here.
+    while number(bytes, at, 2) == Ok(START_OF_TILE) {
+        let end = match number(bytes, at + 6, 4)? as usize {
+            0 => at + memchr::memmem::rfind(&bytes[at..], &[0xFF, 0xD9]).ok_or_else(truncated)?,
+            len => at + len,
+        };
+        let part = bytes.get(at..end).ok_or_else(truncated)?;
+        claims.tile_part(number(part, 4, 2)? as usize, number(part, 11, 1)? as u16)?;
+        // Some encoders write an empty tile-part, with no start of data.
+        if part.len() != 12 {
+            segments(part, 12, START_OF_DATA, &mut claims)?;
+        }
+        at = end;
+    }
+    claims.check()?;
+
+    let evidence = match transform {
         _ if count < 3 => Evidence::OneComponent,
-        1.. => Evidence::ColourTransform,
-        0 if sampling != Sampling::FULL => Evidence::SubsampledChroma,
-        0 => Evidence::Nothing,
+        true => Evidence::ColourTransform,
+        false if sampling != Sampling::FULL => Evidence::SubsampledChroma,
+        false => Evidence::Nothing,
     };
-    let high_throughput = number(bytes, style + 12, 1)? & HIGH_THROUGHPUT_BLOCKS != 0;
-    let codec = if high_throughput { Codec::Htj2k } else { Codec::Jpeg2000 };
-    let lossless = number(bytes, style + 13, 1)? == 1;
-    Ok(Header { codec, size, components: count, sampling, evidence, lossless, bytes: range })
+    let codec = if claims.high_throughput { Codec::Htj2k } else { Codec::Jpeg2000 };
+    Ok(Header {
+        codec,
+        size,
+        components: count,
+        sampling,
+        evidence,
+        lossless: claims.reversible,
+        bytes: range,
+    })
+}
+
+/// Notes the coding styles among the marker segments from `at` on, and gives the place of the marker `last`.
+fn segments(bytes: &[u8], mut at: usize, last: u64, claims: &mut Claims) -> Result<usize> {
+    loop {
+        let marker = number(bytes, at, 2)?;
+        if marker == last {
+            return Ok(at);
+        }
+        let len = number(bytes, at + 2, 2)? as usize;
+        if len < 2 || marker >> 8 != 0xFF {
+            return Err(Error::malformed(
+                "the JPEG 2000 header has something else where a marker segment should be",
+            ));
+        }
+        let body = bytes.get(at + 4..at + 2 + len).ok_or_else(truncated)?;
+        match marker {
+            CODING_STYLE => claims.coding_style(body)?,
+            COMPONENT_STYLE => claims.component_style(body)?,
+            0xFF50 | 0xFF55..=0xFF59 | 0xFF5C..=0xFF61 | 0xFF63 | COMMENT => {}
+            // Extensions change what the samples mean, and OpenJPEG steps over those that it does not know.
+            _ => return Err(Error::unsupported(format!("JPEG 2000 with the marker {marker:04X}"))),
+        }
+        at += 2 + len;
+    }
 }
 
 /// Closes up the main header of a parsed code stream over its comments, and gives the bytes freed at its front.
 /// nvJPEG2000 refuses the empty comment that some DICOM converters write.
 pub(crate) fn drop_comments(bytes: &mut [u8]) -> Result<usize> {
-    let (mut at, mut freed) = (2, 0);
+    let (mut at, mut kept) = (2, 2);
     while number(bytes, at, 2)? != START_OF_TILE {
         let len = 2 + number(bytes, at + 2, 2)? as usize;
-        if number(bytes, at, 2)? == COMMENT {
-            bytes.copy_within(freed..at, freed + len);
-            freed += len;
+        if number(bytes, at, 2)? != COMMENT {
+            bytes.copy_within(at..at + len, kept);
+            kept += len;
         }
         at += len;
     }
-    Ok(freed)
+    bytes.copy_within(..kept, at - kept);
+    Ok(at - kept)
 }
 
 /// Each component is a sign and depth in one byte, then its two steps on the grid.

@@ -17,6 +17,7 @@ mod colour;
 mod convert;
 mod jpeg;
 mod jpeg2000;
+mod jpeg2000_claims;
 mod jpeg2000_header;
 mod jpeg_header;
 mod jpeg_scan;

@@ -1,8 +1,11 @@
 //! Makes a tile that a coarser level lacks from the level below it. Aperio scanners leave such holes.
 
-use slidegate_core::{Patch, Plan, Rect, Region, Result, Size, Stats, TiledImage, limits};
+use slidegate_core::{Patch, Plan, Rect, Region, Result, Size, Stats, TiledImage, limits, memory};
 
-use crate::tile::with_tile;
+use crate::tile::with_tile_counting;
+
+/// However small a tile is, fetching it costs about as much as this many pixels.
+const LEAST_TILE_PIXELS: u64 = 4096;
 
 /// The visible part of `tile` as packed RGB8: each pixel is the mean of the finer pixels that it covers.
 pub(crate) fn rebuild(
@@ -10,7 +13,7 @@ pub(crate) fn rebuild(
     finer: &TiledImage,
     tile: u64,
     fill: [u8; 3],
-    cost: &mut Stats,
+    (cost, rebuilt): (&mut Stats, &mut u64),
 ) -> Result<Vec<u8>> {
     let (column, row) = image.position(tile);
     let size = image.visible(tile);
@@ -26,11 +29,17 @@ pub(crate) fn rebuild(
     limits::TILE_PIXELS
         .check(region.size().pixels())
         .map_err(|error| error.context("rebuilding the tile"))?;
+    let patches = Patch::pack(&[region])?;
+    Plan::check(finer, &patches)?;
+    let plan = Plan::new(finer, &patches);
+    // Holes under holes multiply the work, level by level.
+    *rebuilt += (plan.tiles.len() + plan.fills.len()) as u64 * finer.tile.pixels().max(LEAST_TILE_PIXELS);
+    limits::REBUILD_PIXELS.check(*rebuilt)?;
 
-    let mut source = fill.repeat(region.size().pixels() as usize);
-    let plan = Plan::new(finer, &Patch::pack(&[region])?);
+    let mut source = memory::zeroed(region.size().rgb_bytes())?;
+    source.as_chunks_mut().0.fill(fill);
     for planned in &plan.tiles {
-        with_tile(finer, planned.tile, planned.window, fill, cost, |planes| {
+        with_tile_counting(finer, (planned.tile, planned.window), fill, (cost, rebuilt), |planes| {
             for copy in plan.placements_of(planned) {
                 planes.write_rgb(copy.from, &mut source, region.width, copy.to, fill);
             }
@@ -50,5 +59,8 @@ pub(crate) fn rebuild(
         let count = u64::from(cell.width) * u64::from(cell.height);
         sums.map(|sum| ((sum + count / 2) / count) as u8)
     };
-    Ok(down.windows(2).flat_map(|y| across.windows(2).flat_map(move |x| mean(x, y))).collect())
+    let mut pixels = memory::zeroed(size.rgb_bytes())?;
+    let means = down.windows(2).flat_map(|y| across.windows(2).map(move |x| mean(x, y)));
+    pixels.as_chunks_mut().0.iter_mut().zip(means).for_each(|(pixel, mean)| *pixel = mean);
+    Ok(pixels)
 }

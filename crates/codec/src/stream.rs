@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use slidegate_core::{Alpha, Codec, ColourTag, Compression, DecoderName, Error, Result, Size, TiledImage};
+use slidegate_core::{
+    Alpha, Codec, ColourTag, Compression, DecoderName, Error, Result, Size, TiledImage, memory,
+};
 
 use crate::colour::{self, Colour, Evidence};
 use crate::{Layout, jpeg_header, jpeg2000_header};
@@ -60,6 +62,13 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// The samples of all its components.
+    pub(crate) fn samples(&self) -> u64 {
+        let chroma = if self.components < 3 { 0 } else { 2 };
+        (self.components as u64 - chroma) * self.size.pixels()
+            + chroma * self.sampling.chroma(self.size).pixels()
+    }
+
     /// The largest error in any channel that a right decode may show against another library's, and the
     /// error that 99.99% of samples stay within. `decoder` is `None` for the CPU.
     pub fn tolerance(&self, decoder: Option<DecoderName>) -> (u8, u8) {
@@ -92,6 +101,7 @@ pub fn stream_room(image: &TiledImage, tile: u64, stream: usize) -> Result<usize
 pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<Stream> {
     let len = read(image, tile, stream, buffer)?;
     let mut stream = inspect(image, tile, &buffer[..len])?;
+    check_length(stream.codec, len, stream.samples())?;
     if image.encoding.compression == Compression::Jpeg2000 {
         stream.bytes.start += jpeg2000_header::drop_comments(&mut buffer[stream.bytes.clone()])?;
     }
@@ -106,7 +116,28 @@ pub fn is_plain(image: &TiledImage) -> bool {
 /// The layout of each stream of a tile of a plain image.
 pub fn plain_layout(image: &TiledImage, tile: u64) -> Result<Layout> {
     let Stream { size, components, colour, .. } = inspect(image, tile, &[])?;
-    Ok(Layout::interleaved(size, components, colour, image.encoding.alpha))
+    let layout = Layout::interleaved(size, components, colour, image.encoding.alpha);
+    for stream in 0..image.encoding.streams() {
+        check_length(Codec::Uncompressed, image.stored_len(tile, stream)?, layout.len as u64)?;
+    }
+    Ok(layout)
+}
+
+/// Refuses `len` bytes that could not hold `samples` even at the codec's best, before room is made for them.
+pub(crate) fn check_length(codec: Codec, len: usize, samples: u64) -> Result<()> {
+    let most_samples_a_byte = match codec {
+        Codec::Uncompressed => 1,
+        Codec::RunLength => 64,
+        // One bit for each block of 8 x 8.
+        Codec::Jpeg => 512,
+        Codec::Deflate => 1032,
+        Codec::Lzw => 4096,
+        _ => return Ok(()),
+    };
+    if samples.div_ceil(most_samples_a_byte) <= len as u64 {
+        return Ok(());
+    }
+    Err(Error::malformed(format!("the {codec} data is truncated: {len} bytes cannot hold {samples} samples")))
 }
 
 pub(crate) fn read(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<usize> {
@@ -174,7 +205,7 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Str
 pub fn survey(image: &TiledImage) -> Result<Option<Stream>> {
     let mut found = Ok(None);
     for tile in image.stored_tiles().take(8) {
-        let load = |room| load_stream(image, tile, 0, &mut vec![0; room]);
+        let load = |room| load_stream(image, tile, 0, &mut memory::zeroed(room)?);
         match stream_room(image, tile, 0).and_then(load) {
             Ok(stream) => return Ok(Some(stream)),
             Err(error) => found = found.and(Err(image.blame(tile, error))),

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use slidegate_core::{
     Codec, Encoding, Error, Extent, Rect, Result, RgbImage, Size, Source, Stats, TileIndex, TiledImage,
+    memory,
 };
 
 use crate::{Layout, PlaneLayout, Planes, Stream, jpeg, jpeg2000, lossless, rebuild, stream};
@@ -21,11 +22,17 @@ thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
-fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    if buffer.len() < len {
-        buffer.resize(len, 0);
+/// A thread keeps no larger buffer than this, so that one huge tile does not cost its memory for ever.
+const KEPT_BYTES: usize = 16 << 20;
+
+/// The bytes `at..at + len` of `buffer`, which keeps those before them if it has to grow.
+fn room(buffer: &mut Vec<u8>, at: usize, len: usize) -> Result<&mut [u8]> {
+    if buffer.len() < at + len {
+        let mut larger = memory::zeroed(at + len)?;
+        larger[..at].copy_from_slice(&buffer[..at]);
+        *buffer = larger;
     }
-    &mut buffer[..len]
+    Ok(&mut buffer[at..at + len])
 }
 
 impl Scratch {
@@ -37,7 +44,8 @@ impl Scratch {
             Codec::Jpeg2000 | Codec::Htj2k => Layout::planar(stream, encoding.alpha, 1),
             _ => Layout::interleaved(stream.size, stream.components, stream.colour, encoding.alpha),
         };
-        let out = &mut room(&mut self.decoded, at + layout.len)[at..];
+        stream::check_length(stream.codec, bytes.len(), stream.samples())?;
+        let out = room(&mut self.decoded, at, layout.len)?;
         match stream.codec {
             Codec::Jpeg => jpeg::decode(bytes, stream, window, &layout, out)?,
             Codec::Jpeg2000 | Codec::Htj2k => jpeg2000::decode(bytes, stream, window, &layout, out)?,
@@ -67,13 +75,13 @@ impl Scratch {
                 tile,
                 index,
                 rows.start,
-                &mut room(&mut self.decoded, at + layout.len)[at..][rows.clone()],
+                &mut room(&mut self.decoded, at, layout.len)?[rows.clone()],
             )?;
             cost.bytes.compressed += rows.len() as u64;
             cost.stages.read += started.elapsed().as_secs_f64();
             return Ok(layout);
         }
-        let encoded = room(&mut self.encoded, stream::stream_room(image, tile, index)?);
+        let encoded = room(&mut self.encoded, 0, stream::stream_room(image, tile, index)?)?;
         let len = stream::read(image, tile, index, encoded)?;
         let loaded = Instant::now();
         cost.bytes.compressed += image.stored_len(tile, index)? as u64;
@@ -81,8 +89,7 @@ impl Scratch {
 
         let stream = stream::inspect(image, tile, &encoded[..len])?;
         let layout = self.decode(image, &stream, window, at)?;
-        let sampled: u64 = (0..stream.components).map(|plane| layout.plane_size(plane).pixels()).sum();
-        cost.bytes.host += sampled * u64::from(window.bottom()) / u64::from(stream.size.height);
+        cost.bytes.host += stream.samples() * u64::from(window.bottom()) / u64::from(stream.size.height);
         cost.stages.decode += loaded.elapsed().as_secs_f64();
         Ok(layout)
     }
@@ -116,25 +123,45 @@ pub fn with_tile<T>(
     cost: &mut Stats,
     consume: impl FnOnce(Planes<'_>) -> T,
 ) -> Result<T> {
+    with_tile_counting(image, (tile, window), fill, (cost, &mut 0), consume)
+}
+
+/// `rebuilt` adds up the finer pixels that one tile has been made from.
+pub(crate) fn with_tile_counting<T>(
+    image: &TiledImage,
+    (tile, window): (u64, Rect),
+    fill: [u8; 3],
+    (cost, rebuilt): (&mut Stats, &mut u64),
+    consume: impl FnOnce(Planes<'_>) -> T,
+) -> Result<T> {
     if let Some(finer) = image.rebuild_from.as_ref().filter(|_| !image.is_stored(tile)) {
-        let bytes = rebuild::rebuild(image, finer, tile, fill, cost)?;
+        let bytes = rebuild::rebuild(image, finer, tile, fill, (cost, rebuilt))?;
         return Ok(consume(Planes { layout: &Layout::rgb(image.visible(tile)), bytes: &bytes }));
     }
     SCRATCH.with_borrow_mut(|scratch| {
-        let layout = scratch.tile(image, tile, window, cost)?;
-        Ok(consume(Planes { layout: &layout, bytes: &scratch.decoded }))
+        let layout = scratch.tile(image, tile, window, cost);
+        let consumed = layout.map(|layout| consume(Planes { layout: &layout, bytes: &scratch.decoded }));
+        if scratch.encoded.len().max(scratch.decoded.len()) > KEPT_BYTES {
+            *scratch = Scratch::default();
+        }
+        consumed
     })
 }
 
 /// The visible part of one tile, with transparent pixels laid over `fill`.
 pub fn decode_tile_over(image: &TiledImage, tile: u64, fill: [u8; 3], cost: &mut Stats) -> Result<RgbImage> {
     let size = image.visible(tile);
-    let (all, mut pixels) = (Rect::whole(size), vec![0; size.rgb_bytes()]);
-    if size.pixels() > 0 {
-        with_tile(image, tile, all, fill, cost, |planes| {
-            planes.write_rgb(all, &mut pixels, size.width, all, fill)
-        })?;
-    }
+    let all = Rect::whole(size);
+    let convert = |planes: Planes<'_>| {
+        let mut pixels = memory::zeroed(size.rgb_bytes())?;
+        planes.write_rgb(all, &mut pixels, size.width, all, fill);
+        Ok(pixels)
+    };
+    let pixels = if size.pixels() > 0 {
+        with_tile(image, tile, all, fill, cost, convert).flatten()?
+    } else {
+        Vec::new()
+    };
     cost.bytes.host += pixels.len() as u64;
     Ok(RgbImage { size, pixels })
 }

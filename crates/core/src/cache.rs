@@ -7,7 +7,7 @@ use crate::SourceId;
 /// Names one decoded tile among all open slides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TileKey {
-    /// The file, as it was when it was opened.
+    /// The image's files, as they were when they were opened.
     pub file: SourceId,
     /// The level.
     pub level: u32,

@@ -20,6 +20,10 @@ pub enum ErrorKind {
     Unsupported,
     /// A size is past one of the stated limits.
     Limit,
+    /// A file of the slide was written to, replaced, renamed or removed after it was opened.
+    Changed,
+    /// The system refused the host memory that was needed.
+    OutOfMemory,
     /// The caller asked for something impossible, such as a level that does not exist.
     Request,
     /// The route does not read this kind of container.

@@ -124,6 +124,7 @@ pub struct Patch {
 impl Patch {
     /// Checks `regions` against the limits and lays them out one after another, with no padding.
     pub fn pack(regions: &[Region]) -> Result<Vec<Self>> {
+        limits::BATCH_REGIONS.check(regions.len() as u64)?;
         let mut end = 0;
         let place = |(index, region): (usize, &Region)| {
             Self::check(region).map_err(|error| error.context(format!("region {index}")))?;

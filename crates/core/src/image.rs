@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Error, Result, Size, Source, TileKey, limits};
+use crate::{Error, Result, Size, Source, TileKey, limits, memory};
 
 /// How the container says that tiles are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,7 +196,14 @@ impl TiledImage {
 
     /// The stored tiles, in order.
     pub fn stored_tiles(&self) -> impl Iterator<Item = u64> + '_ {
-        (0..self.grid.pixels()).filter(|&tile| self.is_stored(tile))
+        // A sparse grid can be far larger than its file, so the index is walked and not the grid.
+        let (dense, sparse) = match &self.index {
+            TileIndex::Dense(_) => (0..self.grid.pixels(), &[][..]),
+            TileIndex::Sparse(pairs) => (0..0, &pairs[..]),
+        };
+        let tile = |pair: &(u64, Extent)| pair.0 / self.encoding.streams() as u64;
+        let listed = sparse.chunk_by(move |a, b| tile(a) == tile(b)).map(move |slots| tile(&slots[0]));
+        dense.chain(listed).filter(|&tile| self.is_stored(tile))
     }
 
     /// The room that [`Self::read_into`] needs for a stream, checked against the file and the limits.
@@ -233,7 +240,7 @@ impl TiledImage {
 
     /// Reads one stream into a new vector.
     pub fn read(&self, tile: u64, stream: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.stored_len(tile, stream)?];
+        let mut bytes = memory::zeroed(self.stored_len(tile, stream)?)?;
         let len = self.read_into(tile, stream, &mut bytes)?;
         bytes.truncate(len);
         Ok(bytes)
@@ -241,7 +248,9 @@ impl TiledImage {
 
     /// The key of a tile in any cache.
     pub fn key(&self, tile: u64) -> TileKey {
-        TileKey { file: self.sources[0].id(), level: self.id.0, plane: self.id.1, tile }
+        // Any part of a concatenation can be replaced by itself.
+        let file = self.sources[1..].iter().fold(self.sources[0].id(), |id, part| id.and(part.id()));
+        TileKey { file, level: self.id.0, plane: self.id.1, tile }
     }
 
     /// Puts the tile's place in front of an error that it caused.

@@ -18,10 +18,12 @@ mod image;
 mod ledger;
 pub mod limits;
 pub mod locate;
+pub mod memory;
 mod plan;
 mod route;
 mod slide;
 mod source;
+mod watch;
 mod workers;
 
 pub use cache::{TileCache, TileKey};
@@ -35,4 +37,5 @@ pub use route::{
 };
 pub use slide::{Container, Family, Level, Mpp, Plane, SlideInfo};
 pub use source::{Source, SourceId};
+pub use watch::Watch;
 pub use workers::Workers;

@@ -24,23 +24,56 @@ impl Limit {
     }
 }
 
-/// Width or height of a level.
-pub const IMAGE_SIDE: Limit = Limit { name: "the image side in pixels", most: 1 << 24 };
-/// Area of one tile or strip.
-pub const TILE_PIXELS: Limit = Limit { name: "the tile area in pixels", most: 1 << 26 };
-/// Stored size of one tile or strip.
-pub const TILE_BYTES: Limit = Limit { name: "the stored tile size in bytes", most: 1 << 28 };
-/// Tiles or frames of one image.
-pub const TILE_COUNT: Limit = Limit { name: "the number of tiles in one image", most: 1 << 26 };
-/// Image directories of a TIFF, or instances of a DICOM series.
-pub const DIRECTORIES: Limit = Limit { name: "the number of images in one slide", most: 1 << 16 };
-/// Depth of nested sequences, SubIFDs or XML elements.
-pub const NESTING: Limit = Limit { name: "the nesting depth", most: 64 };
-/// One metadata value: an XML description, an ICC profile.
-pub const METADATA_BYTES: Limit = Limit { name: "the size of a metadata value in bytes", most: 1 << 27 };
-/// Area of one region.
-pub const REGION_PIXELS: Limit = Limit { name: "the region area in pixels", most: 1 << 30 };
-/// Distance of a region from the origin.
-pub const COORDINATE: Limit = Limit { name: "the region's distance from the origin", most: 1 << 40 };
-/// Output of one read.
-pub const BATCH_BYTES: Limit = Limit { name: "the output of one read in bytes", most: 1 << 36 };
+macro_rules! limits {
+    ($($(#[$doc:meta])* $constant:ident = $most:expr, $name:literal;)*) => {
+        $($(#[$doc])* pub const $constant: Limit = Limit { name: $name, most: $most };)*
+
+        /// Every limit.
+        pub const ALL: &[Limit] = &[$($constant),*];
+    };
+}
+
+limits! {
+    /// Width or height of a level.
+    IMAGE_SIDE = 1 << 24, "the image side in pixels";
+    /// Area of one tile or strip.
+    TILE_PIXELS = 1 << 26, "the tile area in pixels";
+    /// Stored size of one tile or strip.
+    TILE_BYTES = 1 << 28, "the stored tile size in bytes";
+    /// Tiles or frames of one image.
+    TILE_COUNT = 1 << 26, "the number of tiles in one image";
+    /// Code blocks and precincts that a JPEG 2000 header declares. Each costs the decoder memory.
+    CODE_BLOCKS = 1 << 20, "the number of JPEG 2000 code blocks in one tile";
+    /// Finer pixels that one absent tile is made from, through all levels.
+    REBUILD_PIXELS = 1 << 29, "the number of pixels behind one rebuilt tile";
+    /// Levels of a pyramid.
+    LEVELS = 64, "the number of levels";
+    /// Image directories of a TIFF; instances, or focal planes and optical paths, of a DICOM series.
+    DIRECTORIES = 1 << 16, "the number of images in one slide";
+    /// Entries of all of a TIFF's directories.
+    TIFF_TAGS = 1 << 22, "the number of tags in one TIFF";
+    /// Depth of nested sequences, SubIFDs or XML elements.
+    NESTING = 64, "the nesting depth";
+    /// One metadata value: an XML description, an ICC profile.
+    METADATA_BYTES = 1 << 27, "the size of a metadata value in bytes";
+    /// Tables that are put in front of every tile.
+    JPEG_TABLES = 1 << 20, "the size of the shared JPEG tables in bytes";
+    /// Size of one XML tree.
+    XML_NODES = 1 << 20, "the number of XML elements and attributes";
+    /// A DICOM header, without bulk data and per-frame items.
+    DICOM_HEADER = 1 << 22, "the size of one header's attributes in bytes";
+    /// A vendor's keys and values.
+    PROPERTIES = 1 << 16, "the number of properties";
+    /// A UID, an optical path's identifier or a property's prefix: text that is copied many times.
+    NAME_BYTES = 512, "the length of a name in the metadata";
+    /// Area of one region.
+    REGION_PIXELS = 1 << 30, "the region area in pixels";
+    /// Distance of a region from the origin.
+    COORDINATE = 1 << 40, "the region's distance from the origin";
+    /// Regions of one read.
+    BATCH_REGIONS = 1 << 20, "the number of regions in one read";
+    /// Tiles under the regions of one read on one level, counted once for each region.
+    BATCH_TILES = 1 << 22, "the number of tiles that one read touches";
+    /// Output of one read.
+    BATCH_BYTES = 1 << 36, "the output of one read in bytes";
+}

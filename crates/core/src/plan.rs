@@ -5,7 +5,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::{Error, Patch, PatchStatus, Rect, Region, TiledImage};
+use crate::{Error, Patch, PatchStatus, Rect, Region, Result, TiledImage, limits, memory};
+
+/// A generous figure for what a plan, and a route that carries it out, keep for each rectangle.
+const PIECE_BYTES: u64 = 384;
 
 /// A rectangle to copy from a tile into a patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,8 +78,27 @@ fn spans(start: i64, len: u32, side: u32, step: u32) -> impl Iterator<Item = Spa
     })
 }
 
+/// The number of tiles that [`spans`] crosses.
+fn crossed(start: i64, len: u32, side: u32, step: u32) -> u64 {
+    let [first, end] = [start, start + i64::from(len)].map(|at| at.clamp(0, side.into()) as u64);
+    if first < end { end.div_ceil(step.into()) - first / u64::from(step) } else { 0 }
+}
+
 impl Plan {
-    /// Plans `patches`, which all lie on the level that `image` is.
+    /// Refuses patches whose plan would be past the limit, or would not fit in memory.
+    pub fn check(image: &TiledImage, patches: &[Patch]) -> Result<()> {
+        let (mut tiles, mut pieces) = (0, 0);
+        for &Region { x, y, width, height, .. } in patches.iter().map(Patch::region) {
+            let across = crossed(x, width, image.size.width, image.tile.width);
+            let down = crossed(y, height, image.size.height, image.tile.height);
+            // A region beside the image is still cut along the rows or the columns that it passes.
+            tiles += across.max(1) * down.max(1);
+            pieces += (across + 1) * (down + 1);
+        }
+        limits::BATCH_TILES.check(tiles).and_then(|()| memory::ask(pieces * PIECE_BYTES))
+    }
+
+    /// Plans `patches`, which all lie on the level that `image` is, and have passed [`Self::check`].
     pub fn new(image: &TiledImage, patches: &[Patch]) -> Self {
         let mut plan = Self { patches: patches.len(), ..Self::default() };
         let mut order = HashMap::with_capacity(patches.len() * 4);

@@ -1,20 +1,29 @@
 //! Bytes that tiles are read from. Reads go by position, so threads and forked children can share a source.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Watch};
 
 /// Tells files apart, and a file from what it was before it changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SourceId([u64; 4]);
 
+impl SourceId {
+    /// The identity of this file followed by another.
+    pub(crate) fn and(self, next: Self) -> Self {
+        Self(std::array::from_fn(|at| {
+            self.0[at].wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(next.0[at])
+        }))
+    }
+}
+
 #[derive(Debug)]
 enum Backing {
-    File(File),
+    File(File, Box<Watch>),
     Memory(Vec<u8>),
 }
 
@@ -30,16 +39,18 @@ impl Source {
     /// Opens a regular file.
     pub fn open(path: &Path) -> Result<Self> {
         let failed = |cause| Error::io("cannot open the file", cause);
-        // Asked before opening, because opening a named pipe would block.
-        if !path.metadata().map_err(failed)?.is_file() {
-            return Err(failed(io::Error::other("it is not a regular file")));
-        }
-        let file = File::open(path).map_err(failed)?;
-        let facts = file.metadata().map_err(failed)?;
+        let regular = |facts: io::Result<Metadata>| match facts.map_err(failed)? {
+            facts if facts.is_file() => Ok(facts),
+            _ => Err(failed(io::Error::other("it is not a regular file"))),
+        };
+        // Merely opening a device or a named pipe can act or block, so ask first, and allow for a swap after that.
+        regular(path.metadata())?;
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(failed)?;
+        let facts = regular(file.metadata())?;
         let changed =
             (facts.ctime() as u64).wrapping_mul(1_000_000_000).wrapping_add(facts.ctime_nsec() as u64);
         let id = SourceId([facts.dev(), facts.ino(), facts.len(), changed]);
-        Ok(Self { backing: Backing::File(file), size: facts.len(), id })
+        Ok(Self { size: facts.len(), id, backing: Backing::File(file, Box::new(Watch::of(path, facts))) })
     }
 
     /// Wraps bytes that are already in memory.
@@ -58,6 +69,17 @@ impl Source {
     /// Its identity, for cache keys.
     pub fn id(&self) -> SourceId {
         self.id
+    }
+
+    /// Refuses a file that is no longer what was opened. Call it after reading, so that it covers what was read.
+    /// It costs one system call.
+    pub fn check_unchanged(&self) -> Result<()> {
+        match &self.backing {
+            Backing::File(file, watch) if !file.metadata().is_ok_and(|now| watch.is_untouched(&now)) => {
+                watch.check()
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a range that is not inside the source. Call it before allocating a length that a header claims.
@@ -80,12 +102,12 @@ impl Source {
                 buffer.copy_from_slice(&bytes[offset as usize..][..len]);
                 Ok(())
             }
-            Backing::File(file) => file.read_exact_at(buffer, offset).map_err(|cause| match cause.kind() {
-                io::ErrorKind::UnexpectedEof => {
-                    Error::malformed("the file was truncated after it was opened")
-                }
-                _ => Error::io(format!("reading {len} bytes at offset {offset}"), cause),
-            }),
+            Backing::File(file, watch) => {
+                file.read_exact_at(buffer, offset).map_err(|cause| match cause.kind() {
+                    io::ErrorKind::UnexpectedEof => watch.changed("truncated"),
+                    _ => Error::io(format!("reading {len} bytes at offset {offset}"), cause),
+                })
+            }
         }
     }
 }

@@ -1,13 +1,17 @@
 //! Finds each frame's bytes in PixelData: by arithmetic, by an offset table, or by one scan over item headers.
 
-use slidegate_core::{Compression, Encoding, Error, Extent, Result, Source, limits};
+use slidegate_core::{Compression, Encoding, Error, Extent, Result, Source, limits, memory};
 
 use crate::instance::Instance;
 use crate::walk::{ITEM, SEQUENCE_END, UNDEFINED, tag_and_length};
 
 const ITEM_HEADER: u64 = 8;
+/// The most that is kept for each frame while the index is built.
+const INDEX_BYTES: u64 = 64;
 const JPEG_START: &[u8] = &[0xFF, 0xD8, 0xFF];
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];
+/// Ends a JPEG stream and a JPEG 2000 one alike.
+const END_MARKER: [u8; 2] = [0xFF, 0xD9];
 const JP2_START: &[u8] = b"\0\0\0\x0CjP  ";
 
 /// An extent for each stream of each frame, in source 0. Those of encapsulated frames need [`unframe`].
@@ -47,7 +51,7 @@ pub(crate) fn locate(
 fn check_room(instance: &Instance, least_frame_bytes: u64) -> Result<()> {
     let (frames, size) = (u64::from(instance.frames), instance.source.size());
     if frames * least_frame_bytes <= size {
-        return Ok(());
+        return memory::ask(frames * INDEX_BYTES);
     }
     Err(Error::malformed(format!("the file is truncated: {size} bytes cannot hold {frames} frames")))
 }
@@ -185,6 +189,14 @@ fn by_table(source: &Source, table: &[u8], width: usize, first: u64) -> Option<V
     Some(bounds)
 }
 
+/// Whether the fragment before the item at `offset` ends a stream, with or without a byte of padding.
+fn follows_end_marker(source: &Source, offset: u64) -> bool {
+    let mut tail = [0; 3];
+    source.read_at(offset - 3, &mut tail).is_err()
+        || tail.starts_with(&END_MARKER)
+        || tail.ends_with(&END_MARKER)
+}
+
 /// The start of each frame and the end of the last; fewer if the file is cut off.
 fn by_scan(source: &Source, first: u64, frames: usize, compression: Compression) -> Result<Vec<u64>> {
     let (mut fragments, mut marked) = (Vec::new(), Vec::new());
@@ -197,14 +209,25 @@ fn by_scan(source: &Source, first: u64, frames: usize, compression: Compression)
             Compression::Jpeg2000 => CODESTREAM_START,
             _ => &[],
         });
-        if offset == first || lead.starts_with(mark) {
+        if offset == first || lead.is_empty() || lead.starts_with(mark) {
             marked.push(offset);
         }
         fragments.push(offset);
     })?;
     let mut bounds = match (fragments.len(), marked.len()) {
         (count, _) if count == frames && complete => fragments,
-        (_, count) if count == frames || count < frames && !complete => marked,
+        (_, count) if count == frames => marked,
+        (_, count) if count < frames && !complete => {
+            // No total confirms these starts, and missing one would move every later frame to the wrong tile.
+            // So from a frame that has lost its mark onwards, all count as cut off.
+            let mut unmarked = fragments.iter().filter(|offset| marked.binary_search(offset).is_err());
+            if let Some(&offset) = unmarked.find(|&&offset| follows_end_marker(source, offset)) {
+                marked.truncate(marked.partition_point(|&start| start < offset));
+                marked.push(offset);
+                return Ok(marked);
+            }
+            marked
+        }
         (count, starts) => {
             return Err(Error::malformed(format!(
                 "NumberOfFrames is {frames}, but it holds {count} fragments, of which {starts} start a frame"

@@ -8,13 +8,11 @@ use dicom_core::{Tag, VR};
 use dicom_dictionary_std::{StandardDataDictionary, tags};
 use dicom_object::InMemDicomObject;
 use dicom_transfer_syntax_registry::entries::EXPLICIT_VR_LITTLE_ENDIAN;
-use slidegate_core::limits::{self, Limit};
-use slidegate_core::{Error, Result, Source};
+use slidegate_core::{Error, Result, Source, limits};
 
 use crate::identity::Identity;
 use crate::walk::{Element, ITEM, ITEM_END, SEQUENCE_END, Scope, UNDEFINED, Walker, has_long_length};
 
-const ATTRIBUTE_BYTES: Limit = Limit { name: "the size of one header's attributes in bytes", most: 1 << 22 };
 /// The longest that the standard's long text may be. Anything longer is bulk data, which nothing here reads.
 const LONGEST_VALUE: u32 = 10_240;
 
@@ -125,6 +123,6 @@ impl CheckedCopy {
             Some(true) => self.bytes.extend([0, 0].into_iter().chain(len.to_le_bytes())),
             None => self.bytes.extend(len.to_le_bytes()),
         }
-        ATTRIBUTE_BYTES.check((self.bytes.len() - self.profile_bytes) as u64)
+        limits::DICOM_HEADER.check((self.bytes.len() - self.profile_bytes) as u64)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dicom_core::Tag;
 use dicom_dictionary_std::tags;
 use dicom_object::InMemDicomObject;
-use slidegate_core::{Encoding, Error, Mpp, Result, Size, Source, TiledImage, limits};
+use slidegate_core::{Encoding, Error, ErrorKind, Mpp, Result, Size, Source, TiledImage, limits};
 
 use crate::attributes::Attributes;
 use crate::encoding;
@@ -30,6 +30,9 @@ impl<'a> Instance<'a> {
 
     fn read(member: &'a Member) -> Result<Self> {
         let source = Arc::new(Source::open(&member.path)?);
+        if source.id() != member.id {
+            return Err(Error::new(ErrorKind::Changed, "the file changed while the slide was being opened"));
+        }
         let header = header::read(&source, &member.identity)?;
         let object = &header.object;
         let tile = Size::new(object.required_count(tags::COLUMNS)?, object.required_count(tags::ROWS)?);
@@ -47,7 +50,13 @@ impl<'a> Instance<'a> {
             side(tags::TOTAL_PIXEL_MATRIX_ROWS, tile.height)?,
         );
         let grid = TiledImage::grid_for(size, tile)?;
-        Ok(Self { member, source, header, size, tile, grid, frames })
+        let instance = Self { member, source, header, size, tile, grid, frames };
+        for name in instance.optical_paths().iter().chain([&instance.default_optical_path()]) {
+            limits::NAME_BYTES
+                .check(name.len() as u64)
+                .map_err(|error| error.context("OpticalPathIdentifier"))?;
+        }
+        Ok(instance)
     }
 
     pub fn object(&self) -> &InMemDicomObject {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use dicom_dictionary_std::tags;
-use slidegate_core::{Compression, Error, Extent, Result, TileIndex, TiledImage, Unframe, limits};
+use slidegate_core::{Compression, Error, Extent, Result, TileIndex, TiledImage, Unframe, limits, memory};
 
 use crate::attributes::Attributes;
 use crate::frames;
@@ -260,14 +260,15 @@ impl<'a> Matrix<'a> {
             let mut notes = Vec::new();
             let own = frames::locate(part, &encoding, &mut notes)
                 .map_err(|error| part.member.blame(part.header.pixel_data.blame(error)))?;
+            memory::reserve(&mut extents, own.len())?;
             extents.extend(own.into_iter().map(|extent| Extent { source, ..extent }));
             warnings.extend(notes.iter().map(|note| format!("{}: {note}", part.member.name())));
         }
         let streams = encoding.streams();
         let index = match &self.layers[layer].frames {
-            Frames::Full(frames) => {
-                TileIndex::Dense(extents[frames.start * streams..frames.end * streams].to_vec())
-            }
+            Frames::Full(frames) => TileIndex::Dense(memory::collect(
+                extents[frames.start * streams..frames.end * streams].iter().copied(),
+            )?),
             Frames::Sparse(tiles) => {
                 let slots = |&(tile, frame): &(u64, usize)| {
                     (tile * streams as u64..).zip(extents[frame * streams..][..streams].iter().copied())

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use dicom_dictionary_std::tags;
-use slidegate_core::{Error, Result, limits};
+use slidegate_core::{Error, Result, limits, memory};
 
 use crate::attributes::Attributes;
 use crate::instance::Instance;
@@ -56,6 +56,10 @@ pub(crate) fn read(instance: &Instance, paths: &mut OpticalPaths) -> Result<Vec<
         Walker::new(&instance.source, sequence.offset).items(sequence, &mut |walker, item| {
             let mut position = default;
             limits::TILE_COUNT.check(positions.len() as u64)?;
+            if positions.len() == positions.capacity() {
+                let more = positions.len().max(64);
+                memory::reserve(&mut positions, more)?;
+            }
             read_item(walker, item, &mut position, paths).map(|()| positions.push(position))
         })?;
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use dicom_dictionary_std::tags;
-use slidegate_core::{Container, Error, Family, Level, Plane, Result, SlideInfo, TiledImage};
+use slidegate_core::{Container, Error, Family, Level, Plane, Result, SlideInfo, TiledImage, limits};
 
 use crate::attributes::{self, Attributes};
 use crate::identity::Role;
@@ -95,8 +95,13 @@ fn level_matrices<'a>(members: &'a [Member], warnings: &mut Vec<String>) -> Resu
         let found: String = warnings.iter().map(|warning| format!("; {warning}")).collect();
         return Err(Error::malformed(format!("the series has no instance whose ImageType is VOLUME{found}")));
     }
-    let matrices = matrix::group(instances).into_iter().map(|parts| Matrix::new(parts, warnings));
-    let mut matrices = matrices.collect::<Result<Vec<_>>>()?;
+    let (mut matrices, mut layers) = (Vec::new(), 0);
+    for parts in matrix::group(instances) {
+        let matrix = Matrix::new(parts, warnings)?;
+        layers += matrix.layers.len() as u64;
+        limits::DIRECTORIES.check(layers)?;
+        matrices.push(matrix);
+    }
     matrices.sort_by_cached_key(|matrix| {
         let first = matrix.first();
         // Padding can give the smallest levels one size. Positive numbers sort as their bits do.
@@ -158,6 +163,7 @@ fn choose<'a>(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Pick<'a>>> {
     let levels: Vec<_> = matrices.chunk_by(same_level).collect();
+    limits::LEVELS.check(levels.len() as u64)?;
     let absent = |what, number, count| {
         Error::request(format!("{what} {number} does not exist: the slide has {count}, counted from 0"))
     };

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use slidegate_core::{Error, Result, Source, limits};
+use slidegate_core::{Error, ErrorKind, Result, Source, SourceId, limits};
 
 use crate::identity::{self, Identity};
 
@@ -16,6 +17,7 @@ const LISTED_SERIES: usize = 20;
 pub(crate) struct Member {
     pub path: PathBuf,
     pub identity: Identity,
+    pub id: SourceId,
     size: u64,
     /// It is the file that the caller named.
     named: bool,
@@ -34,7 +36,8 @@ impl Member {
                 "it has no DICM mark at byte 128: it is truncated, or is not DICOM",
             ));
         }
-        let member = |identity| Self { path: path.to_owned(), identity, size: source.size(), named };
+        let member =
+            |identity| Self { path: path.to_owned(), identity, id: source.id(), size: source.size(), named };
         Ok(identity::read(&source)?.map(member))
     }
 
@@ -58,10 +61,14 @@ pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Memb
         members
             .push(named.ok_or_else(|| Error::unsupported("a DICOM file that is not a whole-slide image"))?);
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let siblings = list(folder.unwrap_or(Path::new("."))).unwrap_or_else(|error| {
-            warnings.push(format!("the other files of the series were not looked for: {error}"));
-            Vec::new()
-        });
+        let folder = folder.unwrap_or(Path::new("."));
+        let siblings = match list(folder) {
+            Err(error) if is_out_of_reach(folder) => {
+                warnings.push(format!("the other files of the series were not looked for: {error}"));
+                Vec::new()
+            }
+            listed => listed?,
+        };
         siblings.into_iter().filter(|sibling| sibling.file_name() != path.file_name()).collect()
     };
     let wanted = members.first().map(|named| named.identity.series.clone());
@@ -74,6 +81,10 @@ pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Memb
                 limits::DIRECTORIES.check(members.len() as u64)?;
             }
             Ok(_) => {}
+            // Too many open files, or a failing disk, must not drop a level from a sound slide.
+            Err(error) if error.kind() == ErrorKind::Io && !is_out_of_reach(&candidate) => {
+                return Err(error.context(file_name(&candidate)));
+            }
             Err(error) => unreadable.push(error.context(file_name(&candidate))),
         }
     }
@@ -86,6 +97,13 @@ pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Memb
         |error| format!("skipped a file that may be a level or another part of this slide: {error}");
     warnings.extend(unreadable.iter().map(skipped));
     Ok(without_copies(members, warnings))
+}
+
+/// Whether `path` leads nowhere or is not ours to read, as opposed to failing just now.
+fn is_out_of_reach(path: &Path) -> bool {
+    let denied = |cause: io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
+    path.metadata()
+        .map_or(true, |facts| (facts.is_file() || facts.is_dir()) && File::open(path).is_err_and(denied))
 }
 
 /// The folder's files in order of name. A dangling link is kept, so that it gets a warning.

@@ -115,6 +115,10 @@ impl<'a> Walker<'a> {
         let (vr, len) = match VR::from_binary([bytes[4], bytes[5]]) {
             _ if tag == ITEM_END && scope.end.is_none() => return Ok(None),
             _ if tag.group() == ITEM.group() => return broken("an item tag stands where an element should"),
+            // A download that stopped can leave gigabytes of zeros, which would pass for empty elements.
+            _ if tag == Tag(0, 0) && wide == 0 => {
+                return broken("the file holds only zeros here, as if truncated");
+            }
             _ if scope.implicit => (VR::UN, wide),
             Some(vr) if has_long_length(vr) => {
                 let bytes = self.take(4)?;
@@ -136,9 +140,10 @@ impl<'a> Walker<'a> {
         self.take(len.into())
     }
 
-    /// A value of ASCII text, without its padding.
+    /// A short value of ASCII text, without its padding.
     pub fn text(&mut self, element: &Element) -> Result<std::borrow::Cow<'_, str>> {
         let bytes = self.value(element)?;
+        limits::NAME_BYTES.check(bytes.len() as u64).map_err(|error| element.blame(error))?;
         let end = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         Ok(String::from_utf8_lossy(bytes[..end].trim_ascii()))
     }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use slidegate_core::{
-    Error, Outcome, Patch, PatchStatus, Plane, Region, Result, RgbImage, Route, SlideInfo, Stats, Target,
+    Error, Outcome, Patch, PatchStatus, Plan, Plane, Region, Result, RgbImage, Route, SlideInfo, Stats,
+    Target, TiledImage, Watch, memory,
 };
 use slidegate_cuda::DeviceBuffer;
 use slidegate_route_pinned_cpu::{PinnedCpu, Shared};
@@ -18,6 +19,8 @@ struct Inner {
     routes: Vec<OnceLock<Result<Chosen>>>,
     content: Content,
     info: SlideInfo,
+    /// The files that OpenSlide was given. It opens them again by name whenever it likes.
+    watches: Vec<Watch>,
     path: PathBuf,
     resources: Arc<Resources>,
 }
@@ -34,9 +37,10 @@ impl std::fmt::Debug for Slide {
 
 impl Slide {
     pub(crate) fn open(resources: Arc<Resources>, path: &Path, plane: Plane) -> Result<Self> {
-        let (content, info) = open::open(&resources, path, plane)?;
+        let (content, info, watches) = open::open(&resources, path, plane)?;
         let routes = info.levels.iter().map(|_| OnceLock::new()).collect();
-        let slide = Self(Arc::new(Inner { routes, content, info, path: path.to_owned(), resources }));
+        let slide =
+            Self(Arc::new(Inner { routes, content, info, watches, path: path.to_owned(), resources }));
         slide.chosen(0)?;
         Ok(slide)
     }
@@ -71,12 +75,13 @@ impl Slide {
 
     /// Reads regions of any sizes and levels into `target`, one after another, as packed RGB8.
     ///
-    /// A bad tile fails only the patches that touch it: see [`Outcome::check`]. `Err` means that nothing can be used.
+    /// A bad tile fails only the patches that touch it: see [`Outcome::check`]. `Err` means that nothing can be
+    /// used, as when the file has changed since it was opened.
     pub fn read_into(&self, regions: &[Region], target: Target<'_>) -> Result<Outcome> {
         self.read_patches(&Patch::pack(regions)?, target)
     }
 
-    pub(crate) fn read_patches(&self, patches: &[Patch], mut target: Target<'_>) -> Result<Outcome> {
+    pub(crate) fn read_patches(&self, patches: &[Patch], target: Target<'_>) -> Result<Outcome> {
         let room = match &target {
             Target::Host(host) => host.len(),
             Target::Device(span) => span.size(),
@@ -90,12 +95,35 @@ impl Slide {
         let mut levels: Vec<_> = patches.iter().map(|patch| patch.region().level).collect();
         levels.sort_unstable();
         levels.dedup();
+        let outcome = self.read_levels(&levels, patches, target);
+        self.check_unchanged(levels.iter().filter_map(|&level| self.image(level))).and(outcome)
+    }
+
+    /// A level's tiles, unless OpenSlide reads it.
+    fn image(&self, level: u32) -> Option<&TiledImage> {
+        match &self.0.content {
+            Content::Ours(container, _) => container.levels.get(level as usize).map(Arc::as_ref),
+            Content::Foreign(..) => None,
+        }
+    }
+
+    /// Refuses what was just read from `images` or through OpenSlide, or found in a cache, if its files have changed.
+    fn check_unchanged<'a>(&self, images: impl IntoIterator<Item = &'a TiledImage>) -> Result<()> {
+        let mut sources: Vec<_> = images.into_iter().flat_map(|image| &image.sources).collect();
+        sources.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let ours = sources.iter().map(|source| source.check_unchanged());
+        let checked: Result<()> = ours.chain(self.0.watches.iter().map(Watch::check)).collect();
+        checked.map_err(|error| error.context(self.0.path.display()))
+    }
+
+    fn read_levels(&self, levels: &[u32], patches: &[Patch], mut target: Target<'_>) -> Result<Outcome> {
         let routes = levels.iter().map(|&level| self.chosen(level)).collect::<Result<Vec<_>>>()?;
         let mut whole = Outcome::new(vec![PatchStatus::Complete; patches.len()], Stats::default());
         for (&level, chosen) in levels.iter().zip(routes) {
             let on_level = patches.iter().enumerate().filter(|(_, patch)| patch.region().level == level);
             let (positions, part): (Vec<_>, Vec<_>) =
                 on_level.map(|(position, patch)| (position, *patch)).unzip();
+            self.image(level).map_or(Ok(()), |image| Plan::check(image, &part))?;
             let outcome = chosen.route.read(&part, &mut target)?;
             whole.stats += outcome.stats;
             for (position, status) in positions.into_iter().zip(outcome.statuses) {
@@ -113,7 +141,7 @@ impl Slide {
     /// Reads regions into new host memory.
     pub fn read(&self, regions: &[Region]) -> Result<Batch> {
         let patches = Patch::pack(regions)?;
-        let mut pixels = vec![0; Patch::end(&patches)];
+        let mut pixels = memory::zeroed(Patch::end(&patches))?;
         let outcome = self.read_patches(&patches, Target::Host(&mut pixels))?;
         Ok(Batch { pixels, outcome, ranges: patches.iter().map(Patch::bytes).collect() })
     }
@@ -135,32 +163,37 @@ impl Slide {
                 "there is no associated image `{name}`: the slide has {known}"
             )));
         }
-        let read = || match &self.0.content {
-            Content::Foreign(slide, _) => slide.associated(name),
+        let (read, image) = match &self.0.content {
+            Content::Foreign(slide, _) => (slide.associated(name), None),
             Content::Ours(container, _) => {
-                let (image, resources) = (container.associated[name].clone()?, self.resources());
-                let size = image.size;
-                let patches = Patch::pack(&[Region::new(0, 0, 0, size.width, size.height)])?;
-                let uncached = Shared::new(resources.workers.clone(), resources.options.fill, 0);
-                let mut pixels = vec![0; size.rgb_bytes()];
-                let route = PinnedCpu::new(
-                    uncached,
-                    image,
-                    Err(Error::request("associated images stay on the host")),
-                );
-                route
-                    .read(&patches, &mut Target::Host(&mut pixels))?
-                    .check()
-                    .map(|()| RgbImage { size, pixels })
+                let image = &container.associated[name];
+                (image.clone().and_then(|image| self.read_image(image)), image.as_deref().ok())
             }
         };
-        read().map_err(|error| error.context(format!("{}: {name}", self.0.path.display())))
+        self.check_unchanged(image)?;
+        read.map_err(|error| error.context(format!("{}: {name}", self.0.path.display())))
+    }
+
+    fn read_image(&self, image: Arc<TiledImage>) -> Result<RgbImage> {
+        let (size, resources) = (image.size, self.resources());
+        let patches = Patch::pack(&[Region::new(0, 0, 0, size.width, size.height)])?;
+        Plan::check(&image, &patches)?;
+        // A damaged header can claim gigabytes, all of which would be painted in the fill colour for nothing.
+        slidegate_codec::survey(&image)?;
+        let uncached = Shared::new(resources.workers.clone(), resources.options.fill, 0);
+        let mut pixels = memory::zeroed(size.rgb_bytes())?;
+        let route =
+            PinnedCpu::new(uncached, image, Err(Error::request("associated images stay on the host")));
+        route.read(&patches, &mut Target::Host(&mut pixels))?.check().map(|()| RgbImage { size, pixels })
     }
 
     /// The ICC profile, if there is one. It is never applied unless asked: see [`crate::ToSrgb`].
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
         match &self.0.content {
-            Content::Foreign(slide, _) => slide.icc_profile(),
+            Content::Foreign(slide, _) => {
+                let profile = slide.icc_profile();
+                self.check_unchanged(None).and(profile)
+            }
             Content::Ours(container, _) => Ok(container.icc_profile.clone()),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use openslide_rs::{Address, OpenSlide, Region};
-use slidegate_core::{Level, Result, Size};
+use slidegate_core::{Level, Result, Size, memory};
 
 use crate::{refused, unrecognised};
 
@@ -58,6 +58,7 @@ impl Handle {
 
     /// `origin` is in level-0 pixels.
     pub fn read(&self, level: u32, (x, y): (u32, u32), size: Size, argb: &mut Vec<u32>) -> Result<()> {
+        memory::ask(8 * size.pixels())?;
         let region = Region {
             level,
             address: Address { x, y },

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use slidegate_core::{Error, ErrorKind, Level, Result, Size, limits, locate};
+use slidegate_core::{Error, ErrorKind, Level, Result, Size, limits, locate, memory};
 
 use crate::{refused, unrecognised};
 
@@ -81,6 +81,10 @@ unsafe fn string(text: Text) -> Option<String> {
 unsafe fn each(list: *const Text) -> impl Iterator<Item = Text> {
     // SAFETY: the caller's contract; nothing past the null is read.
     (0..).map(move |index| unsafe { *list.add(index) }).take_while(|text| !text.is_null())
+}
+
+fn resize(argb: &mut Vec<u32>, len: usize) -> Result<()> {
+    memory::reserve(argb, len.saturating_sub(argb.len())).map(|()| argb.resize(len, 0))
 }
 
 /// The version of the OpenSlide that would be used, or why none can be.
@@ -162,7 +166,7 @@ impl Handle {
         };
         self.check()?;
         limits::REGION_PIXELS.check((width as u64).saturating_mul(height as u64))?;
-        argb.resize((width * height) as usize, 0);
+        resize(argb, (width * height) as usize)?;
         // SAFETY: the buffer has the size that OpenSlide just gave.
         unsafe { (self.functions.read_associated_image)(self.raw, name.as_ptr(), argb.as_mut_ptr()) };
         self.check().map(|()| Size::new(width as u32, height as u32))
@@ -172,7 +176,7 @@ impl Handle {
         // SAFETY: the handle is open.
         let size = unsafe { (self.functions.get_icc_profile_size)(self.raw) }.max(0) as u64;
         limits::METADATA_BYTES.check(size)?;
-        let mut profile = vec![0; size as usize];
+        let mut profile = memory::zeroed(size as usize)?;
         // SAFETY: the buffer has the size that OpenSlide just gave.
         unsafe { (self.functions.read_icc_profile)(self.raw, profile.as_mut_ptr()) };
         self.check().map(|()| (size > 0).then_some(profile))
@@ -180,7 +184,7 @@ impl Handle {
 
     /// `origin` is in level-0 pixels.
     pub fn read(&self, level: u32, origin: (u32, u32), size: Size, argb: &mut Vec<u32>) -> Result<()> {
-        argb.resize(size.pixels() as usize, 0);
+        resize(argb, size.pixels() as usize)?;
         let (x, y, width, height) = (origin.0.into(), origin.1.into(), size.width.into(), size.height.into());
         // SAFETY: the handle is open, and the buffer has a word for each pixel.
         unsafe {

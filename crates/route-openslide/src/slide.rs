@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use slidegate_core::{
     Error, Mpp, Outcome, Patch, PatchStatus, Rect, Region, Result, RgbImage, Route, Size, SlideInfo, Stats,
-    Target, Workers,
+    Target, Workers, memory,
 };
 
 use crate::binding::Handle;
@@ -91,7 +91,7 @@ impl OpenSlide {
     pub fn associated(&self, name: &str) -> Result<RgbImage> {
         let mut argb = Vec::new();
         let size = self.with_handle(|handle| handle.associated(name, &mut argb))?;
-        let mut pixels = vec![0; size.rgb_bytes()];
+        let mut pixels = memory::zeroed(size.rgb_bytes())?;
         flatten(&argb, &mut pixels, self.fill);
         Ok(RgbImage { size, pixels })
     }

@@ -38,6 +38,11 @@ pub const DECLARATION: Declaration = Declaration {
     needs: "nothing",
 };
 
+/// What the cache keeps for a tile besides its pixels. With small tiles it is much of the budget.
+const CACHE_ENTRY_BYTES: usize = 256;
+/// A thread keeps a buffer of the largest piece that it has converted, so larger ones go straight to their patch.
+const LARGEST_CONVERTED: u64 = 1 << 22;
+
 /// What all the CPU levels of one reader have in common.
 #[derive(Debug)]
 pub struct Shared {
@@ -106,7 +111,7 @@ impl PinnedCpu {
             Some(tile) => tile,
             None => {
                 let tile = Arc::new(slidegate_codec::decode_tile_over(image, planned.tile, fill, stats)?);
-                cache.lock().insert(key, tile.clone(), tile.pixels.len());
+                cache.lock().insert(key, tile.clone(), tile.pixels.len() + CACHE_ENTRY_BYTES);
                 tile
             }
         };
@@ -141,7 +146,7 @@ impl PinnedCpu {
             let layout = Layout::rgb(size);
             let mut converted = CONVERTED.take();
             let source = match source {
-                Some((planes, from)) if crowded => {
+                Some((planes, from)) if crowded && size.pixels() <= LARGEST_CONVERTED => {
                     converted.resize(converted.len().max(size.rgb_bytes()), 0);
                     planes.write_rgb(from, &mut converted, size.width, Rect::whole(size), fill);
                     Some((Planes { layout: &layout, bytes: &converted }, Rect::whole(size)))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slidegate_core::{Mpp, Result};
+use slidegate_core::{Mpp, Result, limits};
 use tiff::tags::Tag;
 
 use crate::file::Directory;
@@ -10,7 +10,7 @@ use crate::slide::Builder;
 
 pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
     slide.info.format = "aperio".to_owned();
-    read_description(&chain[0].text(Tag::ImageDescription)?, slide);
+    read_description(&chain[0].text(Tag::ImageDescription)?, slide)?;
 
     let mut tiled = Vec::new();
     for (index, directory) in chain.iter().enumerate().skip(1) {
@@ -57,11 +57,12 @@ fn associated_name(index: usize, directory: &Directory) -> Result<Option<&'stati
     })
 }
 
-fn read_description(description: &str, slide: &mut Builder) {
+fn read_description(description: &str, slide: &mut Builder) -> Result<()> {
     for (key, value) in description.split('|').skip(1).filter_map(|pair| pair.split_once('=')) {
         slide.info.properties.insert(format!("aperio.{}", key.trim()), value.trim().to_owned());
+        limits::PROPERTIES.check(slide.info.properties.len() as u64)?;
     }
-    let Some(text) = slide.info.properties.get("aperio.MPP").cloned() else { return };
+    let Some(text) = slide.info.properties.get("aperio.MPP").cloned() else { return Ok(()) };
     // A ScanScope writes the number in its workstation's locale.
     slide.info.mpp = text.replace(',', ".").parse().ok().and_then(|mpp| Mpp::new(mpp, mpp));
     if slide.info.mpp.is_none() {
@@ -69,4 +70,5 @@ fn read_description(description: &str, slide: &mut Builder) {
     } else if text.contains(',') {
         slide.warn(format!("MPP {text:?} is read as having a decimal comma"));
     }
+    Ok(())
 }

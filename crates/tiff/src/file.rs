@@ -6,10 +6,13 @@ use std::fmt;
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
-use slidegate_core::{Error, Result, Size, Source, limits};
+use slidegate_core::{Error, Result, Size, Source, limits, memory};
 use tiff::TiffError;
 use tiff::decoder::Decoder;
 use tiff::tags::{IfdPointer, Tag, Type};
+
+/// More values than any tag but a table has in an image that can be read.
+const FEW: u64 = 8;
 
 trait Stream: Read + Seek {}
 impl<T: Read + Seek> Stream for T {}
@@ -101,6 +104,8 @@ pub(crate) struct TiffFile {
     /// Metadata bytes that may still be read. Directories can share one large value, which would
     /// otherwise let a small file cost any amount of time and memory.
     allowance: Cell<u64>,
+    /// Directory entries read so far.
+    tags: Cell<u64>,
 }
 
 impl TiffFile {
@@ -119,7 +124,7 @@ impl TiffFile {
         let reader = Positioned { source: Arc::clone(&source), at: 0 };
         *decoder.inner() = Box::new(BufReader::with_capacity(512, reader));
         let allowance = Cell::new(source.size().saturating_mul(8).saturating_add(1 << 20));
-        Ok(Some(Self { source, layout, decoder: RefCell::new(decoder), allowance }))
+        Ok(Some(Self { source, layout, decoder: RefCell::new(decoder), allowance, tags: Cell::new(0) }))
     }
 
     fn unsigned_at(&self, offset: u64, width: usize) -> Result<u64> {
@@ -174,6 +179,8 @@ impl TiffFile {
         let len = (count_width + count as usize * (4 + 2 * offset_width) + offset_width) as u64;
         self.source.check_range(offset, len)?;
         self.spend(len)?;
+        self.tags.set(self.tags.get() + count);
+        limits::TIFF_TAGS.check(self.tags.get())?;
         let mut decoder = self.decoder.borrow_mut();
         let entries = decoder.read_directory(IfdPointer(offset)).map_err(translate)?;
         // In a BigTIFF the crate loses its place after an entry of unknown type, and misreads the rest.
@@ -260,8 +267,8 @@ impl<'a> Directory<'a> {
         }
     }
 
-    /// A tag's type and stored bytes; no bytes if it is missing.
-    fn raw(&self, tag: Tag) -> Result<(Type, Vec<u8>)> {
+    /// A tag's type, and the stored bytes of at most `most` of its values; no bytes if it is missing.
+    fn raw(&self, tag: Tag, most: u64) -> Result<(Type, Vec<u8>)> {
         let Some(entry) = self.entries.get(tag) else { return Ok((Type::LONG, Vec::new())) };
         let read = || {
             let len = entry.count().saturating_mul(width_of(entry.field_type()) as u64);
@@ -273,10 +280,12 @@ impl<'a> Directory<'a> {
             }
             match tag {
                 Tag::TileOffsets | Tag::TileByteCounts => limits::TILE_COUNT.check(entry.count())?,
+                Tag::JPEGTables => limits::JPEG_TABLES.check(len)?,
                 _ => limits::METADATA_BYTES.check(len)?,
             }
+            let len = entry.count().min(most) * width_of(entry.field_type()) as u64;
             self.file.spend(len)?;
-            let mut bytes = vec![0; len as usize];
+            let mut bytes = memory::zeroed(len as usize)?;
             let mut decoder = self.file.decoder.borrow_mut();
             decoder
                 .read_directory_tags(&self.entries)
@@ -289,7 +298,7 @@ impl<'a> Directory<'a> {
 
     /// A tag's stored bytes; none if it is missing.
     pub fn bytes(&self, tag: Tag) -> Result<Vec<u8>> {
-        self.raw(tag).map(|(_, bytes)| bytes)
+        self.raw(tag, u64::MAX).map(|(_, bytes)| bytes)
     }
 
     /// A tag's text up to the first NUL, as UTF-8 or failing that Latin-1; empty if it is missing.
@@ -300,18 +309,27 @@ impl<'a> Directory<'a> {
             .unwrap_or_else(|text| text.as_bytes().iter().map(|&b| char::from(b)).collect()))
     }
 
-    /// A tag's whole numbers; none if it is missing.
+    /// The first few of a tag's whole numbers; none if it is missing.
     pub fn integers(&self, tag: Tag) -> Result<Vec<u64>> {
-        let (kind, bytes) = self.raw(tag)?;
+        self.first_integers(tag, FEW)
+    }
+
+    /// All of a tag's whole numbers, once the caller has checked their [count](Self::count).
+    pub fn table(&self, tag: Tag) -> Result<Vec<u64>> {
+        self.first_integers(tag, u64::MAX)
+    }
+
+    fn first_integers(&self, tag: Tag, most: u64) -> Result<Vec<u64>> {
+        let (kind, bytes) = self.raw(tag, most)?;
         let values = bytes.chunks_exact(width_of(kind)).map(|value| self.file.layout.unsigned(value));
         match kind {
             Type::BYTE | Type::SHORT | Type::LONG | Type::LONG8 | Type::IFD | Type::IFD8 => {
-                Ok(values.collect())
+                memory::collect(values)
             }
             Type::SSHORT | Type::SLONG | Type::SLONG8
                 if values.clone().all(|value| value >> (8 * width_of(kind) - 1) == 0) =>
             {
-                Ok(values.collect())
+                memory::collect(values)
             }
             _ => {
                 Err(self
@@ -325,9 +343,9 @@ impl<'a> Directory<'a> {
         Ok(self.integers(tag)?.first().copied())
     }
 
-    /// A tag's numbers of any type. A zero denominator gives one that is not finite.
+    /// The first few of a tag's numbers of any type. A zero denominator gives one that is not finite.
     pub fn reals(&self, tag: Tag) -> Result<Vec<f64>> {
-        let (kind, bytes) = self.raw(tag)?;
+        let (kind, bytes) = self.raw(tag, FEW)?;
         let unsigned = |bytes: &[u8]| self.file.layout.unsigned(bytes);
         let real = |value: &[u8]| match kind {
             Type::RATIONAL => unsigned(&value[..4]) as f64 / unsigned(&value[4..]) as f64,
@@ -369,7 +387,7 @@ impl<'a> Directory<'a> {
     fn descend(&self, depth: u64, seen: &mut HashSet<u64>, found: &mut Vec<Directory<'a>>) -> Result<()> {
         limits::NESTING.check(depth)?;
         limits::DIRECTORIES.check(self.count(Tag::SubIfd)).map_err(|error| self.blame(Tag::SubIfd, error))?;
-        let listed = self.integers(Tag::SubIfd)?;
+        let listed = self.table(Tag::SubIfd)?;
         // tifffile both lists and chains its SubIFDs, so a link to a listed one is not a cycle.
         let ends: HashSet<u64> = listed.iter().copied().chain(self.next()).collect();
         for start in listed {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slidegate_core::{Encoding, Error, Extent, Result, Size, TileIndex, TiledImage};
+use slidegate_core::{Encoding, Error, Extent, Result, Size, TileIndex, TiledImage, memory};
 use tiff::tags::Tag;
 
 use crate::file::Directory;
@@ -29,7 +29,7 @@ pub(crate) fn read(
     let grid = TiledImage::grid_for(size, tile)?;
     let (tiles, streams) = (grid.pixels() as usize, encoding.streams());
     let table = |tag| match directory.count(tag) {
-        count if count == (tiles * streams) as u64 => directory.integers(tag),
+        count if count == (tiles * streams) as u64 => directory.table(tag),
         count => {
             let message = format!("it has {count} values, but a grid of {grid} needs {}", tiles * streams);
             Err(directory.blame(tag, Error::malformed(message)))
@@ -39,7 +39,8 @@ pub(crate) fn read(
 
     let source = &directory.file.source;
     let (mut cut_off, mut unplaced) = (0, 0);
-    let mut extents = Vec::with_capacity(offsets.len());
+    let mut extents = Vec::new();
+    memory::reserve(&mut extents, offsets.len())?;
     for tile in 0..tiles {
         // TIFF lists one colour plane after another; the index keeps a tile's planes together.
         for stored in (0..streams).map(|stream| stream * tiles + tile) {

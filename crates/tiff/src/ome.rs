@@ -17,6 +17,7 @@ pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
     }
     slide.bio_formats |= root.get("Creator").is_some_and(|creator| creator.contains("Bio-Formats"));
 
+    let uuid = root.get("UUID");
     let images: Vec<_> = root.named("Image").collect();
     let role = |image| associated_name(image).filter(|_| images.len() > 1);
     let scans: Vec<_> = (0..images.len()).filter(|&index| role(images[index]).is_none()).collect();
@@ -25,13 +26,13 @@ pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
         [] => return Err(Error::malformed("OME-XML: it describes no main Image")),
         _ => return Err(Error::unsupported(format!("an OME-TIFF of {} series", scans.len()))),
     };
-    let (pixels, base) = locate(&root, images[scan], scan, chain)?;
+    let (pixels, base) = locate(uuid, images[scan], scan, chain)?;
 
     let mut others = vec![true; chain.len()];
     others[base] = false;
     for (index, image) in images.iter().enumerate() {
         let Some(name) = role(image) else { continue };
-        match locate(&root, image, index, chain) {
+        match locate(uuid, image, index, chain) {
             Ok((_, found)) => {
                 others[found] = false;
                 slide.associate(name, &chain[found]);
@@ -77,10 +78,10 @@ fn associated_name(image: &Element) -> Option<&'static str> {
     }
 }
 
-/// Checks that the `index`th series is a single picture in this file, and gives its `Pixels` and its
+/// Checks that the `index`th series is a single picture in the file of this `uuid`, and gives its `Pixels` and its
 /// place in the chain.
 fn locate<'a>(
-    root: &Element,
+    uuid: Option<&str>,
     image: &'a Element,
     index: usize,
     chain: &[Directory],
@@ -95,7 +96,7 @@ fn locate<'a>(
     let data = pixels.named("TiffData").next();
     // Files are often renamed, so the UUID decides and the FileName beside it does not.
     let owner = data.and_then(|data| data.named("UUID").next());
-    if owner.zip(root.get("UUID")).is_some_and(|(owner, own)| ![own, ""].contains(&owner.text.trim())) {
+    if owner.zip(uuid).is_some_and(|(owner, own)| ![own, ""].contains(&owner.text.trim())) {
         return Err(Error::unsupported("a multi-file OME-TIFF: the pixels are in another file"));
     }
     let place = match data {

@@ -87,7 +87,14 @@ fn push_levels(tiled: &[&Directory], spacings: &[Option<Mpp>], slide: &mut Build
         }
         let mut image = slide.next_level(directory)?;
         let reduce = |side: u32| ((f64::from(side) / downsample) as u32).max(1);
-        image.size = Size::new(reduce(full.width), reduce(full.height));
+        let (stored, size) = (image.size, Size::new(reduce(full.width), reduce(full.height)));
+        // Padding only adds, though level 0's can reach a tile further. A lost directory would pass for the level before it.
+        if stored.width + image.tile.width < size.width || stored.height + image.tile.height < size.height {
+            return Err(Error::malformed(format!(
+                "Philips XML: the spacing of level {level} makes it {size}, but its directory holds {stored}"
+            )));
+        }
+        image.size = size;
         slide.push_level(image, Some(downsample));
     }
     Ok(())
@@ -121,7 +128,7 @@ fn spacing(object: &Element) -> Option<Mpp> {
 
 fn flatten(object: &Element, prefix: &str, properties: &mut BTreeMap<String, String>) -> Result<()> {
     // Every key under an array repeats the array's name, so long names would multiply the XML's size.
-    limits::Limit { name: "the length of a Philips attribute path", most: 512 }.check(prefix.len() as u64)?;
+    limits::NAME_BYTES.check(prefix.len() as u64)?;
     for attribute in object.named("Attribute") {
         let Some(name) = attribute.get("Name").filter(|name| ![SCANNED_IMAGES, IMAGE_DATA].contains(name))
         else {
@@ -129,6 +136,7 @@ fn flatten(object: &Element, prefix: &str, properties: &mut BTreeMap<String, Str
         };
         if attribute.children.is_empty() {
             properties.insert(format!("{prefix}.{name}"), attribute.text.clone());
+            limits::PROPERTIES.check(properties.len() as u64)?;
         }
         for (index, member) in members(attribute).enumerate() {
             flatten(member, &format!("{prefix}.{name}[{index}]"), properties)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Container, Error, Family, Level, Result, Size, SlideInfo, TiledImage};
+use slidegate_core::{Container, Error, Family, Level, Result, Size, SlideInfo, TiledImage, limits};
 use tiff::tags::Tag;
 
 use crate::file::Directory;
@@ -56,6 +56,7 @@ impl Builder {
     /// Reads a directory as the next level, for [`Self::push_level`].
     pub fn next_level(&mut self, directory: &Directory) -> Result<TiledImage> {
         let number = self.levels.len();
+        limits::LEVELS.check(number as u64 + 1)?;
         let image = self.image(directory, &format!("level {number}"), number as u32)?;
         if number == 0 {
             if !directory.is_tiled() {

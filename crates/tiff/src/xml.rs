@@ -3,10 +3,7 @@
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
-use slidegate_core::limits::{self, Limit};
-use slidegate_core::{Error, Result};
-
-const NODES: Limit = Limit { name: "the number of XML elements and attributes", most: 1 << 22 };
+use slidegate_core::{Error, Result, limits};
 
 /// An element, named without its namespace prefix.
 pub(crate) struct Element {
@@ -30,10 +27,10 @@ impl Element {
     fn new(start: &BytesStart, nodes: &mut u64) -> Result<Self> {
         let mut attributes = Vec::new();
         *nodes += 1;
-        NODES.check(*nodes)?;
+        limits::XML_NODES.check(*nodes)?;
         for attribute in start.attributes().with_checks(false) {
             *nodes += 1;
-            NODES.check(*nodes)?;
+            limits::XML_NODES.check(*nodes)?;
             let attribute = attribute.map_err(Error::malformed)?;
             let value = attribute.normalized_value(XmlVersion::Explicit1_0).map_err(Error::malformed)?;
             attributes.push((attribute.key.into_inner().to_owned(), value.into_owned()));

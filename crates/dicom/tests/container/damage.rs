@@ -27,6 +27,27 @@ fn nested(tag: Tag) -> [Vec<u8>; 1] {
     with_element(tag, &[[head(tag, Some(b"SQ"), u32::MAX), marker(0xE000, u32::MAX)].concat().repeat(50_000)])
 }
 
+/// A small file that claims 40,000 focal planes of one tile.
+fn many_planes(uid: &str) -> Vec<u8> {
+    let level = DataSet::level(uid, 32, 16).long(tags::TOTAL_PIXEL_MATRIX_FOCAL_PLANES, 40_000);
+    level.text(tags::NUMBER_OF_FRAMES, b"IS", 40_000).file()
+}
+
+#[test]
+fn a_cut_file_with_no_table_keeps_its_frames_in_their_places() {
+    let unmarked = [&[0; 4], &frame(1)[4..]].concat();
+    let ended = [frame(0), vec![0xFF, 0xD9]].concat();
+    let level = |second: Vec<u8>| {
+        let file = base().frames(&[ended.clone(), second, frame(2), frame(3)], 100, Table::Empty).file();
+        slide(&[file[..file.len() - 10].to_vec()]).levels.remove(0)
+    };
+    let with_empty = level(Vec::new());
+    assert!(!with_empty.is_stored(1) && with_empty.read(2, 0).unwrap() == frame(2));
+    let with_unmarked = level(unmarked);
+    assert_eq!(with_unmarked.read(0, 0).unwrap(), ended);
+    assert!((1..4).all(|tile| with_unmarked.read(tile, 0).is_err()));
+}
+
 #[test]
 fn a_private_sequence_of_unknown_vr_is_stepped_over() {
     let item = path("x").item(Style { implicit: true, lengths: false });
@@ -65,6 +86,17 @@ refusals! {
             .file()]
         => Malformed, "cannot hold 33554432 frames";
     dicom_matrix_huge: [base().long(tags::TOTAL_PIXEL_MATRIX_ROWS, 1 << 30).file()] => Limit, "image side";
+    dicom_header_huge:
+        [base().items(tags::CONTENT_SEQUENCE, vec![path(&"x".repeat(10_000)); 500]).file()] => Limit, "one header's attributes";
+    dicom_path_name_long:
+        [base().items(tags::OPTICAL_PATH_SEQUENCE, [path(&"x".repeat(600))]).file()] => Limit, "length of a name";
+    dicom_uid_long: [DataSet::level(&"1".repeat(600), 64, 32).file()] => Limit, "length of a name";
+    dicom_planes_many: ["1.1", "1.2"].map(many_planes) => Limit, "number of images";
+    dicom_levels_many:
+        (0..65).map(|level| DataSet::level(&format!("1.{level}"), 1 + level, 1).file()).collect::<Vec<_>>()
+        => Limit, "number of levels";
+    dicom_rest_is_zeros:
+        [[&base().file_in(uids::IMPLICIT_VR_LITTLE_ENDIAN, true)[..200], &[0; 4000]].concat()] => Malformed, "only zeros";
     dicom_tile_zero: [base().short(tags::ROWS, 0).file()] => Malformed, "is empty";
     dicom_pixels_missing: [base().without(tags::PIXEL_DATA).file()] => Malformed, "no PixelData";
 }

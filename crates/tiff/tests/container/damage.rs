@@ -87,6 +87,46 @@ fn tiff_values_shared() {
     assert_refused(&write(&images), Malformed, "overlap");
 }
 
+/// Opens `bytes` followed by a hole, which makes the file a gigabyte long and takes no room.
+fn open_with_hole(bytes: &[u8]) -> slidegate_core::Result<Detected> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().write_all_at(bytes, 0).and(file.as_file().set_len(1 << 30)).unwrap();
+    slidegate_tiff::open(file.path())
+}
+
+#[test]
+fn tiff_value_huge() {
+    let error = open_with_hole(&write(&[base().claim(DESCRIPTION, 2, 1 << 28, 4, &[12])])).unwrap_err();
+    assert!(error.to_string().contains("size of a metadata value"), "{error}");
+}
+
+#[test]
+fn tiff_tile_bytes_huge() {
+    let bytes = write(&[Image::tiled(32, 16).with(TILE_LENGTHS, &[1 << 29])]);
+    let Detected::Slide(slide) = open_with_hole(&bytes).unwrap() else { panic!("it is a slide") };
+    assert!(slide.levels[0].read(0, 0).unwrap_err().to_string().contains("stored tile size"));
+}
+
+/// A chain of `count` directories after a real one, each of `entries` entries that are zeros.
+fn blank_directories(count: u64, entries: u16) -> slidegate_core::Result<Detected> {
+    let (file, mut first) = (tempfile::NamedTempFile::new().unwrap(), base());
+    let (mut at, len) = (1 << 12, 12 * u64::from(entries));
+    first.next = Some(at);
+    file.as_file().write_all_at(&write(&[first]), 0).unwrap();
+    for _ in 0..count {
+        file.as_file().write_all_at(&entries.to_le_bytes(), at).unwrap();
+        at += 6 + len;
+        file.as_file().write_all_at(&(at as u32).to_le_bytes(), at - 4).unwrap();
+    }
+    slidegate_tiff::open(file.path())
+}
+
+#[test]
+fn tiff_directories_and_tags_many() {
+    assert!(blank_directories(70_000, 0).unwrap_err().to_string().contains("number of images"));
+    assert!(blank_directories(70, u16::MAX).unwrap_err().to_string().contains("number of tags"));
+}
+
 fn nested(depth: usize) -> Image {
     (0..depth).fold(base(), |child, _| {
         let mut parent = base();
@@ -107,6 +147,12 @@ refusals! {
     tiff_table_claimed:
         [base().with(WIDTH, &[1 << 18]).with(257, &[1 << 16]).claim(TILE_OFFSETS, 4, 1 << 25, 4, &[12])]
         => Malformed, "truncated";
+    tiff_levels_many:
+        (0..65).map(|level| Image::tiled(200 - level, 200 - level).reduced()).collect::<Vec<_>>() => Limit, "number of levels";
+    tiff_sub_ifds_many: [base().claim(SUB_IFDS, 4, 1 << 17, 4, &[12])] => Limit, "number of images";
+    tiff_jpeg_tables_huge: [base().with(COMPRESSION, &[7]).bytes(347, &vec![1; (1 << 20) + 1])] => Limit, "shared JPEG tables";
+    aperio_properties_many:
+        aperio::svs(&(0..70_000).map(|key| format!("|{key}=")).collect::<String>()) => Limit, "number of properties";
     tiff_sub_ifd_deep: [nested(70)] => Limit, "nesting depth";
 }
 

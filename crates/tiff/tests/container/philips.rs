@@ -102,5 +102,11 @@ refusals! {
     philips_software_missing: [sample().remove(0).without(SOFTWARE)] => Unsupported, "lacks its Software tag";
     philips_xml_cut_short: described("<Attribute>") => Malformed, "truncated";
     philips_xml_deep: described(&"<a>".repeat(100_000)) => Limit, "nesting depth";
+    philips_xml_wide: described(&"<a/>".repeat(1 << 20)) => Limit, "number of XML elements";
+    philips_level_lost:
+        philips(&[SPACINGS[0], SPACINGS[1]], "", 1).into_iter().enumerate()
+            .map(|(index, image)| if index == 1 { Image::tiled(32, 16).reduced() } else { image })
+            .collect::<Vec<_>>()
+        => Malformed, "makes it 80 x 40, but its directory holds 32 x 16";
     philips_xml_entity: described("&unknown;</DataObject>") => Malformed, "Philips XML: at byte";
 }

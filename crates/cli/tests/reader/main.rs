@@ -1,6 +1,12 @@
 //! The reader library on the CPU, against the generated slides' own source pixels.
 
+mod alone;
+mod changes;
+#[path = "../common/mod.rs"]
 mod common;
+mod limits;
+mod mutations;
+mod properties;
 
 use common::{cases, fixture, largest_error, mean_error, open, scatter};
 use slidegate::{
@@ -64,22 +70,6 @@ fn every_generated_slide_gives_its_source_pixels_and_metadata() {
                 &whole(&Reader::new(Options::default()).open_plane(&fixture.path, *plane).unwrap(), 0),
                 right,
             );
-        }
-    }
-}
-
-/// Tiles are decoded only as far as a read needs, so this holds every partial decode to the full one.
-#[test]
-fn any_region_equals_the_same_crop_of_the_whole_level() {
-    for entry in common::readable().filter(|entry| !entry.name.starts_with("leica")) {
-        let slide = slide(&entry.name);
-        let levels: Vec<_> = (0..slide.info().levels.len()).map(|level| whole(&slide, level)).collect();
-        let regions = scatter(&slide, 25, 6);
-        let batch = slide.read(&regions).unwrap();
-        for (index, region) in regions.iter().enumerate() {
-            let right = crop(&levels[region.level as usize], region);
-            assert!(batch.patch(index) == right, "{} in a batch at {region:?}", entry.name);
-            assert!(slide.read(&[*region]).unwrap().pixels == right, "{} alone at {region:?}", entry.name);
         }
     }
 }

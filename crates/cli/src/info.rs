@@ -19,6 +19,28 @@ pub struct Info {
     choice: Choice,
 }
 
+/// Whether a terminal may act on a character: a control, a line break, or a change of writing direction.
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with the `chosen` characters escaped as in JSON, which itself escapes only those below a space.
+fn escaped(text: &str, chosen: impl Fn(char) -> bool) -> String {
+    text.chars().fold(String::new(), |mut all, c| {
+        if chosen(c) {
+            all.push_str(&format!("\\u{:04x}", u32::from(c)))
+        } else {
+            all.push(c)
+        }
+        all
+    })
+}
+
+/// Text from a slide or a file name, which can then neither drive the terminal nor pass for a line of ours.
+pub fn one_line(text: &str) -> String {
+    escaped(text, is_active)
+}
+
 fn describe(info: &SlideInfo, selection: &Selection) -> Vec<(&'static str, String)> {
     let mut rows = vec![("format", info.format.clone())];
     rows.extend(selection.codec.map(|codec| ("codec", codec.to_string())));
@@ -67,9 +89,11 @@ impl Info {
         if self.json {
             let mut json = serde_json::to_value(info)?;
             json["route"] = serde_json::to_value(selection)?;
-            crate::say_json(&json);
+            say(escaped(&format!("{json:#}"), |c| c != '\n' && is_active(c)));
         } else {
-            describe(info, selection).iter().for_each(|(name, value)| say(format!("{name:12}{value}")));
+            describe(info, selection)
+                .iter()
+                .for_each(|(name, value)| say(format!("{name:12}{}", one_line(value))));
         }
         Ok(())
     }

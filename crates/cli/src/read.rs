@@ -1,13 +1,15 @@
 //! `slidegate read`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use slidegate::{Mpp, PatchStatus, Plane, Reader, Region, RgbImage, ScaledRegion, Size, Slide, ToSrgb};
+use slidegate_core::Source;
 use slidegate_evidence::write_atomically;
 
-use crate::{Choice, printable};
+use crate::Choice;
+use crate::info::one_line;
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
@@ -68,6 +70,11 @@ fn profile(slide: &Slide) -> Result<Vec<u8>> {
     slide.icc_profile()?.context("the slide has no ICC profile")
 }
 
+fn is_dicom(path: &Path) -> bool {
+    let mut mark = [0; 4];
+    Source::open(path).and_then(|file| file.read_at(128, &mut mark)).is_ok() && &mark == b"DICM"
+}
+
 impl Read {
     fn region(&self, slide: &Slide) -> Result<RgbImage> {
         let (x, y, size) = (self.x, self.y, Size::new(self.width.unwrap_or(0), self.height.unwrap_or(0)));
@@ -88,11 +95,12 @@ impl Read {
     pub fn run(self) -> Result<()> {
         let plane = Plane { focal: self.focal_plane, optical_path: self.optical_path };
         let slide = crate::setup::open(&Reader::new(self.choice.options()), &self.slide, plane)?;
-        anyhow::ensure!(
+        ensure!(
             self.out.canonicalize().ok() != self.slide.canonicalize().ok(),
             "--out names the slide itself"
         );
-        slide.info().warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+        ensure!(!is_dicom(&self.out), "--out names a DICOM file, which may be part of the slide");
+        slide.info().warnings.iter().for_each(|warning| eprintln!("warning: {}", one_line(warning)));
         let png = |image: RgbImage| slidegate_harness::encode_png(&image.pixels, image.size);
         let bytes = match &self.associated {
             _ if self.icc_profile => profile(&slide)?,

@@ -89,6 +89,38 @@ fn bad_requests_get_status_2_and_their_cause() {
 }
 
 #[test]
+fn a_slides_name_and_metadata_stay_text() {
+    let (folder, mut bytes) =
+        (tempfile::tempdir().unwrap(), std::fs::read(fixture("svs-gt450").path).unwrap());
+    let (key, hostile) = (bytes.windows(6).position(|word| word == b"MPP = ").unwrap(), "\x1b\u{9b}\u{202e}");
+    bytes[key + 6..][..hostile.len()].copy_from_slice(hostile.as_bytes());
+    let path = folder.path().join("\x1b]0;title\x07\u{9b}2J.svs");
+    std::fs::write(&path, bytes).unwrap();
+    let run = |options: &str| {
+        let (_, text) = finish(slidegate().current_dir(&folder).args(options.split(' ')).arg(&path));
+        assert!(!text.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}'), "{text:?}");
+        text
+    };
+    assert!(run("info").contains("is not a positive number"));
+    assert!(run("read --out a.png --width 9 --height 9 --focal-plane 1").contains("2J.svs"));
+    let json: Value = serde_json::from_str(&run("info --json")).unwrap();
+    assert!(json["properties"]["aperio.MPP"].as_str().unwrap().starts_with(hostile));
+}
+
+#[test]
+fn read_never_writes_over_a_file_of_the_slide() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in fixture("dicom-sparse").path.read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    let out = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    let before = std::fs::read(&out).unwrap();
+    let (status, text) =
+        finish(slidegate().args(["read", "--width=9", "--height=9", "--out"]).arg(&out).arg(folder.path()));
+    assert!(status == 2 && text.contains("--out names") && std::fs::read(&out).unwrap() == before, "{text}");
+}
+
+#[test]
 fn doctor_says_why_a_route_is_unavailable() {
     let report: Value = serde_json::from_str(
         &finish(Simulated::new(&["libcuda.so"]).slidegate().args(["doctor", "--json"])).1,

@@ -1,0 +1,91 @@
+//! Fills `fuzz/corpus/` from the generated fixtures.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use slidegate_core::{Compression, Container, Plane, Source, TiledImage};
+use slidegate_fixtures::{Store, catalogue};
+use slidegate_fuzz::{HOLE, NEXT_FILE};
+use slidegate_tiff::Detected;
+
+/// What is kept of each end of a tile: enough for an item header and the start and end markers.
+const KEPT: usize = 16;
+
+fn save(target: &str, name: &str, input: &[u8]) -> Result<()> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
+    fs::create_dir_all(&folder)?;
+    Ok(fs::write(folder.join(name), input)?)
+}
+
+/// A file with holes in the tiles that `images` have in it.
+fn hollow(path: &Path, images: &[&TiledImage]) -> Result<Vec<u8>> {
+    let (bytes, id) = (fs::read(path)?, Source::open(path)?.id());
+    let mut tiles = Vec::new();
+    for image in images {
+        let streams = |tile| (0..image.encoding.streams()).filter_map(move |at| image.extent(tile, at));
+        let extents = image.stored_tiles().flat_map(streams);
+        tiles.extend(extents.filter(|extent| image.sources[extent.source as usize].id() == id));
+    }
+    tiles.sort_by_key(|extent| extent.offset);
+    let (mut input, mut at) = (Vec::new(), 0);
+    for extent in tiles {
+        let (start, end) = (extent.offset as usize, extent.offset as usize + extent.len as usize);
+        // The item headers inside a frame of several fragments stay.
+        let items = memchr::memmem::find_iter(bytes.get(start..end).unwrap_or_default(), b"\xFE\xFF\0\xE0");
+        let cuts: Vec<_> = [start].into_iter().chain(items.map(|item| start + item)).chain([end]).collect();
+        for pair in cuts.windows(2).filter(|pair| pair[1] - pair[0] > 3 * KEPT && pair[1] <= bytes.len()) {
+            let len = (pair[1] - pair[0] - 2 * KEPT).min(u16::MAX.into());
+            input.extend([&bytes[at..pair[0] + KEPT], HOLE, &(len as u16).to_le_bytes()].concat());
+            at = pair[0] + KEPT + len;
+        }
+    }
+    Ok([&input, &bytes[at..]].concat())
+}
+
+/// The smallest tile of the coarsest level, if it is JPEG or JPEG 2000.
+fn save_tile(name: &str, image: &TiledImage) -> Result<()> {
+    let target = match image.encoding.compression {
+        Compression::Jpeg => "jpeg",
+        Compression::Jpeg2000 => "jpeg2000",
+        _ => return Ok(()),
+    };
+    let room = |tile| Some((slidegate_codec::stream_room(image, tile, 0).ok()?, tile));
+    let Some((room, tile)) = image.stored_tiles().filter_map(room).min() else { return Ok(()) };
+    let mut buffer = vec![0; room];
+    slidegate_codec::load_stream(image, tile, 0, &mut buffer)?;
+    // JPEG needs its shared tables. JPEG 2000 keeps its boxes and comments.
+    let stream = if target == "jpeg" { buffer } else { image.read(tile, 0)? };
+    save(target, name, &[&[name.len() as u8][..], &stream].concat())
+}
+
+fn open(path: &Path) -> Result<(&'static str, Vec<PathBuf>, Option<Container>)> {
+    if path.is_dir() {
+        let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        files.sort();
+        return Ok(("dicom", files, slidegate_dicom::open(path, Plane::default()).ok()));
+    }
+    let slide = match slidegate_tiff::open(path) {
+        Ok(Detected::Slide(slide)) => Some(*slide),
+        _ => None,
+    };
+    Ok(("tiff", vec![path.to_owned()], slide))
+}
+
+fn main() -> Result<()> {
+    let store = Store::from_env();
+    for entry in catalogue().iter().filter(|entry| !entry.public) {
+        let (target, files, slide) = open(&store.obtain(&entry.name, 1)?.path)?;
+        let images =
+            slide.iter().flat_map(|slide| slide.levels.iter().chain(slide.associated.values().flatten()));
+        let images: Vec<_> = images.map(|image| &**image).collect();
+        if !entry.base {
+            let files = files.iter().map(|file| hollow(file, &images)).collect::<Result<Vec<_>>>()?;
+            save(target, &entry.name, &files.join(NEXT_FILE))?;
+        }
+        if let Some(coarsest) = slide.as_ref().and_then(|slide| slide.levels.last()) {
+            save_tile(&entry.name, coarsest)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! See [`slidegate_fuzz::dicom`].
+#![cfg_attr(fuzzing, no_main)]
+
+slidegate_fuzz::target!(dicom);

@@ -1,0 +1,4 @@
+//! See [`slidegate_fuzz::jpeg`].
+#![cfg_attr(fuzzing, no_main)]
+
+slidegate_fuzz::target!(jpeg);

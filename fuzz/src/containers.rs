@@ -1,0 +1,101 @@
+//! The TIFF and DICOM targets. An input leaves out the bulk of its tiles, so that mutations land on structure.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use memchr::memmem;
+use slidegate_core::{Container, Patch, Plan, Plane, Region, TiledImage};
+use slidegate_tiff::Detected;
+
+/// This and a little-endian 16-bit count stand for that many zeros.
+pub const HOLE: &[u8] = b"HOLE";
+/// This parts the files of a DICOM series.
+pub const NEXT_FILE: &[u8] = b"NEXTFILE";
+const MOST_FILES: usize = 8;
+const LONGEST_FILE: usize = 1 << 20;
+
+/// A folder that lasts for one input.
+struct Folder(PathBuf);
+
+impl Folder {
+    fn new() -> Self {
+        let path = std::env::temp_dir().join(format!("slidegate-fuzz-{}", std::process::id()));
+        fs::create_dir(&path).expect("the temporary folder is writable");
+        Self(path)
+    }
+
+    fn write(&self, name: &str, input: &[u8]) -> PathBuf {
+        let mut pieces = split(input, HOLE);
+        let mut bytes = pieces.next().unwrap_or_default().to_vec();
+        for (count, rest) in pieces.filter_map(<[u8]>::split_first_chunk) {
+            let zeros = if bytes.len() < LONGEST_FILE { u16::from_le_bytes(*count) } else { 0 };
+            bytes.extend_from_slice(&vec![0; zeros.into()]);
+            bytes.extend_from_slice(rest);
+        }
+        let path = self.0.join(name);
+        fs::write(&path, bytes).expect("the temporary folder has room");
+        path
+    }
+
+    fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.0).ok();
+    }
+}
+
+fn split<'a>(input: &'a [u8], mark: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let mut start = 0;
+    let ends = memmem::find_iter(input, mark).chain([input.len()]);
+    ends.map(move |end| &input[std::mem::replace(&mut start, end + mark.len())..end])
+}
+
+/// Opens the input as a TIFF of any vendor.
+pub fn tiff(input: &[u8]) {
+    if let Ok(Detected::Slide(slide)) = slidegate_tiff::open(&Folder::new().write("slide", input)) {
+        check(&slide);
+    }
+}
+
+/// Opens the input as a DICOM series: its first plane, and its last.
+pub fn dicom(input: &[u8]) {
+    let folder = Folder::new();
+    for (number, file) in split(input, NEXT_FILE).take(MOST_FILES).enumerate() {
+        folder.write(&format!("{number}.dcm"), file);
+    }
+    let Ok(slide) = slidegate_dicom::open(folder.path(), Plane::default()) else { return };
+    check(&slide);
+    let last = Plane { focal: slide.info.focal_planes - 1, optical_path: slide.info.optical_paths - 1 };
+    if last != Plane::default() {
+        slidegate_dicom::open(folder.path(), last).iter().for_each(check);
+    }
+}
+
+/// What the routes rely on in any slide that opens.
+fn check(slide: &Container) {
+    assert!(!slide.levels.is_empty() && slide.levels.len() == slide.info.levels.len());
+    assert!(slide.info.associated.iter().eq(slide.associated.keys()));
+    for (level, image) in slide.info.levels.iter().zip(&slide.levels) {
+        assert!(level.size() == image.size && level.downsample.is_finite() && level.downsample > 0.0);
+    }
+    slide.levels.iter().chain(slide.associated.values().flatten()).for_each(|image| check_image(image));
+}
+
+fn check_image(image: &TiledImage) {
+    assert!(image.size.pixels() > 0 && image.tile.pixels() > 0 && image.grid.pixels() > 0);
+    let corner = Region::new(0, i64::from(image.size.width) - 3, i64::from(image.size.height) - 3, 5, 5);
+    let plan = Plan::new(image, &Patch::pack(&[corner]).expect("the region is legal"));
+    let pieces = plan.placements.iter().map(|copy| copy.to).chain(plan.fills.iter().map(|fill| fill.to));
+    assert_eq!(pieces.map(|piece| piece.width * piece.height).sum::<u32>(), 25);
+
+    let room: u64 = image.sources.iter().map(|source| source.size()).sum();
+    for tile in image.stored_tiles().take(3).chain(plan.tiles.iter().map(|planned| planned.tile)) {
+        for stream in 0..image.encoding.streams() {
+            assert!(image.read(tile, stream).map_or(true, |bytes| bytes.len() as u64 <= room));
+        }
+    }
+}

@@ -63,6 +63,25 @@ fn missing_and_quick_evidence_is_undecided() {
 }
 
 #[test]
+fn a_marker_picks_codecs_and_a_decoder_without_cells_is_undecided() {
+    let mut svs = trial(2.0);
+    svs.slide("b", slidegate_core::Codec::Jpeg2000);
+    for (settings, status) in [
+        ("codec=jpeg", "accept"),
+        ("codec=jpeg2000,htj2k", "undecided"),
+        ("decoder=native codec=jpeg", "undecided"),
+    ] {
+        let project = Project::new(&format!("<!-- decided-by: experiments=svs,philips {settings} -->"));
+        project.report("svs", svs.results.clone());
+        project.report("philips", trial(2.0).results);
+        project.run(Mode::Write);
+        let adr = project.get("1.md");
+        assert!(adr.contains(&format!("**Status: {status}**")) && project.checks() == [true; 2], "{adr}");
+        assert_eq!(adr.contains("aperio jpeg2000"), settings.contains("jpeg2000"), "{adr}");
+    }
+}
+
+#[test]
 fn check_holds_after_write_and_fails_on_any_drift() {
     let project = Project::new(MARKER);
     project.report("svs", trial(2.0).results);

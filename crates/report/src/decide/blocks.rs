@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use slidegate_core::RouteName;
+use slidegate_core::{Codec, RouteName};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -18,6 +18,8 @@ pub struct Block {
     pub experiments: Vec<String>,
     pub route: Option<RouteName>,
     pub decoder: Option<String>,
+    /// Every codec, if empty.
+    pub codecs: Vec<Codec>,
     pub body: Range<usize>,
 }
 
@@ -57,7 +59,14 @@ fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
         _ => return Ok(None),
     };
     let settings = settings.strip_suffix("-->").filter(|settings| !settings.contains("-->"));
-    let mut block = Block { kind, experiments: Vec::new(), route: None, decoder: None, body: body..body };
+    let mut block = Block {
+        kind,
+        experiments: Vec::new(),
+        route: None,
+        decoder: None,
+        codecs: Vec::new(),
+        body: body..body,
+    };
     for setting in settings.context("a marker must have one line to itself")?.split_whitespace() {
         match (setting.split_once('='), kind) {
             (Some(("experiments", names)), _) => {
@@ -66,7 +75,12 @@ fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
             }
             (Some(("route", name)), Kind::DecidedBy) => block.route = Some(name.parse()?),
             (Some(("decoder", name)), Kind::DecidedBy) => block.decoder = Some(name.to_ascii_lowercase()),
-            (_, Kind::DecidedBy) => bail!("`{setting}` is not one of experiments=A,B, route=R and decoder=D"),
+            (Some(("codec", names)), Kind::DecidedBy) => {
+                block.codecs = names.split(',').map(str::parse).collect::<Result<_, _>>()?;
+            }
+            (_, Kind::DecidedBy) => {
+                bail!("`{setting}` is not one of experiments=A,B, route=R, decoder=D and codec=C,D")
+            }
             (_, Kind::StorageWait) => bail!("`{setting}` is not experiments=A,B"),
         }
     }

@@ -49,6 +49,7 @@ fn verdicts(block: &Block, used: &[&Report], missing: &[&String]) -> (String, Ve
     let wanted = |verdict: &&Verdict| {
         block.route.is_none_or(|route| route.as_str() == verdict.route)
             && (block.decoder.is_none() || block.decoder == verdict.decoder)
+            && (block.codecs.is_empty() || block.codecs.contains(&verdict.codec))
     };
     let of = |report| Report::verdicts(report).filter(|one| wanted(&one.1));
     let verdicts: Vec<_> = used.iter().copied().flat_map(of).collect();
@@ -58,7 +59,13 @@ fn verdicts(block: &Block, used: &[&Report], missing: &[&String]) -> (String, Ve
         .iter()
         .map(|rule| ((rule.verdict, rule.provisional), format!("{} {}", rule.format, rule.codec)))
         .collect();
-    let silent = used.iter().filter(|report| of(report).next().is_none()).map(|report| report.name());
+    // An experiment with no slide of the block's codecs has nothing to decide, unless that goes for them all.
+    let concerned = |report: &Report| {
+        let mut codecs = report.view.results.fixtures.iter().filter_map(|fixture| fixture.codec);
+        verdicts.is_empty() || block.codecs.is_empty() || codecs.any(|codec| block.codecs.contains(&codec))
+    };
+    let silent = used.iter().filter(|report| concerned(report) && of(report).next().is_none());
+    let silent = silent.map(|report| report.name());
     let silent = silent.chain(missing.iter().map(|name| name.as_str()));
     parts.extend(silent.map(|name| ((Ruling::Undecided, false), format!("the {name} experiment"))));
     parts.sort_by_key(|part| part.0);

@@ -1,13 +1,14 @@
 """Python slide readers behind the worker protocol of docs/contenders.md.
 
 `protocol` speaks to the harness, `host` times a reader that returns host memory, and each `*_worker`
-module drives one library.
+module drives one library. `models` serves the model workloads.
 """
 
 import importlib
 import os
 import sys
 
+from . import models
 from .protocol import Unavailable, Worker, serve
 
 MODULES = {
@@ -21,7 +22,7 @@ MODULES = {
 
 def main() -> None:
     """Serves the reader that the first argument names, until standard input ends."""
-    if len(sys.argv) != 2 or sys.argv[1] not in MODULES:
+    if len(sys.argv) != 2 or sys.argv[1] not in (*MODULES, "models"):
         sys.exit(f"name one reader: {', '.join(MODULES)}")
     # No reader does linear algebra, and NumPy would otherwise start a spinning thread on every core.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -29,6 +30,8 @@ def main() -> None:
     os.environ.pop("ENABLE_CUSLIDE2", None)
     if sys.argv[1] == "cucim-gpu":
         os.environ["ENABLE_CUSLIDE2"] = "1"
+    if sys.argv[1] == "models":
+        models.serve()
 
     def start() -> Worker:
         try:

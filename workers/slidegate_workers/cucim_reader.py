@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,11 +91,10 @@ class CucimReader(Reader):
         ]
 
     def batches(self, run: Run, batch: int, device: str, workers: int) -> Iterator[Any]:
-        """Yields cuCIM images of one patch or a batch of them. Each is freed when the next is asked for."""
+        """Starts reading cuCIM images of one patch or a batch. Each is freed when the next is asked for."""
         if len(run.locations) == 1:
-            yield self._image.read_region(run.locations[0], run.size, run.level, device=device)
-            return
-        yield from self._image.read_region(
+            return iter([self._image.read_region(run.locations[0], run.size, run.level, device=device)])
+        images: Iterable[Any] = self._image.read_region(
             run.locations,
             run.size,
             run.level,
@@ -105,6 +104,7 @@ class CucimReader(Reader):
             prefetch_factor=max(2, -(-2 * workers // batch)),
             device=device,
         )
+        return iter(images)
 
     def read(self, region: Region, alone: bool) -> Pixels:
         workers = self._threads if alone and self._threads > 1 else 0

@@ -63,11 +63,15 @@ class Worker(Protocol):
     def associated(self, name: str, pixels: str) -> Message: ...
 
 
+def parse_regions(message: Message) -> list[Region]:
+    return [Region(*(region[key] for key in Region._fields)) for region in message["regions"]]
+
+
 def parse_read(message: Message) -> Read:
     workload = message.get("workload", "decode")
     if workload not in ("decode", "viewer"):
         raise Unavailable(f"this reader has no `{workload}` workload")
-    regions = [Region(*(region[key] for key in Region._fields)) for region in message["regions"]]
+    regions = parse_regions(message)
     return Read(workload, max(1, message.get("batch", 1)), message.get("setting"), message["pixels"], regions)
 
 
@@ -97,33 +101,45 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
-def serve(start: Callable[[], Worker]) -> None:
-    """Answers requests until standard input ends, then exits. The first `open` calls `start`."""
+def converse(respond: Callable[[Message], Message]) -> None:
+    """Answers requests until standard input ends, then exits."""
     # Libraries print to descriptor 1, from C too, so the answers move to a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    worker: Worker | None = None
-    is_open = False
     for line in sys.stdin.buffer:
         try:
-            message = json.loads(line)
-            if message["op"] == "open":
-                is_open = False
-                worker = worker or start()
-                threads, cache = max(1, message.get("threads", 1)), message.get("tile_cache_bytes", 0)
-                answer = worker.open(Open(message["slide"], threads, cache))
-                is_open = True
-            elif message["op"] not in ("read", "associated"):
-                raise Unavailable(f"unknown request `{message['op']}`")
-            elif worker is None or not is_open:
-                raise RuntimeError("no slide is open")
-            elif message["op"] == "read":
-                answer = worker.read(parse_read(message))
-            else:
-                answer = worker.associated(message["name"], message["pixels"])
+            answer = respond(json.loads(line))
         except Exception as error:
             answer = failure(error)
         print(json.dumps(answer), file=answers, flush=True)
     # Nothing is left to save, and the readers' exit handlers are slow and wait for their threads.
     sys.stderr.flush()
     os._exit(0)
+
+
+def parse_open(message: Message) -> Open:
+    return Open(message["slide"], max(1, message.get("threads", 1)), message.get("tile_cache_bytes", 0))
+
+
+def serve(start: Callable[[], Worker]) -> None:
+    """Serves a reader. The first `open` calls `start`."""
+    worker: Worker | None = None
+    is_open = False
+
+    def respond(message: Message) -> Message:
+        nonlocal worker, is_open
+        if message["op"] == "open":
+            is_open = False
+            worker = worker or start()
+            answer = worker.open(parse_open(message))
+            is_open = True
+            return answer
+        if message["op"] not in ("read", "associated"):
+            raise Unavailable(f"unknown request `{message['op']}`")
+        if worker is None or not is_open:
+            raise RuntimeError("no slide is open")
+        if message["op"] == "read":
+            return worker.read(parse_read(message))
+        return worker.associated(message["name"], message["pixels"])
+
+    converse(respond)

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use slidegate::{ErrorKind, Plane, Reader, Slide};
 use slidegate_fixtures::{Store, catalogue};
 use slidegate_harness::Experiment;
-use slidegate_libraries::Group;
+use slidegate_libraries::{Group, models};
 
 use crate::{printable, say};
 
@@ -22,7 +22,7 @@ pub struct Setup {
 enum What {
     /// Install OpenSlide and the second oracles with pip, and NVIDIA's libraries if there is a GPU
     Libraries {
-        /// Also install these: cucim, tiffslide, nvimgcodec, cupti
+        /// Also install these: cucim, tiffslide, nvimgcodec, cupti, dataloader
         #[arg(long, value_delimiter = ',')]
         with: Vec<Group>,
     },
@@ -58,8 +58,24 @@ fn needed() -> Vec<Group> {
 
 /// Installs what a trial uses. What cannot be installed makes cells unavailable, and does not stop it.
 pub fn for_trial() {
-    for error in needed().into_iter().filter_map(|group| install(group).err()) {
-        eprintln!("warning: {}", printable(&format!("{error:#}")));
+    needed().into_iter().filter_map(|group| install(group).err()).for_each(warn);
+}
+
+fn warn(error: anyhow::Error) {
+    eprintln!("warning: {}", printable(&format!("{error:#}")));
+}
+
+/// Where models can run, installs the DataLoader's reader, and builds the Python package from the checkout that
+/// this program was built in. PyTorch is the user's to install: only they know which build they run.
+pub fn for_models(experiment: &Experiment, code: &str) {
+    if !experiment.runs_models(slidegate_cuda::describe(0).is_ok()) || !models::has_torch() {
+        return;
+    }
+    install(Group::DataLoader).err().into_iter().for_each(warn);
+    let checkout = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    if checkout.join("pyproject.toml").is_file() && !models::has_package(code) {
+        eprintln!("building the Python package with pip, which takes a few minutes");
+        models::build_package(code, checkout).unwrap_or_else(warn);
     }
 }
 

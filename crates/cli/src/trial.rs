@@ -21,6 +21,10 @@ pub struct Trial {
     /// Host cores. With a list such as 16,4, the most get the whole matrix and the others warm random reads
     #[arg(long, value_name = "N", value_delimiter = ',')]
     threads: Vec<usize>,
+    /// Run this model instead of the experiment's: a timm name, FILE.py:NAME or MODULE:NAME. With `train=` in
+    /// front it is trained; may be repeated
+    #[arg(long = "model", value_name = "MODEL")]
+    models: Vec<String>,
     /// Small slides and few rounds: shows that everything runs, and decides nothing
     #[arg(long)]
     quick: bool,
@@ -68,6 +72,7 @@ fn plain_run(experiment: Experiment, command: String) -> Result<Run> {
 
 fn execute(run: Run) -> Result<Results> {
     setup::for_trial();
+    setup::for_models(&run.experiment, run.build.code);
     let style = ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_secs(1));
@@ -101,6 +106,11 @@ impl Trial {
             self.threads.iter().map(usize::to_string).reduce(|list, count| format!("{list},{count}"));
         words.extend(self.slides.iter().flat_map(|slide| ["--slide".to_owned(), leaf(slide)]));
         words.extend(threads.into_iter().flat_map(|list| ["--threads".to_owned(), list]));
+        for model in &self.models {
+            let (mode, model) =
+                model.strip_prefix("train=").map_or(("", &model[..]), |rest| ("train=", rest));
+            words.extend(["--model".to_owned(), format!("{mode}{}", leaf(Path::new(model)))]);
+        }
         words.extend(self.quick.then(|| "--quick".to_owned()));
         words.extend(self.only.iter().flat_map(|filter| ["--only".to_owned(), filter.clone()]));
         words.extend(
@@ -117,7 +127,8 @@ impl Trial {
     }
 
     pub fn run(self) -> Result<bool> {
-        let (experiment, command) = (Experiment::load(&self.experiment)?, self.command());
+        let (mut experiment, command) = (Experiment::load(&self.experiment)?, self.command());
+        experiment.choose_models(&self.models).context("--model")?;
         let out = self.out.unwrap_or_else(|| {
             let shard =
                 self.shard.map(|shard| format!("-{}-of-{}", shard.index, shard.count)).unwrap_or_default();

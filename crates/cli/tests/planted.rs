@@ -4,8 +4,9 @@ mod common;
 
 use std::collections::BTreeSet;
 
-use common::{Simulated, finish};
-use slidegate_evidence::{GateKind, GateStatus, Results, Status};
+use common::{Simulated, finish, need};
+use slidegate_evidence::{CEILING, DATALOADER, GateKind, GateStatus, Results, Standing, Status, judge};
+use slidegate_libraries::{Group, models};
 
 /// Runs a small trial with one contender for each fault, each a proxy for `route`.
 fn trial(machine: &Simulated, fixture: &str, route: &str, faults: &[&str]) -> Results {
@@ -102,4 +103,71 @@ fn a_crash_or_a_hang_costs_one_cell() {
             results.cells.iter().find(|cell| cell.contender.route == fault).unwrap().reason.as_ref().unwrap();
         assert!(reason.contains(words), "{reason}");
     }
+}
+
+/// Feeds tiny models on the CPU from the simulated GPU, with a fault in `openslide`. `None` without PyTorch.
+fn model_trial(fault: &str, more: &[&str]) -> Option<(i32, Results)> {
+    let machine = Simulated::new(&["libcuda.so", "libcupti.so.13"]);
+    let (folder, model) = (machine.0.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/planted_model.py"));
+    if !(models::has_torch() && models::has_package(env!("SLIDEGATE_CODE"))) {
+        println!("SKIPPED: SLIDEGATE_PYTHON lacks PyTorch, or the package as built from this code");
+        return None;
+    }
+    std::os::unix::fs::symlink(need(Group::DataLoader), folder.join("dataloader")).unwrap();
+    let text = format!(
+        "version = 1\nname = 'planted'\nroutes = ['openslide', 'pinned-cpu', 'tiff-cuda/native']\n\
+         fixtures = [{{ name = 'svs-jpeg-420', brief = true, models = 'all' }}]\n\
+         [matrix]\npatch = 64\nbatch = [1]\ntiles = 64\nrounds = 3\nround_seconds = 0.0001\n\
+         [models]\ninfer = ['{model}:Tiny']\ntrain = ['{model}:Tiny']\ndevice = 'cpu'\n\
+         batch = 4\npatches = 16\nfewer_rounds = 3\nround_seconds = 0.03\n"
+    );
+    std::fs::write(folder.join("planted.toml"), text).unwrap();
+    let mut command = machine.slidegate();
+    command.env("SLIDEGATE_CACHE", folder).env("PLANTED_FAULT", fault);
+    let more = more.iter().map(|word| word.replace("MODEL", model));
+    let (status, text) =
+        finish(command.current_dir(folder).args(["trial", "planted.toml", "--out", "."]).args(more));
+    println!("{text}");
+    Some((status, Results::load(folder).unwrap()))
+}
+
+fn model_cells(results: &Results, name: &str) -> Vec<Status> {
+    let own = results.cells.iter().filter(|cell| cell.contender.route == name);
+    own.filter(|cell| cell.point.workload.is_model()).map(|cell| cell.status).collect()
+}
+
+#[test]
+fn models_decide_a_trial_and_a_crash_costs_one_cell() {
+    let Some((_, mut results)) = model_trial("crash", &[]) else { return };
+    assert_eq!(model_cells(&results, "openslide"), [Status::Measured, Status::Failed]);
+    for sound in ["pinned-cpu", "tiff-cuda", DATALOADER, CEILING] {
+        assert_eq!(model_cells(&results, sound), [Status::Measured; 2], "{sound}");
+        assert_eq!(gates(&results, sound, GateStatus::Passed).contains(&GateKind::Outputs), sound != CEILING);
+    }
+    for cell in results.cells.iter().filter(|cell| cell.point.model.is_some() && cell.fidelity.is_some()) {
+        assert_eq!(cell.point.model.as_deref(), Some("planted_model.py:Tiny"));
+        assert_eq!(cell.fidelity.as_ref().unwrap().patches, cell.patches(), "every timed patch is checked");
+        assert_eq!(cell.is_correct_cpu(), !["tiff-cuda", CEILING].contains(&cell.contender.route.as_str()));
+        assert!(cell.memory.unwrap().kinds().iter().all(|kind| kind.1.is_some()));
+    }
+    // But for the build, nothing that a verdict needs is missing.
+    results.environment.optimised = true;
+    let verdict = &judge(&results)[0];
+    assert!(verdict.criteria.all().iter().all(|one| one.1.standing != Standing::NotMeasured), "{verdict:#?}");
+    assert_eq!(verdict.models.len(), 2);
+}
+
+#[test]
+fn faults_in_a_models_inputs_and_outputs() {
+    let models = ["--only=models", "--model=MODEL:Tiny", "--model=MODEL:constant"];
+    let Some((status, results)) = model_trial("outputs", &models) else { return };
+    assert_eq!((status, gates(&results, "openslide", GateStatus::Failed)), (1, [GateKind::Outputs].into()));
+    assert_eq!(model_cells(&results, "openslide"), [Status::WrongPixels, Status::Measured]);
+    assert_eq!(gates(&results, "pinned-cpu", GateStatus::Failed), [].into());
+    let blind = results.gates.iter().filter(|gate| gate.detail.contains("constant"));
+    let blind: BTreeSet<_> = blind.map(|gate| gate.status).collect();
+    assert_eq!(blind, [GateStatus::Skipped].into(), "a model that cannot tell patches apart passes no one");
+
+    let Some((status, results)) = model_trial("inputs", &["--only=train"]) else { return };
+    assert_eq!((status, gates(&results, "openslide", GateStatus::Failed)), (1, [GateKind::Pixels].into()));
 }

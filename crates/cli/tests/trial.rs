@@ -156,6 +156,63 @@ fn the_report_shows_openslides_wrong_colours_beside_ours() {
 }
 
 #[test]
+fn what_the_models_lack_is_named() {
+    let lab = Lab::new(&format!("{SMALL}[models]\ninfer = ['resnet50']\nbatch = 4\npatches = 4\n"));
+    // An interpreter that sees none of its own packages, and stand-ins for two of them.
+    let python = std::env::var("SLIDEGATE_PYTHON").unwrap_or("python3".to_owned());
+    let script = format!(
+        "printf '#!/bin/sh\nexec \"%s\" -S \"$@\"' '{python}' > bare; chmod +x bare; mkdir -p a/torch b/slidegate; \
+         echo 'CODE = \"0ld\"' > b/slidegate/_native.py"
+    );
+    assert_eq!(finish(std::process::Command::new("sh").args(["-c", &script]).current_dir(lab.path(""))).0, 0);
+    for (gpu, modules, reason) in [
+        ("", "a:b", "the models need a GPU: "),
+        ("0", "b", "PyTorch is not installed: run `pip install torch timm`"),
+        ("0", "a", "the slidegate package cannot be imported"),
+        ("0", "a:b", "the slidegate package has reading code 0ld"),
+    ] {
+        let mut command = lab.0.slidegate();
+        command.envs([
+            ("CUDA_VISIBLE_DEVICES", gpu),
+            ("PYTHONPATH", modules),
+            ("SLIDEGATE_PYTHON", "./bare"),
+        ]);
+        command.env("SLIDEGATE_CACHE", lab.path("cache")).env_remove("SLIDEGATE_FIXTURES");
+        let words = "trial small.toml --only models --out out".split(' ');
+        let (status, text) = finish(command.current_dir(lab.path("")).args(words));
+        let mut results = Results::load(&lab.path("out")).unwrap();
+        assert_eq!((status, results.cells.len()), (0, 5), "{text}");
+        assert!(results.cells.iter().all(|cell| cell.status == Status::Unavailable), "{text}");
+        results.environment.optimised = true;
+        let verdict = &slidegate_evidence::judge(&results)[0];
+        assert!(
+            verdict.verdict == Ruling::Undecided && verdict.reason.contains(reason),
+            "{}",
+            verdict.reason
+        );
+        assert!(verdict.criteria.worth_it.evidence.contains(reason));
+    }
+}
+
+#[test]
+fn a_second_decoder_sits_out_where_none_is_used_and_openslides_refusal_is_no_failure() {
+    let routes = SMALL.replace("'tiff-cuda/nvimgcodec'", "'tiff-cuda/nvimgcodec', 'tiff-cuda/native'");
+    let slides = "name = 'tiff-lzw', brief = true }, { name = 'tiff-htj2k', brief = true";
+    let lab = Lab::new(&routes.replace("name = 'cmu-1-small-region', stand_in = 'svs-jpeg-rgb'", slides));
+    let results = lab.results("trial small.toml --only batch-4", "out");
+    let cells = results.cells.iter().filter(|cell| cell.status == Status::Unavailable);
+    assert_eq!(
+        cells.map(|cell| format!("{} {}", cell.point.fixture, cell.contender)).collect::<Vec<_>>(),
+        [
+            "tiff-lzw tiff-cuda/nvimgcodec",
+            "tiff-htj2k openslide",
+            "tiff-htj2k tiff-cuda/nvimgcodec",
+            "tiff-htj2k tiff-cuda/native"
+        ]
+    );
+}
+
+#[test]
 fn a_gate_writes_junit_and_fails_without_a_required_gpu() {
     let lab = Lab::new("");
     let (status, text) = lab.run("gate philips --junit gate.xml");
@@ -178,6 +235,10 @@ fn a_bad_experiment_or_option_is_refused_with_its_place_and_the_nearest_name() {
         (SMALL.replace("[1, 4]", "[0]"), "", "`batch` needs sizes from 1 to 4096"),
         (SMALL.replace("version = 1", "version = 2\nnew = 1"), "", "format version 2"),
         (SMALL.replace("'small'", "'../up'"), "", "`name` names the output folder"),
+        (format!("{SMALL}[models]\npatches = 100"), "", "`patches` must be a multiple of `batch`"),
+        (format!("{SMALL}[models]\ntrain = ['gone.py:net']"), "", "gone.py does not exist"),
+        (SMALL.to_owned(), " --model net.py", "as in `net.py:model`"),
+        (SMALL.to_owned(), " --model a --model a", "two models have the same name"),
         (SMALL.to_owned(), " --threads 9999", "--threads must be from 1 to"),
         (SMALL.to_owned(), " --shard 3/2", "shards count from 1 to 2"),
         (SMALL.to_owned(), " --only lukewarm", "no unit of work passes the filters"),

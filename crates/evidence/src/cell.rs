@@ -5,6 +5,11 @@ use slidegate_core::{DecodedBy, Ledger, Stages};
 
 use crate::{Fidelity, Memory};
 
+/// The peer that stands for batches that are already on the device: the most that a model can take.
+pub const CEILING: &str = "ceiling";
+/// The peer that feeds a model from OpenSlide, through PyTorch's `DataLoader`.
+pub const DATALOADER: &str = "openslide-dataloader";
+
 /// The part that a contender plays in a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -198,7 +203,7 @@ pub struct Cell {
     /// The setting that a peer was fastest with, among those that gave right pixels.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setting: Option<String>,
-    /// The peak memory of the contender's whole process.
+    /// The peak memory of the contender's whole process; with a model, what it added to the model's process.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
     /// How far the pixels of the timed reads were from the oracle's.

@@ -58,26 +58,30 @@ pub(crate) fn fidelity(case: &Case) -> Finding {
         let Gate { fixture, detail, .. } = case.gates(GateKind::Oracle).find(doubted)?;
         Some(Finding::new(NotMeasured, format!("The oracle is in doubt on {fixture}: {detail}")))
     };
-    failure(case.gates(GateKind::Pixels).chain(case.gates(GateKind::Geometry)))
-        .or_else(|| cell(Status::WrongPixels, Failed, "Timed reads gave wrong pixels"))
-        .or_else(doubted_oracle)
-        .or_else(|| cell(Status::OracleDisputed, NotMeasured, "The oracles disagree"))
-        .or_else(|| gap(case, GateKind::Pixels, |_| true))
-        .or_else(|| gap(case, GateKind::Geometry, |_| true))
-        .unwrap_or_else(|| {
-            let of_gates = case.gates(GateKind::Pixels).filter_map(|gate| gate.fidelity.as_ref());
-            let decoded = case.cells.iter().filter(|cell| cell.point.workload == Workload::Decode);
-            let all = of_gates.chain(decoded.filter_map(|cell| cell.fidelity.as_ref()));
-            let worst = all.max_by_key(|fidelity| fidelity.largest()).map_or(String::new(), |worst| {
-                format!(
-                    " The largest error is {}, where {} is allowed.",
-                    worst.largest(),
-                    worst.tolerance.largest
-                )
-            });
-            let slides = slides_with(case, GateKind::Pixels);
-            Finding::new(Held, format!("Pixels and geometry hold on {slides}.{worst}"))
-        })
+    failure(
+        [GateKind::Pixels, GateKind::Geometry, GateKind::Outputs]
+            .into_iter()
+            .flat_map(|kind| case.gates(kind)),
+    )
+    .or_else(|| cell(Status::WrongPixels, Failed, "Timed reads gave wrong pixels"))
+    .or_else(doubted_oracle)
+    .or_else(|| cell(Status::OracleDisputed, NotMeasured, "The oracles disagree"))
+    .or_else(|| gap(case, GateKind::Pixels, |_| true))
+    .or_else(|| gap(case, GateKind::Geometry, |_| true))
+    .unwrap_or_else(|| {
+        let of_gates = case.gates(GateKind::Pixels).filter_map(|gate| gate.fidelity.as_ref());
+        let decoded = case.cells.iter().filter(|cell| cell.point.workload == Workload::Decode);
+        let all = of_gates.chain(decoded.filter_map(|cell| cell.fidelity.as_ref()));
+        let worst = all.max_by_key(|fidelity| fidelity.largest()).map_or(String::new(), |worst| {
+            format!(
+                " The largest error is {}, where {} is allowed.",
+                worst.largest(),
+                worst.tolerance.largest
+            )
+        });
+        let slides = slides_with(case, GateKind::Pixels);
+        Finding::new(Held, format!("Pixels and geometry hold on {slides}.{worst}"))
+    })
 }
 
 pub(crate) fn nothing_hidden(case: &Case) -> Finding {

@@ -15,6 +15,8 @@ pub enum GateKind {
     Geometry,
     /// Pixels are within tolerance at every position of every batch.
     Pixels,
+    /// A model that the contender feeds gives the outputs that it gives for the oracle's pixels.
+    Outputs,
     /// A slide that must be refused is refused, with its cause.
     Refusal,
     /// With the GPU hidden, automatic selection still reads the right pixels.

@@ -40,7 +40,7 @@ names! {
         Unavailable = "unavailable", Failed = "failed"
     }
     GateKind {
-        Oracle = "oracle", Geometry = "geometry", Pixels = "pixels", Refusal = "refusal",
+        Oracle = "oracle", Geometry = "geometry", Pixels = "pixels", Outputs = "outputs", Refusal = "refusal",
         CpuOnly = "cpu-only", Traffic = "traffic", Allocation = "allocation", Memory = "memory"
     }
     GateStatus { Passed = "passed", Failed = "failed", Skipped = "skipped", Disputed = "disputed" }

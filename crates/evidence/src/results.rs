@@ -29,7 +29,7 @@ pub struct Results {
     pub gates: Vec<Gate>,
     /// The timed measurements.
     pub cells: Vec<Cell>,
-    /// The baseline measured again, as a second process, in the same rounds as its twin in `cells`.
+    /// The baseline measured again, as a second instance, in the same rounds as its twin in `cells`.
     pub noise: Vec<Cell>,
     /// What automatic selection chose for each slide.
     pub selections: Vec<Selection>,
@@ -174,7 +174,7 @@ pub struct Library {
     pub name: String,
     /// Its version.
     pub version: String,
-    /// Its installed size.
+    /// Its installed size, or 0 if that is not known.
     pub bytes: u64,
 }
 

@@ -125,6 +125,13 @@ fn a_failed_gate_keeps_the_cpu_and_a_skipped_or_missing_one_never_passes() {
 }
 
 #[test]
+fn outputs_that_disagree_keep_the_cpu() {
+    let mut bench = trial(2.0);
+    bench.gate(GateKind::Outputs, "a", Some(cuda())).status = GateStatus::Failed;
+    expect(&bench.results, Ruling::KeepCpu, "The outputs gate failed on a");
+}
+
+#[test]
 fn a_peers_failure_fails_nothing() {
     let mut bench = trial(2.0);
     bench.gate(GateKind::Pixels, "a", Some(contender("peer", Role::Peer))).status = GateStatus::Failed;

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use slidegate::RouteName;
-use slidegate_evidence::{Cell, GateKind, GateStatus, Point, Results, Role, Status};
+use slidegate_evidence::{Cell, DATALOADER, GateKind, GateStatus, Point, Results, Role, Status};
 use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
 use crate::cast::Cast;
 use crate::gates::{Check, Examiner, resources};
+use crate::models::Studio;
 use crate::oracle::{Finding, Oracles};
 use crate::stage::Stage;
 use crate::subject::{Source, Subject};
@@ -21,6 +22,7 @@ pub(crate) struct Crew<'a> {
     oracles: Oracles,
     examiner: Examiner<'a>,
     runners: Vec<Runner>,
+    studio: Studio,
     most_threads: usize,
 }
 
@@ -34,6 +36,7 @@ impl<'a> Crew<'a> {
             oracles,
             examiner,
             runners,
+            studio: Studio::new(cast),
             most_threads,
         }
     }
@@ -86,7 +89,7 @@ impl Bench {
     }
 
     pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
-        let Crew { experiment, store, oracles, examiner, runners, most_threads } = crew;
+        let Crew { experiment, store, oracles, examiner, runners, studio, most_threads } = crew;
         let (subject, fixture) = (&self.subject, &self.subject.record.name);
         if let Task::Gates = task {
             let players = Runner::players(runners, subject);
@@ -105,11 +108,15 @@ impl Bench {
         };
         if let Task::Time(point) = task {
             let point = &Point { fixture: fixture.clone(), ..point.clone() };
-            let machine = &results.environment.machine;
+            let machine = &results.environment.machine.clone();
             let mut heat =
                 Heat { experiment, subject, stage, oracles, point, machine, most_threads: *most_threads };
-            for (cell, repeat) in heat.run(runners) {
-                self.gate_cell(&cell, results);
+            let cells = match point.workload.is_model() {
+                true => studio.run(&mut heat, runners, results),
+                false => heat.run(runners),
+            };
+            for (mut cell, repeat) in cells {
+                self.gate_cell(&mut cell, results);
                 (if repeat { &mut results.noise } else { &mut results.cells }).push(cell);
             }
         } else {
@@ -126,14 +133,18 @@ impl Bench {
     }
 
     /// A timed read of ours that goes wrong fails the run, as it would have in a gate.
-    fn gate_cell(&self, cell: &Cell, results: &mut Results) {
-        let excused =
-            self.finding.not_openslide.is_some() && cell.contender.route == RouteName::OpenSlide.as_str();
+    fn gate_cell(&self, cell: &mut Cell, results: &mut Results) {
+        let excused = self.finding.not_openslide.is_some()
+            && [RouteName::OpenSlide.as_str(), DATALOADER].contains(&cell.contender.route.as_str());
+        // A baseline that failed might have been the fastest, and so holds up a verdict. This one could not be.
+        if excused && cell.status == Status::Failed {
+            cell.status = Status::Unavailable;
+        }
         if cell.contender.role == Role::Peer || excused {
             return;
         }
-        let wrong =
-            cell.reason.clone().filter(|_| matches!(cell.status, Status::WrongPixels | Status::Failed));
+        let off = cell.fidelity.as_ref().is_some_and(|fidelity| !fidelity.holds());
+        let wrong = cell.reason.clone().filter(|_| off || cell.status == Status::Failed);
         let memory = cell.memory.map(|peak| resources::memory_check(peak, results.trial.budget));
         let over = memory.filter(|check| check.status == GateStatus::Failed).map(|check| check.detail);
         for (kind, fault) in [(GateKind::Pixels, wrong), (GateKind::Memory, over)] {

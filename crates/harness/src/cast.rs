@@ -1,17 +1,16 @@
 //! Who takes part in a trial, and how each is started.
 
-use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slidegate::{DecoderName, RouteName};
+use slidegate::{Codec, DecoderName, RouteName};
 use slidegate_evidence::{Contender, Role};
 use slidegate_libraries::PythonWorker;
 
-use crate::Experiment;
 use crate::process::{Launcher, Process};
 use crate::subject::Subject;
+use crate::{Build, Experiment};
 
 /// nvJPEG2000 is bound by launch queues, of which the driver makes eight by default. Every contender
 /// that may decode on the GPU gets more. The others do not, since each queue slows the driver's start.
@@ -29,12 +28,21 @@ pub(crate) struct Player {
     pub route: Option<RouteName>,
     pub decoder: Option<DecoderName>,
     pub process: Process,
+    /// An earlier contender is the same route with another decoder.
+    shares_route: bool,
 }
 
 impl Player {
+    /// Whether it would only repeat an earlier contender, because no decoder has a part in this slide.
+    pub fn is_redundant(&self, subject: &Subject) -> bool {
+        let takes_decoder = |codec| matches!(codec, Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k);
+        self.shares_route && !subject.streams.iter().any(|stream| takes_decoder(stream.codec))
+    }
+
     /// Whether gates apply: a route is not held to a slide that it declares that it does not read.
     pub fn is_meant_for(&self, subject: &Subject) -> bool {
         let declaration = match self.route {
+            _ if self.is_redundant(subject) => return false,
             Some(RouteName::TiffCuda) => slidegate_route_tiff_cuda::DECLARATION,
             Some(RouteName::DicomCuda) => slidegate_route_dicom_cuda::DECLARATION,
             Some(RouteName::PinnedCpu) => return subject.container.is_some(),
@@ -50,7 +58,7 @@ impl Player {
 /// Starts processes for one run.
 pub(crate) struct Cast<'a> {
     pub experiment: &'a Experiment,
-    pub binary: &'a Path,
+    pub build: &'a Build,
 }
 
 impl Cast<'_> {
@@ -60,7 +68,7 @@ impl Cast<'_> {
 
     /// A worker of our own. With no route, it selects automatically.
     pub fn ours(&self, route: Option<RouteName>, decoder: Option<DecoderName>, hide_gpu: bool) -> Process {
-        let binary = self.binary.to_owned();
+        let binary = self.build.binary.clone();
         let launch = move || {
             let mut command = Command::new(&binary);
             command.arg("worker").args(route.map(|route| format!("--route={route}")));
@@ -76,18 +84,27 @@ impl Cast<'_> {
         self.process(Arc::new(move || worker.command().map(with_more_queues)))
     }
 
+    /// The process in which every contender feeds the models.
+    pub fn models(&self) -> Process {
+        let code = self.build.code;
+        self.process(Arc::new(move || slidegate_libraries::models::command(code).map(with_more_queues)))
+    }
+
     pub fn route(&self, route: RouteName, decoder: Option<DecoderName>) -> Player {
         let role = if route.is_cuda() { Role::Candidate } else { Role::Baseline };
         let contender =
             Contender { route: route.to_string(), decoder: decoder.map(|decoder| decoder.to_string()), role };
-        Player { contender, route: Some(route), decoder, process: self.ours(Some(route), decoder, false) }
+        let first = self.experiment.routes().find(|listed| listed.0 == route);
+        let shares_route = first.is_some_and(|first| first.1 != decoder);
+        let process = self.ours(Some(route), decoder, false);
+        Player { contender, route: Some(route), decoder, process, shares_route }
     }
 
     /// Every contender of the experiment.
     pub fn players(&self) -> Vec<Player> {
         let peer = |name: &str, process| {
             let contender = Contender { route: name.to_owned(), decoder: None, role: Role::Peer };
-            Player { contender, route: None, decoder: None, process }
+            Player { contender, route: None, decoder: None, process, shares_route: false }
         };
         let custom = self.experiment.custom.iter().map(|custom| {
             let (words, folder) = (custom.command.clone(), self.experiment.folder.clone());

@@ -11,6 +11,8 @@ use slidegate_fixtures::{Entry, catalogue};
 use slidegate_libraries::PythonWorker;
 use toml::Spanned;
 
+use crate::models::{Coverage, Device, Model, Models};
+
 /// The format version that this build reads.
 const VERSION: u32 = 1;
 
@@ -48,6 +50,8 @@ pub struct Experiment {
     #[serde(default)]
     pub(crate) matrix: Matrix,
     #[serde(default)]
+    pub(crate) models: Models,
+    #[serde(default)]
     pub(crate) budget: Budget,
     #[serde(default)]
     pub(crate) tolerances: BTreeMap<Codec, Tolerance>,
@@ -69,6 +73,11 @@ pub(crate) struct FixtureChoice {
     /// A generated slide to use when this public one cannot be had.
     pub stand_in: Option<Name>,
     pub tiles: Option<u64>,
+    /// It gets only the points that a verdict needs.
+    #[serde(default)]
+    pub brief: bool,
+    #[serde(default)]
+    pub models: Coverage,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -172,7 +181,10 @@ impl Experiment {
             let text =
                 String::from_utf8(std::fs::read(path)?).context("it is not UTF-8 text: save it as UTF-8")?;
             let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-            anyhow::Ok(Self { folder, ..Self::parse(&text)? })
+            let mut experiment = Self::parse(&text)?;
+            let Models { infer, train, .. } = &mut experiment.models;
+            infer.iter_mut().chain(train).try_for_each(|model| model.locate(&folder))?;
+            anyhow::Ok(Self { folder, ..experiment })
         };
         read().with_context(|| path.display().to_string())
     }
@@ -186,6 +198,7 @@ impl Experiment {
         experiment.check.push(Spanned::new(0..0, format));
         experiment.fixtures.clear();
         experiment.peers.clear();
+        experiment.models = Models::default();
         Ok(experiment)
     }
 
@@ -199,6 +212,7 @@ impl Experiment {
         let mut experiment: Self = toml::from_str(text)?;
         experiment.check_names(text)?;
         experiment.check_values()?;
+        experiment.models.check()?;
         Ok(experiment)
     }
 
@@ -259,7 +273,7 @@ impl Experiment {
             ),
             (
                 !matrix.workloads.iter().any(|load| matches!(load, Workload::Infer | Workload::Train)),
-                "the workloads are decode, tensor and viewer",
+                "the workloads are decode, tensor and viewer; [models] has infer and train",
             ),
             (
                 self.budget.tile_cache_mb > 0 || !matrix.tile_cache.contains(&true),
@@ -278,6 +292,35 @@ impl Experiment {
         matrix.tile_cache.retain(|&on| !on);
         matrix.workloads.retain(|&workload| workload == Workload::Decode);
         self.fixtures.iter_mut().for_each(|choice| choice.tiles = None);
+        let models = &mut self.models;
+        (models.rounds, models.fewer_rounds) = (1, 1);
+        models.infer.truncate(1);
+        models.train.truncate(1);
+        self.fixtures.iter_mut().skip(1).for_each(|choice| choice.models = Coverage::None);
+    }
+
+    /// Runs these models in place of its own, if there are any. One is trained if it starts with `train=`.
+    pub fn choose_models(&mut self, models: &[String]) -> Result<()> {
+        if models.is_empty() {
+            return Ok(());
+        }
+        let Models { infer, train, .. } = &mut self.models;
+        (*infer, *train) = Default::default();
+        for text in models {
+            let (list, text) = match text.strip_prefix("train=") {
+                Some(text) => (&mut *train, text),
+                None => (&mut *infer, &text[..]),
+            };
+            let mut model = Model::from(text.to_owned());
+            model.locate(Path::new(""))?;
+            list.push(model);
+        }
+        self.models.check()
+    }
+
+    /// Whether it runs models here, on a machine that has a GPU or not.
+    pub fn runs_models(&self, has_gpu: bool) -> bool {
+        self.models.all().next().is_some() && (has_gpu || self.models.device == Device::Cpu)
     }
 
     /// Drops the experiment's own slides, for a run on the user's.

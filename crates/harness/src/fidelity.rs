@@ -32,6 +32,11 @@ impl Errors {
         errors
     }
 
+    /// What another process counted: the samples with each error from 0 up.
+    pub fn counted(counts: &[u64], patches: u64, lost: u64) -> Self {
+        Self { counts: std::array::from_fn(|error| counts.get(error).copied().unwrap_or(0)), patches, lost }
+    }
+
     /// Compares two RGB8 pictures of one size.
     pub fn between(found: &[u8], expected: &[u8]) -> Self {
         assert_eq!(found.len(), expected.len());

@@ -9,9 +9,9 @@ use slidegate_evidence::Memory;
 
 pub(crate) static NVML: LazyLock<Option<Nvml>> = LazyLock::new(|| Nvml::init().ok());
 
-fn status_bytes(process: u32, field: &str) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+fn field_bytes(process: u32, file: &str, field: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{process}/{file}")).ok()?;
+    let line = text.lines().find_map(|line| line.strip_prefix(field))?;
     line.split_whitespace().next()?.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
 }
 
@@ -60,9 +60,23 @@ pub(crate) fn reset_peak(process: u32) {
 /// Host memory at its peak, with the private memory of any children; pinned and device memory as they are now.
 pub(crate) fn sample(process: u32) -> Memory {
     let family = descendants(process);
-    let children: u64 = family.iter().filter_map(|&child| status_bytes(child, "RssAnon:")).sum();
-    let host = status_bytes(process, "VmHWM:").map(|own| own + children);
+    let children: u64 = family.iter().filter_map(|&child| field_bytes(child, "status", "RssAnon:")).sum();
+    let host = field_bytes(process, "status", "VmHWM:").map(|own| own + children);
     Memory { host, pinned: pinned(process), device: device(process, &family) }
+}
+
+/// What the process alone holds now.
+pub(crate) fn current(process: u32) -> Memory {
+    Memory {
+        host: field_bytes(process, "status", "VmRSS:"),
+        pinned: pinned(process),
+        device: device(process, &[]),
+    }
+}
+
+/// The host memory that a forked process does not share with its parent.
+pub(crate) fn private(process: u32) -> Option<u64> {
+    field_bytes(process, "smaps_rollup", "Private_Dirty:")
 }
 
 pub(crate) fn larger(a: Memory, b: Memory) -> Memory {

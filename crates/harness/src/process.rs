@@ -133,7 +133,7 @@ impl Process {
         self.running.as_ref().map(|running| running.child.id())
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
         let running = match &mut self.running {
             Some(running) => running,
             none => none.insert(Running::start((self.launcher)().map_err(Trouble::unavailable)?)?),
@@ -186,14 +186,14 @@ impl Process {
     }
 
     /// Opens the slide again if the process was lost, and gives the pixel file's path.
-    fn ready(&mut self, len: usize) -> Answer<std::path::PathBuf> {
+    pub fn ready(&mut self, len: usize) -> Answer<std::path::PathBuf> {
         let (open, _) = self.slide.clone().ok_or_else(|| Trouble::failed("no slide is open"))?;
         self.open(&open)?;
         self.pixels(len)?;
         Ok(self.pixels.as_ref().map(|file| file.path.clone()).unwrap_or_default())
     }
 
-    fn pixels(&mut self, len: usize) -> Answer<&mut [u8]> {
+    pub fn pixels(&mut self, len: usize) -> Answer<&mut [u8]> {
         let file = match &mut self.pixels {
             Some(file) => file,
             none => none.insert(PixelFile::create().map_err(Trouble::failed)?),

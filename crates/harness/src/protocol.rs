@@ -6,12 +6,16 @@ use serde::{Deserialize, Serialize};
 use slidegate::{Region, Selection, Stats};
 use slidegate_evidence::Workload;
 
+use crate::models::{Feed, Prepare};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
 pub(crate) enum Request {
     Open(Open),
     Read(Read),
     Associated { name: String, pixels: PathBuf },
+    Prepare(Prepare),
+    Feed(Feed),
 }
 
 impl std::fmt::Display for Request {
@@ -22,6 +26,10 @@ impl std::fmt::Display for Request {
                 write!(f, "{} {} regions in batches of {}", read.workload, read.regions.len(), read.batch)
             }
             Self::Associated { name, .. } => write!(f, "read the {name}"),
+            Self::Prepare(prepare) => write!(f, "prepare {} to {}", prepare.model, prepare.workload),
+            Self::Feed(feed) => {
+                write!(f, "feed by {} {}", feed.route, feed.decoder.as_deref().unwrap_or_default())
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ use slidegate_evidence::{Results, Trial};
 
 use crate::bench::{Bench, Crew};
 use crate::cast::Cast;
+use crate::models::Coverage;
 use crate::subject::Source;
 use crate::units::{self, Shard, Task};
 use crate::{Build, Experiment, derive_seed, environment};
@@ -78,11 +79,12 @@ fn find_slides(path: &Path, skip: &mut impl FnMut(&str)) -> Result<Vec<PathBuf>>
 
 impl Run {
     fn agendas(&self, threads: &[usize], skip: &mut impl FnMut(&str)) -> Result<Vec<Agenda>> {
-        let matrix = &self.experiment.matrix;
-        let timed = |source, tiles: Option<u64>| Agenda {
-            source,
-            tiles: tiles.or(Some(matrix.tiles)),
-            tasks: units::timed_tasks(matrix, threads),
+        let Experiment { matrix, models, .. } = &self.experiment;
+        let timed = |source, tiles: Option<u64>, brief, coverage| {
+            // Models come last: cuCIM keeps a slide's pages mapped, and cold reads need them evicted.
+            let mut tasks = units::timed_tasks(matrix, threads, brief);
+            tasks.extend(models.points(coverage, threads).into_iter().map(Task::Time));
+            Agenda { source, tiles: tiles.or(Some(matrix.tiles)), tasks }
         };
         let mut agendas: Vec<Agenda> = Vec::new();
         for path in
@@ -94,12 +96,13 @@ impl Run {
             let name = { names }
                 .find(|name| agendas.iter().all(|agenda| agenda.source.name() != name))
                 .unwrap_or(stem);
-            agendas.push(timed(Source::User { name, path }, None));
+            let coverage = if agendas.is_empty() { Coverage::All } else { Coverage::First };
+            agendas.push(timed(Source::User { name, path }, None, false, coverage));
         }
         for choice in &self.experiment.fixtures {
             let stand_in = choice.stand_in.as_ref().map(|name| name.get_ref().clone());
-            agendas
-                .push(timed(Source::Fixture { name: choice.name.get_ref().clone(), stand_in }, choice.tiles));
+            let source = Source::Fixture { name: choice.name.get_ref().clone(), stand_in };
+            agendas.push(timed(source, choice.tiles, choice.brief, choice.models));
         }
         let checked = self
             .experiment
@@ -204,7 +207,7 @@ pub fn run(
         .for_each(|agenda| agenda.tasks.retain(|task| wanted.contains(&task.name(agenda.source.name()))));
     run.save(&results)?;
 
-    let mut crew = Crew::new(&Cast { experiment: &run.experiment, binary: &run.build.binary }, threads[0]);
+    let mut crew = Crew::new(&Cast { experiment: &run.experiment, build: &run.build }, threads[0]);
     let out_of_time = || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
     let mut done = 0;
     for Agenda { source, tiles, tasks } in &agendas {

@@ -4,23 +4,28 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use slidegate::{Options, Reader, Region};
-use slidegate_evidence::{GateStatus, Timed};
+use slidegate_evidence::{Cell, GateStatus, PageCache, Status, Timed};
 use slidegate_fixtures::{Scaled, Store};
 
 use crate::oracle::{Finding, Oracles, Who};
+use crate::page_cache;
 use crate::protocol::{Answer, Trouble};
 use crate::reference::Reference;
 use crate::regions::Ground;
 use crate::subject::{self, Subject};
+use crate::tally::Tally;
+
+/// A cold slide may have this share of its pages resident, and a warm one may lack it.
+const STRAY_PAGES: f64 = 0.01;
 
 pub(crate) struct Stage {
     pub path: PathBuf,
-    pub files: Vec<PathBuf>,
+    files: Vec<PathBuf>,
     pub ground: Ground,
     pub timed: Timed,
     reference: Reference,
     /// The oracle, or why there is none and whether that is a dispute.
-    pub oracle: Result<Who, (bool, String)>,
+    oracle: Result<Who, (bool, String)>,
     scaled: Option<Scaled>,
 }
 
@@ -55,6 +60,32 @@ impl Stage {
         let no_oracle = || (finding.status == GateStatus::Disputed, finding.detail.clone());
         let oracle = finding.witness.as_ref().map(|witness| witness.who).ok_or_else(no_oracle);
         Ok(Self { path, files, ground, timed, reference, oracle, scaled })
+    }
+
+    /// Brings the slide into the page cache or evicts it, and gives the share of it that is there.
+    pub fn settle(&self, cache: PageCache) -> Answer<f64> {
+        let resident = page_cache::prepare(&self.files, cache).map_err(Trouble::failed)?;
+        let (state, astray) =
+            if cache == PageCache::Cold { ("evicted from", resident) } else { ("held in", 1.0 - resident) };
+        if astray > STRAY_PAGES {
+            return Err(Trouble::unavailable(format!(
+                "the slide cannot be {state} the page cache: {:.0}% is resident",
+                resident * 100.0
+            )));
+        }
+        Ok(resident)
+    }
+
+    /// If the slide has no oracle, the cells that say so, since nothing may be timed on it.
+    pub fn without_oracle<'a>(
+        &self,
+        entries: impl Iterator<Item = (&'a Tally, bool)>,
+    ) -> Option<Vec<(Cell, bool)>> {
+        let (disputed, why) = self.oracle.as_ref().err()?;
+        let status = if *disputed { Status::OracleDisputed } else { Status::Unavailable };
+        let reason = Some(format!("there is no oracle: {why}"));
+        let cell = |tally: &Tally| Cell { status, reason: reason.clone(), ..tally.cell.clone() };
+        Some(entries.map(|(tally, repeat)| (cell(tally), repeat)).collect())
     }
 
     /// The expected pixels, once the oracle has decoded what `regions` need.

@@ -4,23 +4,22 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use slidegate::{DecoderName, RouteName, Size, Stats};
-use slidegate_evidence::{Access, Cell, PageCache, Point, Sample, Status, Tolerance, Viewer, Workload};
+use slidegate_evidence::{Access, Cell, PageCache, Point, Viewer, Workload};
 
 use crate::cast::{Cast, Player};
 use crate::experiment::Matrix;
-use crate::fidelity::{self, Errors};
+use crate::fidelity::Errors;
 use crate::oracle::Oracles;
 use crate::protocol::{Answer, Done, Open, Read, Tensor, Trouble};
 use crate::stage::Stage;
 use crate::subject::Subject;
-use crate::{Experiment, derive_seed, memory, page_cache, picture};
+use crate::tally::Tally;
+use crate::{Experiment, derive_seed, memory, picture};
 
 const VIEWPORT: Size = Size::new(1280, 720);
-const TENSOR_SIDE: u32 = 224;
+pub(crate) const TENSOR_SIDE: u32 = 224;
 /// A round's pixels are all kept for checking, so a round stops growing at this size.
 const ROUND_BYTES: usize = 512 << 20;
-/// A cold slide may have this share of its pages resident, and a warm one may lack it.
-const STRAY_PAGES: f64 = 0.01;
 
 /// A player, with what has been learnt of its pace on the current slide.
 pub(crate) struct Runner {
@@ -74,14 +73,16 @@ fn is_headline(point: &Point) -> bool {
         == (Workload::Decode, PageCache::Warm, Access::Random, false)
 }
 
-/// A cell that is being filled.
+/// The order of one round. Each starts with the next contender, so none always follows the same one.
+pub(crate) fn in_turn<T>(entries: &mut [T], round: u32) -> impl Iterator<Item = &mut T> {
+    let (early, late) = entries.split_at_mut(round as usize % entries.len().max(1));
+    late.iter_mut().chain(early)
+}
+
 struct Entry<'a> {
     runner: &'a mut Runner,
-    cell: Cell,
-    tolerance: Tolerance,
-    errors: Errors,
+    tally: Tally,
     stats: Option<Stats>,
-    trouble: Option<Trouble>,
 }
 
 pub(crate) struct Heat<'a> {
@@ -144,21 +145,8 @@ impl Heat<'_> {
         read: &Read,
         viewer: Option<&mut Viewer>,
     ) -> Answer<(Done, Errors, f64)> {
-        let reference = self.stage.reference(self.oracles, &read.regions).map(drop);
-        let resident = reference.and_then(|()| {
-            page_cache::prepare(&self.stage.files, self.point.cache).map_err(Trouble::failed)
-        })?;
-        let (state, astray) = if self.point.cache == PageCache::Cold {
-            ("evicted from", resident)
-        } else {
-            ("held in", 1.0 - resident)
-        };
-        if astray > STRAY_PAGES {
-            return Err(Trouble::unavailable(format!(
-                "the slide cannot be {state} the page cache: {:.0}% is resident",
-                resident * 100.0
-            )));
-        }
+        self.stage.reference(self.oracles, &read.regions)?;
+        let resident = self.stage.settle(self.point.cache)?;
         let (done, output) = runner.player.process.read(read)?;
         runner.pace.insert(self.kind(), read.regions.len() as f64 / done.wall_s);
         if let Some(viewer) = viewer {
@@ -194,14 +182,14 @@ impl Heat<'_> {
         let decoder =
             runner.player.decoder.or((runner.player.route.is_none() && opened.output == "device")
                 .then_some(DecoderName::NvImageCodec));
-        (entry.cell.output, entry.tolerance) =
+        (entry.tally.cell.output, entry.tally.tolerance) =
             (Some(output.to_owned()), self.subject.tolerance(1, decoder, self.experiment));
         runner.player.process.id().into_iter().for_each(memory::reset_peak);
 
         // A batch that takes long hides the cost of any first use, so it needs no warm-up, and keeps
         // the setting that was best for the smaller batch before it.
         if self.is_slow(runner) {
-            entry.cell.setting = runner.setting.clone();
+            entry.tally.cell.setting = runner.setting.clone();
             return Ok(());
         }
         let settings: Vec<_> = if opened.settings.is_empty() {
@@ -219,7 +207,7 @@ impl Heat<'_> {
                 let settled = done.wall_s > self.experiment.matrix.round_seconds / 3.0;
                 Ok((
                     settled,
-                    errors.against(entry.tolerance).holds(),
+                    errors.against(entry.tally.tolerance).holds(),
                     read.regions.len() as f64 / done.wall_s,
                 ))
             };
@@ -230,25 +218,17 @@ impl Heat<'_> {
         let best = tried.iter().flatten().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).cloned();
         let (_, pace, setting) = best.map_or_else(|| tried.swap_remove(0), Ok)?;
         runner.pace.insert(self.kind(), pace);
-        (runner.setting, entry.cell.setting) = (setting.clone(), setting);
+        (runner.setting, entry.tally.cell.setting) = (setting.clone(), setting);
         Ok(())
     }
 
     fn round(&mut self, entry: &mut Entry<'_>, round: u32) -> Answer<()> {
-        let read = self.request(&round.to_string(), self.count(entry.runner), entry.cell.setting.clone());
-        let cell = &mut entry.cell;
+        let read =
+            self.request(&round.to_string(), self.count(entry.runner), entry.tally.cell.setting.clone());
+        let cell = &mut entry.tally.cell;
         let viewer = (self.point.workload == Workload::Viewer).then(|| cell.viewer.get_or_insert_default());
         let (done, errors, resident) = self.read(entry.runner, &read, viewer)?;
-        let rounded = |seconds: f64| (seconds * 1e7).ceil() / 1e7;
-        cell.samples.push(Sample {
-            round,
-            patches: read.regions.len() as u64,
-            wall_s: rounded(done.wall_s),
-            cpu_s: rounded(done.cpu_s),
-        });
-        let worst = if self.point.cache == PageCache::Cold { f64::max } else { f64::min };
-        cell.resident = Some(cell.resident.map_or(resident, |before| worst(before, resident)));
-        entry.errors = std::mem::take(&mut entry.errors) + errors;
+        entry.tally.add(round, read.regions.len() as u64, (done.wall_s, done.cpu_s), errors, resident);
         entry.stats = entry.stats.into_iter().chain(done.stats).reduce(|a, b| [a, b].into_iter().sum());
         Ok(())
     }
@@ -259,28 +239,26 @@ impl Heat<'_> {
         let mut entries: Vec<_> = runners
             .iter_mut()
             .filter(|runner| runner.runs_at(point, &self.experiment.matrix, self.most_threads))
-            .map(|runner| Entry::new(runner, point, self.machine))
+            .filter(|runner| !runner.player.is_redundant(self.subject))
+            .map(|runner| {
+                let tally = Tally::new(point, runner.player.contender.clone(), self.machine);
+                Entry { runner, tally, stats: None }
+            })
             .collect();
-        if let Err((disputed, why)) = &self.stage.oracle {
-            let status = if *disputed { Status::OracleDisputed } else { Status::Unavailable };
-            let reason = Some(format!("there is no oracle: {why}"));
-            return entries
-                .into_iter()
-                .map(|entry| (Cell { status, reason: reason.clone(), ..entry.cell }, entry.runner.repeat))
-                .collect();
+        if let Some(cells) =
+            self.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.runner.repeat)))
+        {
+            return cells;
         }
         for entry in &mut entries {
-            entry.trouble = self.warm_up(entry).err();
+            entry.tally.trouble = self.warm_up(entry).err();
         }
         let matrix = &self.experiment.matrix;
         for round in 0..if is_headline(point) { matrix.rounds } else { matrix.fewer_rounds } {
-            // Each round starts with the next contender, so none always follows the same one.
-            let first = round as usize % entries.len().max(1);
-            let (early, late) = entries.split_at_mut(first);
-            for entry in late.iter_mut().chain(early).filter(|entry| entry.trouble.is_none()) {
+            for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.trouble.is_none()) {
                 let in_every_round = entry.runner.player.route.is_some() && !self.is_slow(entry.runner);
                 if round < matrix.fewer_rounds || in_every_round {
-                    entry.trouble = self.round(entry, round).err();
+                    entry.tally.trouble = self.round(entry, round).err();
                 }
             }
         }
@@ -288,51 +266,12 @@ impl Heat<'_> {
     }
 }
 
-impl<'a> Entry<'a> {
-    fn new(runner: &'a mut Runner, point: &Point, machine: &str) -> Self {
-        let cell = Cell {
-            point: point.clone(),
-            contender: runner.player.contender.clone(),
-            machine: machine.to_owned(),
-            status: Status::Measured,
-            reason: None,
-            samples: Vec::new(),
-            patches_per_s: None,
-            bytes: None,
-            stages: None,
-            tiles: None,
-            cache_hits_misses: None,
-            output: None,
-            setting: None,
-            memory: None,
-            fidelity: None,
-            resident: None,
-            viewer: None,
-        };
-        Self {
-            runner,
-            cell,
-            tolerance: Tolerance { largest: 0, nearly_all: 0 },
-            errors: Errors::default(),
-            stats: None,
-            trouble: None,
-        }
-    }
-
+impl Entry<'_> {
     fn finish(self) -> (Cell, bool) {
-        let Self { runner, mut cell, tolerance, errors, stats, trouble } = self;
-        let fidelity = errors.against(tolerance);
-        (cell.status, cell.reason) = match trouble {
-            Some(Trouble { error, unavailable }) => {
-                (if unavailable { Status::Unavailable } else { Status::Failed }, Some(error))
-            }
-            None if fidelity.holds() => (Status::Measured, None),
-            None => (Status::WrongPixels, Some(fidelity::describe(&fidelity))),
-        };
-        if matches!(cell.status, Status::Measured | Status::WrongPixels) {
+        let (runner, mut cell, stats) = (self.runner, self.tally.finish(), self.stats);
+        if cell.fidelity.is_some() {
             // OpenSlide tells nothing of the tiles that it reads, decodes or caches.
             let told = stats.filter(|_| runner.player.route != Some(RouteName::OpenSlide));
-            cell.patches_per_s = slidegate_evidence::rate(&cell.samples);
             (cell.bytes, cell.stages, cell.tiles) = (
                 stats.map(|stats| stats.bytes),
                 told.map(|stats| stats.stages),
@@ -340,7 +279,7 @@ impl<'a> Entry<'a> {
             );
             cell.cache_hits_misses =
                 told.filter(|_| cell.point.tile_cache).map(|stats| (stats.cache_hits, stats.cache_misses));
-            (cell.memory, cell.fidelity) = (runner.player.process.id().map(memory::sample), Some(fidelity));
+            cell.memory = runner.player.process.id().map(memory::sample);
         }
         (cell, runner.repeat)
     }

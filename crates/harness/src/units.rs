@@ -22,6 +22,9 @@ impl Task {
         match self {
             Self::Gates => format!("{slide}/gates"),
             Self::Resources => format!("{slide}/resources"),
+            Self::Time(Point { workload, model: Some(model), threads, .. }) => {
+                format!("{slide}/models/{workload}/{model}/threads-{threads}")
+            }
             Self::Time(Point { workload, cache, access, tile_cache, batch, threads, .. }) => {
                 let tile_cache = if *tile_cache { "tile-cache" } else { "no-tile-cache" };
                 format!("{slide}/{workload}/{cache}/{access}/{tile_cache}/batch-{batch}/threads-{threads}")
@@ -30,10 +33,11 @@ impl Task {
     }
 }
 
-/// The tasks of a timed slide, most telling first. `threads` is in descending order.
+/// The tasks of a timed slide, less its models, most telling first. `threads` is in descending order.
 ///
 /// The most cores get the whole matrix. Fewer cores, and the other workloads, get warm random reads.
-pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize]) -> Vec<Task> {
+/// A `brief` slide gets only what a verdict needs: those reads at the least and largest batch, and the viewer.
+pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Vec<Task> {
     let mut tasks = vec![Task::Gates];
     let mut add = |workload, cache, tile_cache, access, batches: &[usize], threads| {
         let wanted = matrix.workloads.contains(&workload) && matrix.cache.contains(&cache);
@@ -60,6 +64,12 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize]) -> Vec<Task> {
         .for_each(|&fewer| add(Workload::Decode, PageCache::Warm, false, Access::Random, batches, fewer));
     both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Warm, true, access, batches, most));
     both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Cold, false, access, batches, most));
+    let ends = [batches[0], batches[batches.len() - 1]];
+    let needed = |point: &Point| {
+        let read = point.workload == Workload::Decode && point.is_plain() && ends.contains(&point.batch);
+        read || point.workload == Workload::Viewer
+    };
+    tasks.retain(|task| !brief || !matches!(task, Task::Time(point) if !needed(point)));
     tasks.push(Task::Resources);
     tasks
 }

@@ -22,11 +22,13 @@ pub enum Group {
     Cucim,
     /// tiffslide, a peer.
     Tiffslide,
+    /// OpenSlide's Python binding, for the DataLoader that feeds the models.
+    DataLoader,
 }
 
 impl Group {
     /// Every group.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::OpenSlide,
         Self::NvImageCodec,
         Self::Cupti,
@@ -34,6 +36,7 @@ impl Group {
         Self::Oracles,
         Self::Cucim,
         Self::Tiffslide,
+        Self::DataLoader,
     ];
 
     /// Its name on the command line, which is also that of its folder.
@@ -46,6 +49,7 @@ impl Group {
             Self::Oracles => "oracles",
             Self::Cucim => "cucim",
             Self::Tiffslide => "tiffslide",
+            Self::DataLoader => "dataloader",
         }
     }
 
@@ -54,6 +58,7 @@ impl Group {
         let bases: &[Self] = match self {
             Self::Cucim => &[Self::Oracles, Self::NvImageCodec],
             Self::Tiffslide => &[Self::Oracles],
+            Self::DataLoader => &[Self::OpenSlide],
             _ => &[],
         };
         [self].into_iter().chain(bases.iter().copied())

@@ -17,6 +17,7 @@
 
 mod group;
 mod inventory;
+pub mod models;
 mod pins;
 mod python;
 mod store;

@@ -54,13 +54,18 @@ impl Python {
         Ok(*self.minor.get_or_init(|| minor))
     }
 
-    /// Installs exactly the wheels that the file `requirements` lists into `target`.
-    pub fn pip_install(&self, requirements: &Path, target: &Path) -> Result<()> {
+    /// Whether `statements` run without an error.
+    pub fn holds<'a>(&self, statements: &str, arguments: impl IntoIterator<Item = &'a Path>) -> bool {
+        self.output(self.command().args(["-c", statements]).args(arguments))
+            .is_ok_and(|output| output.status.success())
+    }
+
+    /// Installs exactly what the arguments `what` name into `target`.
+    pub fn pip_install<const N: usize>(&self, what: [&Path; N], target: &Path) -> Result<()> {
         let mut pip = self.command();
         pip.args(["-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check"])
-            .args(["--no-deps", "--no-compile", "--no-user", "--only-binary=:all:"])
-            .arg("--requirement")
-            .arg(requirements)
+            .args(["--no-deps", "--no-compile", "--no-user"])
+            .args(what)
             .arg("--target")
             .arg(target)
             // That setting protects the interpreter's own packages, which `--target` leaves alone.

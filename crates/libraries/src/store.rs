@@ -18,7 +18,7 @@ const RECEIPT: &str = "slidegate-requirements.txt";
 const CUDA_BUILDS: [u32; 2] = [13, 12];
 
 pub(crate) struct Store {
-    root: PathBuf,
+    pub root: PathBuf,
     pub python: Python,
 }
 
@@ -74,23 +74,41 @@ impl Store {
 
     fn install(&self, group: Group, cuda_major: Option<u32>) -> Result<()> {
         let requirements = self.requirements(group, cuda_major.unwrap_or(CUDA_BUILDS[0]))?;
+        let fill = |staging: &Path, fresh: &Path| {
+            let receipt = staging.join(RECEIPT);
+            fs::write(&receipt, requirements)?;
+            self.python.pip_install(
+                [Path::new("--only-binary=:all:"), Path::new("--requirement"), &receipt],
+                fresh,
+            )?;
+            Ok(fs::rename(&receipt, fresh.join(RECEIPT))?)
+        };
+        self.replace(group.name(), || self.is_current(group, cuda_major), fill)
+    }
+
+    /// Replaces the folder `name` at a stroke, unless it is current once no one else is at it.
+    /// `fill` is given a scratch folder, and the path of the new folder that it is to make.
+    pub fn replace(
+        &self,
+        name: &str,
+        is_current: impl FnOnce() -> Result<bool>,
+        fill: impl FnOnce(&Path, &Path) -> Result<()>,
+    ) -> Result<()> {
         fs::create_dir_all(&self.root)?;
-        let lock = File::create(self.root.join(format!(".{group}.lock")))?;
+        let lock = File::create(self.root.join(format!(".{name}.lock")))?;
         lock.lock().context("cannot lock the folder")?;
-        if self.is_current(group, cuda_major)? {
+        if is_current()? {
             return Ok(());
         }
 
         // A fresh name each time, because the pip of a killed process may still be writing to the last one.
-        let prefix = format!(".{group}.partial-");
+        let prefix = format!(".{name}.partial-");
         remove_leftovers(&self.root, &prefix)?;
         let staging = tempfile::Builder::new().prefix(&prefix).tempdir_in(&self.root)?;
-        let (receipt, fresh) = (staging.path().join(RECEIPT), staging.path().join("new"));
-        fs::write(&receipt, requirements)?;
-        self.python.pip_install(&receipt, &fresh)?;
-        fs::rename(&receipt, fresh.join(RECEIPT))?;
+        let fresh = staging.path().join("new");
+        fill(staging.path(), &fresh)?;
 
-        let folder = self.folder(group);
+        let folder = self.root.join(name);
         if folder.exists() {
             fs::rename(&folder, staging.path().join("old"))?;
         }

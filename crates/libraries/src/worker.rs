@@ -24,10 +24,18 @@ const SCRIPTS: &[(&str, &str)] = scripts!(
     "__init__.py",
     "__main__.py",
     "cucim_cpu_worker.py",
+    "cucim_first.py",
     "cucim_gpu_worker.py",
     "cucim_reader.py",
     "device.py",
+    "feeds.py",
     "host.py",
+    "model_check.py",
+    "model_clock.py",
+    "model_worker.py",
+    "models.py",
+    "networks.py",
+    "patch_pool.py",
     "processes.py",
     "protocol.py",
     "reader.py",
@@ -82,25 +90,34 @@ impl PythonWorker {
     pub fn command(self) -> Result<Command> {
         let store = Store::from_env();
         store.require(self.group())?;
-        let cache = std::path::absolute(locate::cache_dir().join("workers"))?;
-        let scripts = write_scripts(&cache)
-            .with_context(|| format!("cannot write the worker scripts to {}", cache.display()))?;
-
         let imported = self.group().with_bases().filter(|group| pins::is_imported(*group));
-        let modules = [scripts].into_iter().chain(imported.map(|group| store.folder(group)));
-        let mut command = store.python.command();
-        // Unlike `-m`, this keeps the working folder, whose files could shadow a package, off the module path.
-        let start =
-            format!("import sys; sys.path = [*filter(None, sys.path)]; import {PACKAGE}; {PACKAGE}.main()");
-        command.args(["-c", &start, self.name()]).env("PYTHONPATH", search_path("PYTHONPATH", modules)?);
-        // Without cached bytecode, every start takes seconds.
-        command.env_remove("PYTHONDONTWRITEBYTECODE");
-        if self == Self::CucimGpu {
-            let nvimgcodec = store.folder(Group::NvImageCodec).join("nvidia/nvimgcodec");
-            command.env("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH", [nvimgcodec])?);
-        }
-        Ok(command)
+        command(&store, self.name(), imported.map(|group| store.folder(group)), self == Self::CucimGpu)
     }
+}
+
+/// Starts the worker `name`, with `modules` first on its path. `cuslide2` is for one that may load that plugin.
+pub(crate) fn command(
+    store: &Store,
+    name: &str,
+    modules: impl Iterator<Item = PathBuf>,
+    cuslide2: bool,
+) -> Result<Command> {
+    let cache = std::path::absolute(locate::cache_dir().join("workers"))?;
+    let scripts = write_scripts(&cache)
+        .with_context(|| format!("cannot write the worker scripts to {}", cache.display()))?;
+    let mut command = store.python.command();
+    // Unlike `-m`, this keeps the working folder, whose files could shadow a package, off the module path.
+    let start =
+        format!("import sys; sys.path = [*filter(None, sys.path)]; import {PACKAGE}; {PACKAGE}.main()");
+    command.args(["-c", &start, name]);
+    command.env("PYTHONPATH", search_path("PYTHONPATH", [scripts].into_iter().chain(modules))?);
+    // Without cached bytecode, every start takes seconds.
+    command.env_remove("PYTHONDONTWRITEBYTECODE");
+    if cuslide2 {
+        let nvimgcodec = store.folder(Group::NvImageCodec).join("nvidia/nvimgcodec");
+        command.env("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH", [nvimgcodec])?);
+    }
+    Ok(command)
 }
 
 /// `folders`, then whatever `variable` lists already.

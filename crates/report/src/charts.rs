@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use slidegate_evidence::{
-    Cell, Contender, Fidelity, GateKind, Interval, Point, Role, Status, Workload, rate,
+    CEILING, Cell, Contender, Fidelity, GateKind, Interval, Point, Role, Status, Workload, rate,
 };
 
-use crate::plot::{Panel, Plot, Series};
+use crate::plot::{Panel, Plot, Series, Style};
 use crate::text::{group, number};
-use crate::view::View;
+use crate::view::{View, workload};
 
 /// A plot's file, and how to make it.
 pub type Chart = (&'static str, fn(&View) -> Plot);
@@ -17,13 +17,14 @@ pub const SPEEDUP: Chart = ("speedup.png", speedup);
 pub const RATES: Chart = ("rates.png", rates);
 pub const CORES: Chart = ("cores.png", cores);
 pub const ERRORS: Chart = ("errors.png", errors);
-pub const ALL: [Chart; 4] = [SPEEDUP, RATES, CORES, ERRORS];
+pub const MODELS: Chart = ("models.png", models);
+pub const ALL: [Chart; 5] = [MODELS, SPEEDUP, RATES, CORES, ERRORS];
 
 /// A plot shows no more slides than this. The tables show them all.
 const MOST_PANELS: usize = 12;
 
 fn series(view: &View, values: impl Fn(&Contender) -> Vec<Option<Interval>>) -> Vec<Series> {
-    let all = view.contenders.iter().enumerate();
+    let all = view.contenders.iter().filter(|who| who.route != CEILING).enumerate();
     let all = all.map(|(colour, who)| Series { name: who.to_string(), colour, values: values(who) });
     all.filter(|series| series.values.iter().any(Option::is_some)).collect()
 }
@@ -57,7 +58,7 @@ fn speedup(view: &View) -> Plot {
         x_title: "batch size",
         tick: |tick| format!("{}×", tick as f32),
         rule: Some(1.0),
-        bars: false,
+        style: Style::Lines,
         panels: panels(view, |head| view.batches(head), |point| point.batch, value),
     }
 }
@@ -69,7 +70,7 @@ fn rates(view: &View) -> Plot {
         x_title: "batch size",
         tick: number,
         rule: None,
-        bars: false,
+        style: Style::Lines,
         panels,
     }
 }
@@ -88,8 +89,26 @@ fn cores(view: &View) -> Plot {
         x_title: "host cores",
         tick: number,
         rule: None,
-        bars: false,
+        style: Style::Lines,
         panels,
+    }
+}
+
+fn models(view: &View) -> Plot {
+    let cases =
+        group(view.model_rows(), |row| (workload(&row.point), view.place(&row.point.fixture, &row.machine)));
+    let panels = cases.into_iter().map(|((model, slide), rows)| Panel {
+        title: format!("{model}\n{slide}"),
+        categories: rows.iter().map(|row| row.point.threads.to_string()).collect(),
+        series: series(view, |who| rows.iter().map(|row| view.share(view.cell(row, who)?)).collect()),
+    });
+    Plot {
+        title: "Share of the model's ceiling",
+        x_title: "host cores",
+        tick: |tick| format!("{:.0}%", tick * 100.0),
+        rule: Some(1.0),
+        style: Style::Shares,
+        panels: panels.filter(|panel| !panel.series.is_empty()).take(MOST_PANELS).collect(),
     }
 }
 
@@ -148,7 +167,7 @@ fn errors(view: &View) -> Plot {
             }
         },
         rule: None,
-        bars: true,
+        style: Style::Bars,
         panels: panels.collect(),
     }
 }

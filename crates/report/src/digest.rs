@@ -1,10 +1,13 @@
 //! The findings that the page, the summary, the terminal and the ADRs all state, each worked out once.
 
-use slidegate_evidence::{Cell, Gate, GateStatus, Role, Ruling, Status, Verdict, Workload, rate};
+use slidegate_evidence::{
+    CEILING, Cell, Contender, DATALOADER, Gate, GateStatus, Role, Ruling, Status, Verdict, Workload,
+    log_ratios, rate, ratio,
+};
 
 use crate::table::{Entry, Table};
 use crate::text::{count, group, list, number, percent};
-use crate::view::{View, is_cold_random, speedup};
+use crate::view::{View, is_cold_random, speedup, times, workload};
 
 /// Verdicts that say the same of one candidate.
 pub struct Finding<'a> {
@@ -118,7 +121,9 @@ pub fn troubles<'a>(view: &View<'a>) -> Vec<Trouble<'a>> {
 /// The result for each model and core count.
 pub fn models<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Table {
     let mut table = Table::new(["Slides", "Model", ">Cores", ">Speed-up", "Worth it", "Evidence"]);
-    for verdict in verdicts {
+    // Where no model ran, the verdict's reason says why.
+    let ran = |verdict: &&Verdict| verdict.models.iter().any(|model| model.speedup.is_some());
+    for verdict in verdicts.into_iter().filter(ran) {
         for model in &verdict.models {
             table.row([
                 Entry::new(format!("{} {}", verdict.format, verdict.codec)).note(verdict.candidate()),
@@ -131,6 +136,43 @@ pub fn models<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Table {
         }
     }
     table
+}
+
+/// Every contender's share of the ceiling, for each slide, model and core count.
+pub fn shares<'a>(view: &View<'a>) -> Table {
+    let rows = view.model_rows();
+    let ran = |who: &&Contender| {
+        let ran = |cell: &Cell| cell.status != Status::Unavailable;
+        who.route != CEILING && rows.iter().any(|row| view.cell(row, who).is_some_and(ran))
+    };
+    let contenders: Vec<_> = view.contenders.iter().copied().filter(ran).collect();
+    let head = ["Slide", "Model", ">Cores", ">Ceiling"].map(str::to_owned).into_iter();
+    let head = head.chain(contenders.iter().map(|who| format!(">{who}")));
+    let mut table = Table::new(head.chain([">Best route ÷ DataLoader".to_owned()]));
+    let median = |cell: &Cell| rate(&cell.samples).map_or(0.0, |rate| rate.median);
+    let share = |cell: &'a Cell| match view.share(cell) {
+        Some(share) => Entry::new(percent(share.median)).note(number(median(cell))),
+        None => view.rate(cell),
+    };
+    let over_dataloader = |row: &'a Cell| {
+        let ours = view.measured(&[row]).into_iter().filter(|cell| cell.contender.role != Role::Peer);
+        let (best, usual) =
+            (ours.max_by(|a, b| median(a).total_cmp(&median(b)))?, view.rival(row, DATALOADER)?);
+        let rounds = log_ratios(&best.samples, &usual.samples).len();
+        Some(times(ratio(&best.samples, &usual.samples)?, rounds))
+    };
+    for row in rows {
+        let mut entries = vec![
+            view.slide(row),
+            Entry::new(workload(&row.point)),
+            Entry::new(row.point.threads),
+            Entry::maybe(view.rival(row, CEILING).map(|ceiling| number(median(ceiling)))),
+        ];
+        entries.extend(contenders.iter().map(|who| view.cell(row, who).map_or_else(Entry::none, share)));
+        entries.push(over_dataloader(row).unwrap_or_else(Entry::none));
+        table.row(entries);
+    }
+    table.trimmed()
 }
 
 /// The share of a cell's thread time that each of plan, read, decode, compose and transfer took.

@@ -42,19 +42,30 @@ pub struct Series {
 }
 
 pub struct Panel {
+    /// It may have a second line.
     pub title: String,
     pub categories: Vec<String>,
     pub series: Vec<Series>,
 }
 
-/// Charts with categories along the bottom and a logarithmic scale up the side.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Lines with intervals, on a logarithmic scale.
+    Lines,
+    /// Bars on a logarithmic scale.
+    Bars,
+    /// Bars on a linear scale, from 0 to a little over 1.
+    Shares,
+}
+
+/// Charts with categories along the bottom.
 pub struct Plot {
     pub title: &'static str,
     pub x_title: &'static str,
     pub tick: fn(f64) -> String,
     /// A value that is always in view, and ruled.
     pub rule: Option<f64>,
-    pub bars: bool,
+    pub style: Style,
     pub panels: Vec<Panel>,
 }
 
@@ -101,25 +112,30 @@ impl Plot {
     }
 
     fn panel(&self, area: &Area, panel: &Panel) -> Result<()> {
-        let (left, right, top, bottom) = (96, PANEL.0 - 16, 48, PANEL.1 - 66);
+        let (title, second) = panel.title.split_once('\n').unwrap_or((&panel.title, ""));
+        let top = if second.is_empty() { 48 } else { 66 };
+        let (left, right, bottom, bars) = (96, PANEL.0 - 16, PANEL.1 - 66, self.style != Style::Lines);
         let values = panel.series.iter().flat_map(|series| series.values.iter().flatten());
         // A wild interval is cut off at the frame, rather than squeezing everything else flat.
         let ends =
             values.flat_map(|value| [value.low.max(value.median / 2.0), value.high.min(value.median * 2.0)]);
         let (least, most) =
             ends.chain(self.rule).fold((f64::MAX, 0.0_f64), |(a, b), end| (a.min(end), b.max(end)));
-        let ticks = ticks(if self.bars { least / 2.0 } else { least }, most);
-        let (floor, ceiling) = (ticks[0].ln(), ticks[ticks.len() - 1].ln());
+        let (ticks, scale, headroom): (_, fn(f64) -> f64, _) = match self.style {
+            Style::Shares => (vec![0.0, 0.25, 0.5, 0.75, 1.0], |value| value, 0.1),
+            _ => (ticks(if bars { least / 2.0 } else { least }, most), f64::ln, 0.0),
+        };
+        let (floor, ceiling) = (scale(ticks[0]), scale(ticks[ticks.len() - 1]) + headroom);
         let y = |value: f64| {
-            bottom
-                - (((value.ln() - floor) / (ceiling - floor)).clamp(0.0, 1.0) * f64::from(bottom - top))
-                    as i32
+            let height = ((scale(value) - floor) / (ceiling - floor)).clamp(0.0, 1.0);
+            bottom - (height * f64::from(bottom - top)) as i32
         };
         let step = (right - left) / panel.categories.len().max(1) as i32;
         let x = |index: i32| left + step * index + step / 2;
         let line = |from, to, style: ShapeStyle| draw(area, PathElement::new([from, to], style));
 
-        label(area, &shorten(&panel.title, 40), (left, 24), 22, HPos::Left)?;
+        label(area, &shorten(title, 40), (left, 24), 22, HPos::Left)?;
+        label(area, &shorten(second, 44), (left, 48), 19, HPos::Left)?;
         label(area, self.x_title, ((left + right) / 2, bottom + 46), 19, HPos::Center)?;
         for tick in &ticks {
             line((left, y(*tick)), (right, y(*tick)), GRID.stroke_width(1))?;
@@ -132,7 +148,7 @@ impl Plot {
             label(area, category, (x(index), bottom + 18), 19, HPos::Center)?;
         }
         let many = panel.series.len() as i32;
-        let pitch = (step * 4 / 5 / many.max(1)).clamp(1, if self.bars { 24 } else { 5 });
+        let pitch = (step * 4 / 5 / many.max(1)).clamp(1, if bars { 24 } else { 5 });
         for (place, series) in (0..).zip(&panel.series) {
             let colour = COLOURS[series.colour % COLOURS.len()];
             let mut last = None;
@@ -140,7 +156,7 @@ impl Plot {
                 let x = x(index) + pitch * place - pitch * (many - 1) / 2;
                 let here = value.map(|value| (x, y(value.median)));
                 if let (Some(value), Some(here)) = (value, here) {
-                    if self.bars {
+                    if bars {
                         draw(
                             area,
                             Rectangle::new(

@@ -4,8 +4,8 @@ use slidegate_evidence::{Results, Status};
 
 use crate::digest::{self, NO_VERDICT};
 use crate::table::{Entry, Table};
-use crate::text::{group, list, markdown, plain, wrap};
-use crate::view::{BATCH, CORES, READS, View, describe, hardware};
+use crate::text::{group, list, markdown, percent, plain, wrap};
+use crate::view::{BATCH, CORES, READS, View, describe, hardware, workload};
 
 /// Lists are cut off after this many lines; the page has the rest.
 const MOST: usize = 12;
@@ -52,7 +52,11 @@ pub(crate) fn for_pull_request(view: &View) -> String {
     }
     out += &if verdicts.rows.is_empty() { format!("{NO_VERDICT}\n") } else { verdicts.markdown() };
     let rates = view.pivot(&view.headline(), &[READS, BATCH, CORES]);
-    for (title, table) in [("Models", digest::models(&view.verdicts)), ("Patches decoded a second", rates)] {
+    for (title, table) in [
+        ("Models", digest::models(&view.verdicts)),
+        ("Share of the ceiling, and patches a second", digest::shares(view)),
+        ("Patches decoded a second", rates),
+    ] {
         if !table.rows.is_empty() {
             out += &format!("\n### {title}\n\n{}", table.markdown());
         }
@@ -89,6 +93,18 @@ pub fn closing_table(results: &Results) -> String {
             }
         }
         out += &format!("Rates: {}\n{}\n", plain(&case), table.terminal());
+    }
+    let mut table = Table::new(["Slide", "Model", "Cores", "Contender", "Patches/s", "Of the ceiling"]);
+    for row in view.model_rows() {
+        for (index, cell) in view.measured(&[row]).into_iter().enumerate() {
+            let place = [view.slide(row), Entry::new(workload(&row.point)), Entry::new(row.point.threads)];
+            let share = Entry::maybe(view.share(cell).map(|share| percent(share.median)));
+            let place = place.map(|entry| if index == 0 { entry } else { Entry::default() });
+            table.row(place.into_iter().chain([Entry::new(&cell.contender), view.rate(cell), share]));
+        }
+    }
+    if !table.rows.is_empty() {
+        out += &format!("Models\n{}\n", table.terminal());
     }
     for (heading, lines) in problems(&view) {
         out += &format!("{heading}\n");

@@ -4,15 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slidegate_core::RouteName;
 use slidegate_evidence::{
-    Access, Analysis, Cell, Contender, Environment, Interval, Pace, PageCache, Point, Results, Role, Speedup,
-    Status, Verdict, Workload, judge, log_ratios, rate, ratio,
+    Access, Analysis, CEILING, Cell, Contender, Environment, Interval, Pace, PageCache, Point, Results, Role,
+    Speedup, Status, Verdict, Workload, judge, log_ratios, rate, ratio,
 };
 
 use crate::table::{Entry, Table};
-use crate::text::{number, percent, range};
-
-/// The peer that stands for batches that are already on the device.
-const CEILING: &str = "ceiling";
+use crate::text::{number, range};
 
 /// Results, judged and indexed. A row of a table is named by any one cell of its point and machine.
 pub struct View<'a> {
@@ -112,8 +109,7 @@ impl<'a> View<'a> {
     /// A baseline of ours over OpenSlide in the same rounds, and the number of those rounds.
     pub fn over_openslide(&self, cell: &'a Cell) -> Option<(Interval, usize)> {
         let is_openslide = |cell: &Cell| cell.contender.route == RouteName::OpenSlide.as_str();
-        let mut beside = self.analysis.beside(cell).iter().filter(|other| other.status == Status::Measured);
-        let other = beside.find(|other| is_openslide(other))?;
+        let other = self.rival(cell, RouteName::OpenSlide.as_str())?;
         let wanted =
             cell.contender.role == Role::Baseline && cell.status == Status::Measured && !is_openslide(cell);
         let paired = ratio(&cell.samples, &other.samples).filter(|_| wanted)?;
@@ -128,15 +124,24 @@ impl<'a> View<'a> {
         let uploaded =
             cell.contender.role == Role::Candidate && cell.tiles.is_some_and(|tiles| tiles.cpu > 0);
         let entry = Entry::new(number(own.median)).note(range(own, cell.samples.len()));
-        let entry = entry.note(if uploaded { "decoded on the CPU" } else { "" });
-        let is_ceiling =
-            |other: &&&Cell| other.contender.route == CEILING && other.status == Status::Measured;
-        let ceiling =
-            self.analysis.beside(cell).iter().find(is_ceiling).filter(|_| cell.contender.route != CEILING);
-        match ceiling.and_then(|ceiling| ratio(&cell.samples, &ceiling.samples)) {
-            Some(share) => entry.note(format!("{} of ceiling", percent(share.median))),
-            None => entry,
-        }
+        entry.note(if uploaded { "decoded on the CPU" } else { "" })
+    }
+
+    /// The measured cell of `route` beside `cell`.
+    pub fn rival(&self, cell: &'a Cell, route: &str) -> Option<&'a Cell> {
+        let mut beside = self.analysis.beside(cell).iter().copied();
+        beside.find(|other| other.contender.route == route && other.status == Status::Measured)
+    }
+
+    /// A measured cell's rate as a share of the ceiling's in the same rounds.
+    pub fn share(&self, cell: &'a Cell) -> Option<Interval> {
+        let counts = cell.status == Status::Measured && cell.contender.route != CEILING;
+        ratio(&cell.samples, &self.rival(cell, CEILING).filter(|_| counts)?.samples)
+    }
+
+    /// The rows in which a model ran.
+    pub fn model_rows(&self) -> Vec<&'a Cell> {
+        self.rows.iter().copied().filter(|row| row.point.workload.is_model()).collect()
     }
 
     /// A row for each of `rows`: the rates of our routes that ran, their ratios, and then the peers' rates.

@@ -49,7 +49,7 @@ fn verdicts_come_first_and_every_part_follows() {
     }
     for (id, text) in [
         ("criteria", "5. Deployable"),
-        ("speed", "of ceiling"),
+        ("models", "÷ DataLoader"),
         ("speed", "cold random"),
         ("latency", "<td class=\"n\">50<td class=\"n\">99<td class=\"n\">100"),
         ("time", "<td class=\"n\">4.00<td class=\"w\">gpu"),
@@ -65,6 +65,14 @@ fn verdicts_come_first_and_every_part_follows() {
     ] {
         assert!(section(&page, id).contains(text), "{id} lacks {text}");
     }
+    // Where the CPU feeds 6,000 of 13,300, and the GPU route 12,000.
+    let row = summary.lines().find(|line| line.contains("(scaled) | resnet50 infer | 16 |")).unwrap();
+    let shares: Vec<f64> =
+        row.split(" | ").filter_map(|entry| entry.split_once('%')?.0.parse().ok()).collect();
+    assert!(
+        shares.len() == 3 && shares.iter().zip([45.1, 90.2, 11.3]).all(|(a, b)| (a / b - 1.0).abs() < 0.06),
+        "{row}"
+    );
     assert_eq!(page.matches("src=").count(), page.matches("src=\"data:image/png;base64,").count());
     assert_eq!(draw(&bench.results).0, page);
 }

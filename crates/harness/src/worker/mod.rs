@@ -68,6 +68,9 @@ impl Worker {
         }
         match (request, &self.open) {
             (Request::Open(open), _) => json(self.open(&open)?),
+            (Request::Prepare(_) | Request::Feed(_), _) => {
+                Err(Trouble::unavailable("this worker runs no model"))
+            }
             (_, None) => Err(Trouble::failed("no slide is open")),
             (Request::Read(read), Some((reader, slide))) => {
                 json(read::run(reader, slide, &read, pixel_file(&mut self.pixels, &read.pixels)?)?)

@@ -23,7 +23,15 @@ pub fn sections(page: &mut Page, view: &View) {
     page.table(&ledger(view, &cells));
     page.topic("Ledger against CUPTI", "CUPTI counts every copy in an untimed pass, a library's included.");
     page.table(&traffic(view));
-    page.topic("Peak memory", "The most that each contender's whole process held in any cell.");
+    let models = if view.model_rows().is_empty() {
+        ""
+    } else {
+        " With models, it is what each added to their process."
+    };
+    page.topic(
+        "Peak memory",
+        &format!("The most that each contender's whole process held in any cell.{models}"),
+    );
     page.table(&memory(view));
 }
 

@@ -27,7 +27,11 @@ pub fn sections(page: &mut Page, view: &View) {
         let libraries =
             machine.libraries.iter().map(|library| (library.name.as_str(), &library.version, library.bytes));
         for (name, version, size) in [own].into_iter().chain(libraries) {
-            packages.row([Entry::new(name), Entry::new(version), Entry::new(bytes(size as f64))]);
+            packages.row([
+                Entry::new(name),
+                Entry::new(version),
+                Entry::maybe((size > 0).then(|| bytes(size as f64))),
+            ]);
         }
         page.table(&packages);
     }

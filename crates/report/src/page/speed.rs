@@ -4,13 +4,21 @@ use anyhow::Result;
 use slidegate_evidence::{Cell, Role, Status, Workload, quantile, ratio};
 
 use super::{Page, peers};
-use crate::charts;
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, number, percent};
 use crate::view::{self, BATCH, CORES, READS, View, WORKLOAD, times};
+use crate::{charts, digest};
 
 pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     let headline = view.headline();
+    page.section("models", "Feeding a model");
+    let lead = "Each contender's share of the ceiling, which is the same model on batches that are already on the \
+                device. Beside it are its patches a second, from the file to the model's output.";
+    page.topic("", lead);
+    page.plot(view, charts::MODELS)?;
+    page.table(&digest::shares(view));
+    page.folded("With intervals and speed-ups", &view.pivot(&view.model_rows(), &[WORKLOAD, BATCH, CORES]));
+
     page.section("speed", "Speed");
     let rounds = view.measured(&headline).iter().map(|cell| cell.samples.len()).min().unwrap_or(0);
     let lead = format!(
@@ -52,9 +60,6 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     }
     page.topic("To a tensor", "Patches a second, resized, flipped, rotated and normalised to fp16 NCHW.");
     page.table(&view.pivot(&view.along(Workload::Tensor, |point| point.batch), &[BATCH, CORES]));
-    page.topic("Through a model", "Patches a second, end to end.");
-    let models: Vec<_> = view.rows.iter().copied().filter(|row| row.point.workload.is_model()).collect();
-    page.table(&view.pivot(&models, &[WORKLOAD, BATCH, CORES]));
     page.topic(
         "Noise, and the whole matrix",
         "Noise is the baseline against a second process of itself, in the same rounds.",

@@ -77,8 +77,12 @@ pub fn add_models(bench: &mut Bench) {
     for (index, name) in timed.map(|fixture| fixture.name.clone()).collect::<Vec<_>>().iter().enumerate() {
         for (model_name, ceiling) in [("resnet50", 13_300.0_f64), ("vit-l", 3400.0)] {
             let gpu = ceiling.min(if index % 3 == 1 { 2000.0 } else { 12_000.0 });
-            let rates =
-                [(pinned(), ceiling.min(6000.0)), (cuda(), gpu), (contender("ceiling", Role::Peer), ceiling)];
+            let rates = [
+                (pinned(), ceiling.min(6000.0)),
+                (cuda(), gpu),
+                (contender(DATALOADER, Role::Peer), 1500.0),
+                (contender(CEILING, Role::Peer), ceiling),
+            ];
             bench.heat(&model(name, model_name, 16), &rates);
             bench.results.cells.last_mut().unwrap().output = Some("device".into());
         }

@@ -1,0 +1,225 @@
+//! The `infer` and `train` workloads: every contender feeds the same model, in interleaved rounds.
+
+mod host;
+mod plan;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+use slidegate::{DecoderName, Region, RouteName, Size};
+use slidegate_evidence::{
+    Access, CEILING, Cell, Contender, DATALOADER, GateKind, Library, Point, Results, Role, Status,
+};
+use slidegate_libraries::PythonWorker;
+
+use self::host::Host;
+pub(crate) use self::host::{Feed, Prepare};
+pub(crate) use self::plan::{Coverage, Device, Model, Models};
+use crate::cast::Cast;
+use crate::fidelity::Errors;
+use crate::gates::Check;
+use crate::protocol::{Answer, Open, Trouble};
+use crate::tally::Tally;
+use crate::timing::{Heat, Runner, TENSOR_SIDE};
+use crate::units::Task;
+use crate::{derive_seed, memory};
+
+/// How far a patch's output may drift, as a share of the usual distance between two patches' outputs.
+/// The wrong patch gives about 1.
+const MOST_DRIFT: f64 = 0.25;
+/// Starting the process again takes as long as a whole point, so a peer may end it only this often in a run.
+const MOST_CRASHES: u32 = 2;
+
+/// The models' process, which goes from slide to slide.
+pub(crate) struct Studio {
+    host: Host,
+    /// The slide whose oracle's pixels the host holds.
+    loaded: Option<PathBuf>,
+    crashes: HashMap<Contender, u32>,
+}
+
+struct Entry {
+    tally: Tally,
+    repeat: bool,
+    rounds: u32,
+    /// Its worst drift, or why it has none.
+    drift: Option<Result<f64, String>>,
+}
+
+/// Who feeds the model, with the decoder whose tolerance each is held to, and whether it repeats the baseline.
+fn entrants(heat: &Heat<'_>, runners: &[Runner]) -> Vec<(Contender, Option<DecoderName>, bool)> {
+    let peer = |name: &str, decoder| {
+        (Contender { route: name.to_owned(), decoder: None, role: Role::Peer }, decoder, false)
+    };
+    let routes = runners
+        .iter()
+        .filter(|runner| runner.player.route.is_some() && !runner.player.is_redundant(heat.subject))
+        .map(|runner| (runner.player.contender.clone(), runner.player.decoder, runner.repeat));
+    let cucim = heat.experiment.peers().filter_map(|(name, worker)| match worker {
+        PythonWorker::CucimCpu => Some(peer(name, None)),
+        PythonWorker::CucimGpu => Some(peer(name, Some(DecoderName::NvImageCodec))),
+        _ => None,
+    });
+    routes.chain([peer(DATALOADER, None)]).chain(cucim).chain([peer(CEILING, None)]).collect()
+}
+
+impl Studio {
+    pub fn new(cast: &Cast<'_>) -> Self {
+        Self { host: Host::new(cast.models()), loaded: None, crashes: HashMap::new() }
+    }
+
+    /// Hands over the oracle's pixels of `regions`, once for each slide.
+    fn load(&mut self, heat: &mut Heat<'_>, regions: &[Region]) -> Answer<()> {
+        if self.loaded.as_ref() == Some(&heat.stage.path) {
+            return Ok(());
+        }
+        self.loaded = None;
+        let each = regions[0].size().rgb_bytes();
+        let pixels = self.host.pixels(each * regions.len())?;
+        // A few at a time, since on a slide that is not scaled each takes several blocks of its own.
+        for (regions, pixels) in regions.chunks(256).zip(pixels.chunks_mut(256 * each)) {
+            let reference = heat.stage.reference(heat.oracles, regions)?;
+            let patches = pixels.par_chunks_mut(each).zip(regions);
+            patches.for_each(|(patch, region)| patch.copy_from_slice(&reference.expected(region)));
+        }
+        self.loaded = Some(heat.stage.path.clone());
+        Ok(())
+    }
+
+    /// Readies the point's model. What goes wrong here is no contender's fault.
+    fn prepare(&mut self, heat: &mut Heat<'_>) -> Answer<Vec<Library>> {
+        let (experiment, point) = (heat.experiment, heat.point);
+        let no_fault = |trouble: Trouble| Trouble::unavailable(trouble.error);
+        let slide = heat.stage.path.clone();
+        let open = Open { slide, threads: point.threads, tile_cache_bytes: 0, poison: false };
+        self.host.open(&open).map_err(no_fault)?;
+        let (models, side) = (&experiment.models, experiment.matrix.patch);
+        let seed = derive_seed(experiment.seed, format!("{}/models", point.fixture));
+        let regions = heat.stage.ground.regions(Access::Random, Size::new(side, side), models.patches, seed);
+        self.load(heat, &regions).map_err(no_fault)?;
+        let asked = |(workload, model): &(_, &Model)| {
+            (*workload, Some(model.name())) == (point.workload, point.model.as_deref())
+        };
+        let prepare = Prepare {
+            workload: point.workload,
+            model: models.all().find(asked).map(|found| found.1.0.clone()).unwrap_or_default(),
+            device: models.device,
+            seed: experiment.seed,
+            batch: point.batch,
+            size: TENSOR_SIDE,
+            peers: experiment.peers().map(|(name, _)| name.to_owned()).collect(),
+            regions,
+            pixels: PathBuf::new(),
+        };
+        self.host.prepare(prepare).map_err(no_fault)
+    }
+
+    fn round(&mut self, heat: &mut Heat<'_>, entry: &mut Entry, round: u32) -> Answer<()> {
+        let (experiment, point, tally) = (heat.experiment, heat.point, &mut entry.tally);
+        let who = tally.cell.contender.clone();
+        if who.role == Role::Peer && self.crashes.get(&who) >= Some(&MOST_CRASHES) {
+            return Err(Trouble::failed("it has crashed or hung twice, and was not tried again"));
+        }
+        if !self.host.is_running() {
+            self.prepare(heat)?;
+        }
+        let resident = heat.stage.settle(point.cache)?;
+        let purpose = format!("{}/{round}", Task::Time(point.clone()).name(&point.fixture));
+        let feed = Feed {
+            route: who.route.clone(),
+            decoder: who.decoder.clone(),
+            repeat: entry.repeat,
+            seed: derive_seed(experiment.seed, purpose),
+            seconds: experiment.models.round_seconds,
+            prefetch: experiment.matrix.prefetch,
+        };
+        let fed = self.host.feed(&feed, point.threads);
+        *self.crashes.entry(who).or_default() += u32::from(!self.host.is_running());
+        let (fed, held) = fed?;
+        let errors = Errors::counted(&fed.errors, fed.patches, fed.lost_patches);
+        tally.add(round, fed.patches, (fed.wall_s, fed.cpu_s), errors, resident);
+        tally.cell.setting = fed.setting;
+        tally.cell.memory = Some(tally.cell.memory.map_or(held, |before| memory::larger(before, held)));
+        entry.drift = match (entry.drift.take(), fed.drift) {
+            (Some(Ok(before)), Some(Ok(now))) => Some(Ok(before.max(now))),
+            (_, now) => now,
+        };
+        Ok(())
+    }
+
+    /// Gives each contender's cell, and whether it repeats the baseline. The `outputs` gates go to `results`.
+    pub fn run(
+        &mut self,
+        heat: &mut Heat<'_>,
+        runners: &[Runner],
+        results: &mut Results,
+    ) -> Vec<(Cell, bool)> {
+        let (models, point) = (&heat.experiment.models, heat.point);
+        let mut entries: Vec<_> = entrants(heat, runners)
+            .into_iter()
+            .map(|(who, decoder, repeat)| Entry::new(heat, who, decoder, repeat))
+            .collect();
+        if let Some(cells) =
+            heat.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.repeat)))
+        {
+            return cells;
+        }
+        let prepared = match results.environment.no_gpu.as_ref().filter(|_| models.device == Device::Cuda) {
+            Some(why) => Err(Trouble::unavailable(format!("the models need a GPU: {why}"))),
+            None => self.prepare(heat),
+        };
+        match prepared {
+            Ok(libraries) => {
+                let known = &mut results.environment.libraries;
+                known.retain(|known| libraries.iter().all(|library| library.name != known.name));
+                known.extend(libraries);
+            }
+            Err(trouble) => entries.iter_mut().for_each(|entry| entry.tally.trouble = Some(trouble.clone())),
+        }
+        for round in 0..models.rounds {
+            for entry in crate::timing::in_turn(&mut entries, round) {
+                if entry.tally.trouble.is_none() && round < entry.rounds {
+                    entry.tally.trouble = self.round(heat, entry, round).err();
+                }
+            }
+        }
+        entries.into_iter().map(|entry| entry.finish(point, results)).collect()
+    }
+}
+
+impl Entry {
+    fn new(heat: &Heat<'_>, who: Contender, decoder: Option<DecoderName>, repeat: bool) -> Self {
+        let models = &heat.experiment.models;
+        let often =
+            who.route == CEILING || (who.role != Role::Peer && who.route != RouteName::OpenSlide.as_str());
+        // A peer that hands over host memory is a CPU contender, which a candidate has to beat.
+        let on_host = who.role == Role::Peer && decoder.is_none() && who.route != CEILING;
+        let mut tally = Tally::new(heat.point, who, heat.machine);
+        tally.cell.output = Some(if on_host { "host" } else { "device" }.to_owned());
+        tally.tolerance = heat.subject.tolerance(1, decoder, heat.experiment);
+        Self { tally, repeat, rounds: if often { models.rounds } else { models.fewer_rounds }, drift: None }
+    }
+
+    fn finish(self, point: &Point, results: &mut Results) -> (Cell, bool) {
+        let mut cell = self.tally.finish();
+        let case = format!("{} on {} cores", point.model.as_deref().unwrap_or_default(), point.threads);
+        let check = self.drift.filter(|_| cell.fidelity.is_some()).map(|drift| match drift {
+            Ok(drift) => {
+                let detail = format!(
+                    "{case}: outputs drift by {drift:.3} of the distance between two patches', \
+                     where {MOST_DRIFT} is allowed"
+                );
+                if drift > MOST_DRIFT && cell.status == Status::Measured {
+                    (cell.status, cell.reason) = (Status::WrongPixels, Some(detail.clone()));
+                }
+                Check::judged(drift <= MOST_DRIFT, detail)
+            }
+            Err(why) => Check::skipped(format!("{case}: {why}")),
+        });
+        if let Some(check) = check.filter(|_| !self.repeat && cell.contender.route != CEILING) {
+            check.save(GateKind::Outputs, &point.fixture, Some(&cell.contender), results);
+        }
+        (cell, self.repeat)
+    }
+}

@@ -1,0 +1,148 @@
+//! Which models an experiment runs, on which slides and cores.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use slidegate_evidence::{Access, PageCache, Point, Workload};
+
+/// An experiment's `[models]` table.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Models {
+    pub infer: Vec<Model>,
+    pub train: Vec<Model>,
+    pub batch: usize,
+    /// The regions of a slide that rounds draw from.
+    pub patches: usize,
+    pub least_threads: usize,
+    pub rounds: u32,
+    /// Rounds of OpenSlide and the peers.
+    pub fewer_rounds: u32,
+    pub round_seconds: f64,
+    pub device: Device,
+}
+
+impl Default for Models {
+    fn default() -> Self {
+        Self {
+            infer: Vec::new(),
+            train: Vec::new(),
+            batch: 128,
+            patches: 2048,
+            least_threads: 4,
+            rounds: 5,
+            fewer_rounds: 3,
+            round_seconds: 0.2,
+            device: Device::Cuda,
+        }
+    }
+}
+
+/// Where the models run.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Device {
+    Cuda,
+    Cpu,
+}
+
+/// The models that run on one slide.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Coverage {
+    All,
+    #[default]
+    First,
+    None,
+}
+
+/// A timm name, `FILE.py:NAME` or `MODULE:NAME`. It is saved as its [`Self::name`].
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(from = "String", into = "String")]
+pub(crate) struct Model(pub String);
+
+impl From<String> for Model {
+    fn from(text: String) -> Self {
+        Self(text.trim().to_owned())
+    }
+}
+
+impl From<Model> for String {
+    fn from(model: Model) -> Self {
+        model.name().to_owned()
+    }
+}
+
+impl Model {
+    /// Its name in units and results. It leaves out folders, since reports are shared.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Finds its file, if it has one, from `folder`.
+    pub fn locate(&mut self, folder: &Path) -> Result<()> {
+        let (file, attribute) = self.0.rsplit_once(':').unwrap_or((&self.0, ""));
+        if file.ends_with(".py") {
+            ensure!(!attribute.is_empty(), "name what to run in the model's file, as in `{file}:model`");
+            let path = std::path::absolute(folder.join(file))?;
+            ensure!(path.is_file(), "the model's file {} does not exist", path.display());
+            self.0 = format!("{}:{attribute}", path.display());
+        }
+        Ok(())
+    }
+}
+
+impl Models {
+    pub fn all(&self) -> impl Iterator<Item = (Workload, &Model)> {
+        let infer = self.infer.iter().map(|model| (Workload::Infer, model));
+        infer.chain(self.train.iter().map(|model| (Workload::Train, model)))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let mut names: Vec<_> = self.all().map(|(workload, model)| (workload, model.name())).collect();
+        names.sort_unstable();
+        let rules = [
+            (names.iter().all(|name| !name.1.is_empty()), "a model's name is empty"),
+            (names.windows(2).all(|pair| pair[0] != pair[1]), "two models have the same name"),
+            ((2..=4096).contains(&self.batch), "`batch` must be from 2 to 4096"),
+            (
+                (1..=16_384).contains(&self.patches) && self.patches.is_multiple_of(self.batch),
+                "`patches` must be a multiple of `batch`, and at most 16384",
+            ),
+            (self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1"),
+            (
+                self.round_seconds > 0.0 && self.round_seconds <= 60.0,
+                "`round_seconds` must be above 0 and at most 60",
+            ),
+        ];
+        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[models]: {message}")))
+    }
+
+    /// The core counts that models run on. `threads` is in descending order, and the first always counts.
+    fn threads<'a>(&self, threads: &'a [usize]) -> &'a [usize] {
+        &threads[..threads.partition_point(|&count| count >= self.least_threads).max(1)]
+    }
+
+    /// The points of one slide, with the fixture left empty.
+    pub fn points(&self, coverage: Coverage, threads: &[usize]) -> Vec<Point> {
+        let count = match coverage {
+            Coverage::All => usize::MAX,
+            Coverage::First => 1,
+            Coverage::None => 0,
+        };
+        let on = |&threads: &usize| {
+            self.all().take(count).map(move |(workload, model)| Point {
+                fixture: String::new(),
+                workload,
+                model: Some(model.name().to_owned()),
+                cache: PageCache::Warm,
+                tile_cache: false,
+                access: Access::Random,
+                batch: self.batch,
+                threads,
+            })
+        };
+        self.threads(threads).iter().flat_map(on).collect()
+    }
+}

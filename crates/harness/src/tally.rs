@@ -1,0 +1,66 @@
+//! A cell that is being filled, round by round.
+
+use slidegate_evidence::{Cell, Contender, PageCache, Point, Sample, Status, Tolerance};
+
+use crate::fidelity::{self, Errors};
+use crate::protocol::Trouble;
+
+pub(crate) struct Tally {
+    pub cell: Cell,
+    pub tolerance: Tolerance,
+    /// What ended it early.
+    pub trouble: Option<Trouble>,
+    errors: Errors,
+}
+
+impl Tally {
+    pub fn new(point: &Point, contender: Contender, machine: &str) -> Self {
+        let cell = Cell {
+            point: point.clone(),
+            contender,
+            machine: machine.to_owned(),
+            status: Status::Measured,
+            reason: None,
+            samples: Vec::new(),
+            patches_per_s: None,
+            bytes: None,
+            stages: None,
+            tiles: None,
+            cache_hits_misses: None,
+            output: None,
+            setting: None,
+            memory: None,
+            fidelity: None,
+            resident: None,
+            viewer: None,
+        };
+        let tolerance = Tolerance { largest: 0, nearly_all: 0 };
+        Self { cell, tolerance, trouble: None, errors: Errors::default() }
+    }
+
+    /// Adds a round, with its wall and CPU seconds and the share of the slide that was in the page cache.
+    pub fn add(&mut self, round: u32, patches: u64, seconds: (f64, f64), errors: Errors, resident: f64) {
+        let (cell, rounded) = (&mut self.cell, |seconds: f64| (seconds * 1e7).ceil() / 1e7);
+        cell.samples.push(Sample { round, patches, wall_s: rounded(seconds.0), cpu_s: rounded(seconds.1) });
+        let worst = if cell.point.cache == PageCache::Cold { f64::max } else { f64::min };
+        cell.resident = Some(cell.resident.map_or(resident, |before| worst(before, resident)));
+        self.errors = std::mem::take(&mut self.errors) + errors;
+    }
+
+    /// Settles its status. It has a rate and a fidelity only if no trouble ended it.
+    pub fn finish(self) -> Cell {
+        let (cell, fidelity) = (self.cell, self.errors.against(self.tolerance));
+        if let Some(Trouble { error, unavailable }) = self.trouble {
+            let status = if unavailable { Status::Unavailable } else { Status::Failed };
+            return Cell { status, reason: Some(error), ..cell };
+        }
+        let reason = (!fidelity.holds()).then(|| fidelity::describe(&fidelity));
+        Cell {
+            status: if reason.is_some() { Status::WrongPixels } else { Status::Measured },
+            reason,
+            patches_per_s: slidegate_evidence::rate(&cell.samples),
+            fidelity: Some(fidelity),
+            ..cell
+        }
+    }
+}

@@ -1,0 +1,226 @@
+"""Runs the `infer` and `train` workloads for every contender, so that each model is built and warmed once.
+
+crates/harness/src/models/host.rs is the other side of these messages.
+"""
+
+import gc
+import os
+import sys
+import traceback
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from . import feeds
+from .feeds import Batch, Feed, Round
+from .model_check import Errors, Outputs, Preprocess, load_inputs, turned
+from .model_clock import clock_round
+from .networks import Network
+from .patch_pool import PatchPool
+from .protocol import Message, Open, Region, Unavailable, parse_regions
+
+# A round's inputs are all kept for checking, so it goes through the regions at most this often.
+MOST_PASSES = 4
+# A model whose outputs drift by more than this on the oracle's own pixels can judge no contender.
+MOST_OWN_DRIFT = 0.1
+LIBRARIES = {"openslide-dataloader": "dataloader", "cucim-cpu": "cucim"}
+
+
+class Consumer:
+    """The model's side of one round."""
+
+    def __init__(self, network: Network, primer: torch.Tensor, room: torch.Tensor) -> None:
+        self.kept: list[Batch] = []
+        self.outputs: list[torch.Tensor | None] = []
+        self._network, self._primer, self._room = network, primer, iter(room.split(len(primer)))
+        self._marks: deque[torch.cuda.Event] = deque()
+
+    def _mark(self) -> None:
+        if self._primer.is_cuda:
+            # Waiting for any other kind of event spins, on a core that the reader could use.
+            self._marks.append(torch.cuda.Event(blocking=True))
+            self._marks[-1].record()
+
+    def prime(self) -> None:
+        self._network.step(self._primer)
+        self._mark()
+
+    def take(self, batch: Batch, run: bool) -> None:
+        if batch.pixels.shape != self._primer.shape:
+            raise RuntimeError(f"the reader gave a batch of shape {tuple(batch.pixels.shape)}")
+        if run:
+            self.outputs.append(self._network.step(batch.pixels))
+        # After the step, so that a buffer which was reused too soon shows.
+        self.kept.append(Batch(next(self._room).copy_(batch.pixels), batch.turns))
+        self._mark()
+
+    def wait(self, unfinished: int) -> None:
+        while len(self._marks) > unfinished:
+            self._marks.popleft().synchronize()
+
+
+@dataclass
+class Entrant:
+    """A contender's reader, and what has been learnt of it."""
+
+    feed: Feed
+    slide: Open
+    setting: str | None = None
+    # Its latest batches a second, with each model.
+    pace: dict[Network, float] = field(default_factory=dict)
+
+
+class ModelWorker:
+    """Made by the first `prepare`. The device and the batch size stay the same for a whole run."""
+
+    _network: Network
+    _inputs: torch.Tensor
+
+    def __init__(self, request: Message) -> None:
+        on_gpu = request["device"] == "cuda"
+        if on_gpu and not torch.cuda.is_available():
+            build = (
+                f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
+            )
+            raise Unavailable(f"PyTorch {torch.__version__} cannot use the GPU; it {build}")
+        self._pools: dict[int, PatchPool] = {}
+        self._device = torch.device("cuda:0" if on_gpu else "cpu")
+        if on_gpu:
+            torch.backends.cudnn.benchmark = True
+            # On the default stream, the model would wait for libraries that use it, and they for the model.
+            torch.cuda.set_stream(torch.cuda.Stream())
+        self._batch, self._size = request["batch"], request["size"]
+        self._preprocess = Preprocess(self._size, self._device)
+        shape = (MOST_PASSES * len(request["regions"]), 3, self._size, self._size)
+        self._room = torch.zeros(shape, dtype=torch.float16, device=self._device)
+        self._slide = Open("")
+        self._regions: list[Region] = []
+        self._networks: dict[tuple[str, bool], Network] = {}
+        self._outputs: dict[Network, Outputs | None] = {}
+        self._entrants: dict[tuple[str, str | None, bool, int], Entrant] = {}
+
+    def prepare(self, slide: Open, request: Message) -> Message:
+        torch.set_num_threads(1 if self._device.type == "cuda" else slide.threads)
+        known, self._slide = slide.slide == self._slide.slide, Open("")
+        if not known:
+            self._outputs.clear()
+            self._regions = parse_regions(request)
+            self._inputs = load_inputs(request["pixels"], self._regions, self._batch, self._preprocess)
+        self._slide = slide
+        key = (request["model"], request["workload"] == "train")
+        if key not in self._networks:
+            self._networks[key] = Network(*key, self._device, request["seed"])
+            self._networks[key].step(self._inputs[: self._batch])
+            # cuDNN has tried every algorithm by now, some with a large workspace.
+            torch.cuda.empty_cache()
+        self._network = self._networks[key]
+        if self._network not in self._outputs:
+            self._learn_outputs()
+        # A collection would otherwise walk all of PyTorch's objects, in somebody's round.
+        gc.freeze()
+        modules = [sys.modules[name] for name in ("torch", "timm") if name in sys.modules]
+        return {
+            "libraries": [{"name": m.__name__, "version": str(m.__version__), "bytes": 0} for m in modules]
+        }
+
+    def _learn_outputs(self) -> None:
+        """Runs the model on the oracle's pixels, and then a round that only the model can get wrong."""
+        outputs = None
+        if not self._network.train:
+            outputs = Outputs(self._network.step, self._inputs.split(self._batch), self._preprocess)
+        self._outputs[self._network] = outputs
+        own = (self._round(feeds.Ceiling(self._inputs), None, 2, 0)["drift"] or {}).get("Ok", 0)
+        if outputs and own > MOST_OWN_DRIFT:
+            outputs.doubt = f"the model's outputs drift by {own:.2f} on the oracle's own pixels"
+
+    def _make_feed(self, request: Message) -> Feed:
+        route, slide = request["route"], self._slide
+        if route == "ceiling":
+            return feeds.Ceiling(self._inputs)
+        if route in LIBRARIES:
+            if slide.threads not in self._pools:
+                self._pools[slide.threads] = PatchPool(slide.threads, pin=self._device.type == "cuda")
+            return feeds.Pooled(LIBRARIES[route], slide, self._pools[slide.threads], self._preprocess)
+        if route == "cucim-gpu":
+            return feeds.Cuslide2(slide, self._preprocess)
+        return feeds.Route(
+            route, request["decoder"], slide, self._batch, request["prefetch"], self._preprocess
+        )
+
+    def feed(self, request: Message) -> Message:
+        key = (request["route"], request["decoder"], request["repeat"], self._slide.threads)
+        is_new = key not in self._entrants
+        if is_new or self._entrants[key].slide != self._slide:
+            # Its old reader goes in its own request, since the harness charges it with any change in memory.
+            self._entrants.pop(key, None)
+            self._entrants[key] = Entrant(self._make_feed(request), self._slide)
+        entrant = self._entrants[key]
+        seconds = request["seconds"] * entrant.feed.stretch
+        if self._network not in entrant.pace:
+            self._warm_up(entrant, is_new, seconds, request["seed"])
+        return self._paced_round(entrant, seconds, request["seed"])
+
+    def _warm_up(self, entrant: Entrant, is_new: bool, seconds: float, seed: int) -> None:
+        """Finds its best setting and its pace. Rounds grow from one batch to their full length."""
+        tried = []
+        for index, setting in enumerate([entrant.setting] if entrant.pace else entrant.feed.settings):
+            entrant.setting = setting
+            entrant.pace.pop(self._network, None)
+            for attempt in range(3):
+                answer = self._paced_round(entrant, seconds, seed ^ (3 * index + attempt + 1))
+                # A new reader's first batch may be slow only because it is the first.
+                if answer["wall_s"] > seconds / 2 and (attempt or not is_new):
+                    break
+            tried.append((answer["lost_patches"] == 0, entrant.pace[self._network], index, setting))
+        _, entrant.pace[self._network], _, entrant.setting = max(tried)
+
+    def _paced_round(self, entrant: Entrant, seconds: float, seed: int) -> Message:
+        wanted = round(entrant.pace.get(self._network, 0) * seconds)
+        count = min(max(wanted, 1), len(self._room) // self._batch)
+        answer = self._round(entrant.feed, entrant.setting, count, seed)
+        entrant.pace[self._network] = count / answer["wall_s"]
+        return answer
+
+    def _round(self, feed: Feed, setting: str | None, count: int, seed: int) -> Message:
+        random, network = np.random.default_rng(seed), self._network
+        passes = [random.permutation(len(self._regions)) for _ in range(MOST_PASSES)]
+        order = np.concatenate(passes)[: count * self._batch].tolist()
+        consumer = Consumer(network, self._inputs[: self._batch], self._room)
+        self._drain()
+        try:
+            flow = feed.flow(Round(self._regions, order, self._batch, network.train, seed, setting))
+            wall, cpu = clock_round(flow, count, consumer, feed.helpers)
+        finally:
+            feed.rest()
+        answer = {"patches": len(order), "wall_s": wall, "cpu_s": cpu, "setting": setting}
+        return {**answer, "helpers": feed.helpers, **self._check(consumer, order)}
+
+    def _check(self, consumer: Consumer, order: list[int]) -> Message:
+        errors, indices = Errors(self._preprocess), torch.tensor(order, device=self._device)
+        for (pixels, turns), part in zip(consumer.kept, indices.split(self._batch), strict=True):
+            expected = self._inputs[part]
+            if turns is not None:
+                expected = turned(expected, torch.as_tensor(turns, device=self._device))
+            errors.add(pixels, expected)
+        drift, outputs = None, self._outputs[self._network]
+        if outputs:
+            late = [self._network.step(batch.pixels) for batch in consumer.kept[len(consumer.outputs) :]]
+            drift = outputs.drift(torch.cat(consumer.outputs + late), indices, errors.worst_mean)
+        return {"errors": errors.counts.tolist(), "lost_patches": errors.lost, "drift": drift}
+
+    def _drain(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def exit_if_broken(self, error: Exception) -> None:
+        """After a fault in CUDA or the death of a worker, only a new process can go on."""
+        try:
+            self._drain()
+            if all(pool.is_whole() for pool in self._pools.values()):
+                return
+        except RuntimeError:
+            pass
+        print(traceback.format_exception_only(error)[0].splitlines()[0], file=sys.stderr, flush=True)
+        os._exit(1)

@@ -24,6 +24,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CACHE = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "bundle"
 LIMIT_BYTES = 55_000_000
+PACKAGE = "libraries/package"
 
 SMALLEST = ["--x86", "--lzma2=preset=9e", "--threads=1"]
 QUICK = ["--x86", "--lzma2=preset=6", "--threads=0", "--block-size=12MiB"]
@@ -65,23 +66,56 @@ def library_part(group: str, python: str, cuda: str) -> Path:
 
 
 def build_binaries(profile: str) -> dict[str, Path]:
-    """The program and the GPU tests, by their names in the bundle. One command builds both."""
-    cargo = ["cargo", "test", f"--profile={profile}", "--package=slidegate-cli", "--test=gpu", "--no-run"]
+    """The program, the GPU tests and the package's module, by their paths in the bundle."""
+    packages = ["--package=slidegate-cli", "--package=slidegate-python"]
+    cargo = ["cargo", "build", f"--profile={profile}", *packages, "--lib", "--bin=slidegate", "--test=gpu"]
     output = subprocess.check_output(
         [*cargo, "--message-format=json-render-diagnostics"], cwd=ROOT, text=True
     )
-    artifacts = [json.loads(line) for line in output.splitlines()]
-    built = {item["target"]["name"]: Path(item["executable"]) for item in artifacts if item.get("executable")}
-    return {"slidegate": built["slidegate"], "gpu-tests": built["gpu"]}
+    artifacts = [item for item in map(json.loads, output.splitlines()) if "filenames" in item]
+    built = {item["target"]["name"]: Path(item["executable"]) for item in artifacts if item["executable"]}
+    (module,) = (item["filenames"][0] for item in artifacts if item["target"]["kind"] == ["cdylib"])
+    return {
+        "bin/slidegate": built["slidegate"],
+        "bin/gpu-tests": built["gpu"],
+        f"{PACKAGE}/slidegate/_native.abi3.so": Path(module),
+    }
 
 
 def binaries_part(binaries: dict[str, Path]) -> Path:
     def fill(root: Path) -> None:
-        (root / "bin").mkdir()
         for name, path in binaries.items():
-            subprocess.run(["strip", "-o", root / "bin" / name, path], check=True)
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["strip", "-o", root / name, path], check=True)
 
     return part("bin", digest(*(path.read_bytes() for path in binaries.values())), fill, QUICK)
+
+
+def python_part(slidegate: Path) -> Path:
+    """The package's Python, and its tests laid out as they are in the checkout."""
+    files = {f"{PACKAGE}/slidegate/{path.name}": path for path in ROOT.glob("python/slidegate/*.py")}
+    for pattern in ("python/tests/*.*", "examples/*.py", "crates/libraries/pins.txt"):
+        files |= {f"checkout/{path.relative_to(ROOT)}": path for path in ROOT.glob(pattern)}
+    contents = {name: path.read_bytes() for name, path in sorted(files.items())}
+    # A trial uses the package in this folder only if this file holds its own reading code.
+    code = json.loads(subprocess.check_output([slidegate, "doctor", "--json"]))["environment"]["code"]
+    contents[f"{PACKAGE}/slidegate-code.txt"] = code.encode()
+
+    def fill(root: Path) -> None:
+        for name, content in contents.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(content)
+
+    return part("python", digest(*map(str.encode, contents), *contents.values()), fill, QUICK)
+
+
+def pytest_part() -> Path:
+    (pin,) = (
+        line for line in (ROOT / "ci/python-tools.txt").read_text().split() if line.startswith("pytest==")
+    )
+    return part(
+        "pytest", digest(pin.encode()), lambda root: libraries.install_pure(pin, root / "pytest"), SMALLEST
+    )
 
 
 def slides_part(slidegate: Path, experiments: list[str]) -> Path:
@@ -131,8 +165,9 @@ def main() -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     binaries = build_binaries(arguments.profile)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        jobs = [pool.submit(slides_part, binaries["slidegate"], arguments.experiments)]
-        jobs += [pool.submit(binaries_part, binaries)]
+        jobs = [pool.submit(slides_part, binaries["bin/slidegate"], arguments.experiments)]
+        jobs += [pool.submit(binaries_part, binaries), pool.submit(python_part, binaries["bin/slidegate"])]
+        jobs += [pool.submit(pytest_part)]
         jobs += [
             pool.submit(library_part, group, arguments.python, arguments.cuda) for group in libraries.GROUPS
         ]

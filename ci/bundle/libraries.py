@@ -9,7 +9,8 @@ from pathlib import Path
 PINS = Path(__file__).resolve().parents[2] / "crates/libraries/pins.txt"
 # slidegate takes a group as installed when this file holds exactly what it would have written itself.
 RECEIPT = "slidegate-requirements.txt"
-GROUPS = ("openslide", "nvimgcodec", "cupti", "oracles", "cucim", "tiffslide")
+GROUPS = ("openslide", "nvimgcodec", "cupti", "oracles", "cucim", "tiffslide", "dataloader")
+PIP = (sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:")
 FROM_THE_HOST = ("numpy", "pillow")
 PLATFORMS = ("manylinux1", "manylinux2010", "manylinux2014", *(f"manylinux_2_{n}" for n in range(5, 36)))
 
@@ -48,24 +49,19 @@ def install(group: str, python: str, cuda: str, folder: Path) -> None:
     wheels = [
         line for line in receipt.splitlines() if "==" in line and line.split("==")[0] not in FROM_THE_HOST
     ]
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-deps",
-        "--no-compile",
-        "--only-binary=:all:",
-    ]
     platforms = [f"--platform={name}_x86_64" for name in PLATFORMS]
     # pip holds a wheel's Python requirement against the interpreter that runs it, not the one asked for.
     target = [f"--python-version={python}", "--ignore-requires-python", *platforms, f"--target={folder}"]
-    subprocess.run([*pip, *target, *wheels], check=True)
+    subprocess.run([*PIP, "--no-deps", *target, *wheels], check=True)
     (folder / RECEIPT).write_text(receipt)
     remove(path for pattern in UNUSED_EVERYWHERE + UNUSED.get(group, []) for path in folder.glob(pattern))
     if group == "oracles":
         prune_imagecodecs(folder)
+
+
+def install_pure(requirement: str, folder: Path) -> None:
+    """Installs a tool that suits any Python, with what it depends on."""
+    subprocess.run([*PIP, f"--target={folder}", requirement], check=True)
 
 
 def prune_imagecodecs(folder: Path) -> None:

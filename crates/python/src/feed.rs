@@ -147,7 +147,7 @@ impl Epoch {
             });
             let epoch = self.clone();
             let batches = prefetch(steps, depth, move |picks| reading(|| epoch.load(picks)));
-            _ = batches.map(Some).chain([None]).try_for_each(|message| outbox.send(message));
+            _ = batches.map(Some).chain([None]).all(|message| outbox.send(message).is_ok());
         });
     }
 }
@@ -156,7 +156,13 @@ type Message = Option<Result<Loaded>>;
 
 /// The consumer's end of an epoch. Dropping it stops the reads, and does not wait for them.
 #[pyclass(frozen, module = "slidegate._native")]
-pub struct Feed(Local<(Mutex<Option<Receiver<Message>>>, JoinHandle<()>)>);
+pub struct Feed(Local<Running>);
+
+struct Running {
+    /// `None` once the epoch is stopped.
+    inbox: Mutex<Option<Receiver<Message>>>,
+    thread: JoinHandle<()>,
+}
 
 /// The pixels, slides, corners, turns, what decoded them, and the patches that were skipped.
 type Delivery<'py> = (
@@ -175,7 +181,7 @@ impl Feed {
                 "this epoch began before fork: iterate over the loader again",
             ));
         }
-        let inbox = &self.0.0;
+        let inbox = &self.0.inbox;
         // A batch that is ready is taken without giving up the GIL, which can take milliseconds to get back.
         if let Some(message) = inbox.try_lock().and_then(|inbox| inbox.as_ref()?.try_recv().ok()) {
             return Ok(message);
@@ -220,7 +226,7 @@ impl Feed {
             epoch.run(Schedule::new(&counts, order), order.window, depth, &outbox);
             reading(|| drop(epoch));
         })?;
-        Ok(Self(Local::new((Mutex::new(Some(inbox)), thread))))
+        Ok(Self(Local::new(Running { inbox: Mutex::new(Some(inbox)), thread })))
     }
 
     fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<Delivery<'py>>> {
@@ -237,12 +243,12 @@ impl Feed {
     /// Lets no more reads begin.
     fn stop(&self, py: Python<'_>) {
         if !self.0.is_inherited() {
-            py.detach(|| *self.0.0.lock() = None);
+            py.detach(|| *self.0.inbox.lock() = None);
         }
     }
 
     /// Whether every thread has ended, and every slide is closed.
     fn is_finished(&self) -> bool {
-        self.0.is_inherited() || self.0.1.is_finished()
+        self.0.is_inherited() || self.0.thread.is_finished()
     }
 }

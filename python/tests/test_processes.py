@@ -2,7 +2,6 @@
 
 import pickle
 
-import pytest
 from numpy.testing import assert_array_equal
 
 import slidegate
@@ -118,27 +117,21 @@ def test_cuda_that_another_library_started_before_fork_is_refused(python, made, 
 
 
 def test_ctrl_c_reaches_a_loader_that_is_waiting(python, made):
-    """A lease on the slide keeps the loader from opening it, until the interrupt has arrived."""
+    """The gate that a fork closes holds the reads back, until the interrupt has arrived."""
     program = """
-        import fcntl, os, shutil, signal, sys, slidegate
-        path = shutil.copy(sys.argv[1], sys.argv[1] + ".leased")
-        loader = slidegate.Loader([path], 8, batch_size=1, coordinates=[[(0, 0)]])
-        signal.signal(signal.SIGIO, signal.default_int_handler)
-        with open(path, "r+b") as file:
-            try:
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            except OSError:
-                sys.exit(print("no leases"))
-            try:
-                next(iter(loader))
-            except KeyboardInterrupt:
-                signal.signal(signal.SIGIO, signal.SIG_IGN)
-                print("blocked" * (not all(feed.is_finished() for feed in slidegate._loader._feeds)))
+        import os, signal, sys, threading, slidegate
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loader = slidegate.Loader([sys.argv[1]], 8, batch_size=1, coordinates=[[(0, 0)]])
+        slidegate._native.before_fork()
+        try:
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            next(iter(loader))
+        except KeyboardInterrupt:
+            print("interrupted")
+        slidegate._native.after_fork_in_parent()
         print(len(list(loader)))
     """
-    if (printed := python(program, made.path)) == "no leases":
-        pytest.skip("this file system has no leases")
-    assert printed.split() == ["blocked", "1"]
+    assert python(program, made.path).split() == ["interrupted", "1"]
 
 
 def test_the_interpreter_can_exit_in_the_middle_of_an_epoch(python, made, gpu):
@@ -154,3 +147,18 @@ def test_the_interpreter_can_exit_in_the_middle_of_an_epoch(python, made, gpu):
         print(len(held[0]))
     """
     assert python(program, made.path, **gpu) == "32"
+
+
+def test_memory_that_cannot_be_had_is_an_error_and_never_a_skipped_patch(python, made):
+    program = """
+        import resource, sys, slidegate
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+        # The batch is too large; then the pixels that a small batch is made from are.
+        for transform in (None, slidegate.Transform(8)):
+            options = {"coordinates": [[(0, 0)]], "transform": transform, "threads": 1, "on_error": "skip"}
+            try:
+                list(slidegate.Loader([sys.argv[1]], 30_000, batch_size=1, **options))
+            except MemoryError as error:
+                print("refused 2700000000 bytes" in str(error))
+    """
+    assert python(program, made.path, OPENBLAS_NUM_THREADS="1").split() == ["True"] * 2

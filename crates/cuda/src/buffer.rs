@@ -103,7 +103,7 @@ impl DeviceBuffer {
 
     /// Copies all of it to the host.
     pub fn to_vec(&self) -> Result<Vec<u8>> {
-        let mut host = vec![0; self.size()];
+        let mut host = slidegate_core::memory::zeroed(self.size())?;
         self.download(0, &mut host).map(|()| host)
     }
 

@@ -1,6 +1,6 @@
 //! Turns the reader's errors into exceptions.
 
-use pyo3::exceptions::{PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::{PyErr, create_exception};
 use slidegate::{Error, ErrorKind};
 
@@ -13,6 +13,11 @@ create_exception!(slidegate, DeviceError, PyRuntimeError, "The GPU cannot be use
 pub fn is_of_device(error: &Error) -> bool {
     use ErrorKind::{Device, DriverTooOld, NoDevice, NoDriver, OutOfDeviceMemory};
     matches!(error.kind(), Device | DriverTooOld | NoDevice | NoDriver | OutOfDeviceMemory)
+}
+
+/// Whether memory ran out, which says nothing against the patch that met it.
+pub fn is_of_memory(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::OutOfDeviceMemory)
 }
 
 /// The error's message, with the remedy that a user of the package has.
@@ -38,6 +43,7 @@ pub fn raise(error: Error) -> PyErr {
     let message = explain(&error);
     match error.kind() {
         ErrorKind::Request => PyValueError::new_err(message),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
         _ if is_of_device(&error) => DeviceError::new_err(message),
         _ => SlideError::new_err(message),
     }

@@ -11,8 +11,9 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use slidegate::{DecodedBy, DeviceBuffer, Error, ErrorKind, Outcome, Result, Target, Turn, prefetch};
+use slidegate_core::memory;
 
-use crate::errors::{explain, is_of_device, raise};
+use crate::errors::{explain, is_of_device, is_of_memory, raise};
 use crate::fork::{Local, reading};
 use crate::form::{self, Corner, Form};
 use crate::memory::{DeviceMemory, HostMemory};
@@ -70,11 +71,7 @@ impl Epoch {
         if self.on_device {
             return self.reader.reader.for_cuda()?.device_buffer(bytes).map(Pixels::Device);
         }
-        // `vec!` leaves the zeroing to the system, but aborts when it is refused.
-        std::hint::black_box(&mut Vec::<u8>::new())
-            .try_reserve_exact(bytes)
-            .map_err(|_| Error::request(format!("there is no memory for a batch of {bytes} bytes")))?;
-        Ok(Pixels::Host(vec![0; bytes]))
+        memory::zeroed(bytes).map(Pixels::Host)
     }
 
     /// Reads patches of one slide.
@@ -102,6 +99,9 @@ impl Epoch {
                 }
                 Err(error) => return Err(error),
             };
+            if let Some((_, error)) = failures.iter().find(|failure| is_of_memory(&failure.1)) {
+                return Err(error.clone());
+            }
             match failures.first() {
                 None => done = end,
                 Some((at, error)) if !self.skip => {

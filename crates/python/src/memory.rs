@@ -61,7 +61,7 @@ impl DeviceMemory {
 
     fn download(&self, py: Python<'_>, len: usize) -> PyResult<HostMemory> {
         detached(py, || {
-            let mut host = vec![0; len];
+            let mut host = slidegate_core::memory::zeroed(len)?;
             self.lock()?.download(0, &mut host).map(|()| HostMemory::new(host))
         })
     }

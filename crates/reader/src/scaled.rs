@@ -1,7 +1,7 @@
 //! Reads at a physical scale.
 
 use slidegate_codec::{Transform, Turn, View};
-use slidegate_core::{Error, Mpp, Outcome, Patch, Region, Result, Size, Target, limits};
+use slidegate_core::{Error, Mpp, Outcome, Patch, Region, Result, Size, Target, limits, memory};
 
 use crate::tensor::Look;
 use crate::{Batch, Slide};
@@ -45,7 +45,7 @@ impl Slide {
     pub fn read_at_mpp(&self, regions: &[ScaledRegion], target: Mpp, stated: Option<Mpp>) -> Result<Batch> {
         let outputs = Patch::pack(&regions.iter().map(ScaledRegion::output).collect::<Vec<_>>())?;
         let upright: Vec<_> = regions.iter().map(|&region| (region, Turn::default())).collect();
-        let mut pixels = vec![0; Patch::end(&outputs)];
+        let mut pixels = memory::zeroed(Patch::end(&outputs))?;
         let outcome = self.read_at_mpp_into(&upright, target, stated, None, Target::Host(&mut pixels))?;
         Ok(Batch { pixels, outcome, ranges: outputs.iter().map(Patch::bytes).collect() })
     }

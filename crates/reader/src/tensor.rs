@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use slidegate_codec::{Transform, Turn, View};
-use slidegate_core::{Error, Outcome, Patch, Region, Result, Target};
+use slidegate_core::{Error, Outcome, Patch, Region, Result, Target, memory};
 
 use crate::Slide;
 
@@ -120,7 +120,7 @@ impl Slide {
         transform: Option<&Transform>,
         outputs: &[Mutex<&mut [u8]>],
     ) -> Result<Outcome> {
-        let mut pixels = vec![0; Patch::end(patches)];
+        let mut pixels = memory::zeroed(Patch::end(patches))?;
         let outcome = self.read_patches(patches, Target::Host(&mut pixels))?;
         self.resources().workers.run(looks.len(), |(), index| {
             let (Look { view, turn, .. }, source) = (&looks[index], &pixels[patches[index].bytes()]);

@@ -80,6 +80,7 @@ def test_patches_reach_the_host_only_when_asked(slide):
             patches.__dlpack__(**options)
     with pytest.raises(ValueError, match="not an address"):
         patches.__dlpack__(stream=7)
+    pytest.importorskip("numpy", minversion="2.1")
     assert_array_equal(np.from_dlpack(patches, device="cpu"), patches.numpy())
 
 

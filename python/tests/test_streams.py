@@ -55,7 +55,10 @@ def address(capsule):
 @pytest.mark.parametrize("versioned", [False, True])
 @pytest.mark.parametrize("transform", [None, slidegate.Transform(10)])
 def test_a_tensor_shares_the_memory_and_keeps_it(request, slide, consumer, versioned, transform):
-    library = np if consumer == "numpy" else request.getfixturevalue("torch")
+    if consumer == "numpy":
+        library = pytest.importorskip("numpy", minversion="2.1" if versioned else None)
+    else:
+        library = request.getfixturevalue("torch")
     patches = slide.read_patches(BATCHES[0], (16, 12), transform=transform)
     right, place = patches.numpy(), patches._memory.address
     tensor = np.asarray(library.from_dlpack(AsHost(patches, versioned)))

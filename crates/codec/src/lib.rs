@@ -33,5 +33,5 @@ pub use jpeg_header::jpeg_size;
 pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use resample::{Transform, Turn, View};
-pub use stream::{Sampling, Stream, is_plain, load_stream, plain_layout, stream_room, survey};
+pub use stream::{Sampling, Stream, is_plain, load_stream, load_streams, plain_layout, stream_room, survey};
 pub use tile::{decode_tile, decode_tile_over, single_tile, with_tile};

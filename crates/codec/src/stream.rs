@@ -100,6 +100,26 @@ pub fn stream_room(image: &TiledImage, tile: u64, stream: usize) -> Result<usize
 /// without boxes or comments, and checks its header against the image.
 pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<Stream> {
     let len = read(image, tile, stream, buffer)?;
+    settle(image, tile, buffer, len)
+}
+
+/// As [`load_stream`] for the first stream of several tiles, with one read if they are neighbours in the file.
+pub fn load_streams(
+    image: &TiledImage,
+    tiles: &[u64],
+    buffers: &mut [&mut [u8]],
+) -> impl Iterator<Item = Result<Stream>> {
+    let lead = tables_lead(image);
+    let mut rooms: Vec<_> =
+        buffers.iter_mut().map(|buffer| buffer.get_mut(lead..).unwrap_or_default()).collect();
+    let lens = image.read_each(tiles, &mut rooms);
+    tiles.iter().zip(buffers).zip(lens).map(|((&tile, buffer), len)| {
+        let len = join_tables(image, buffer, len?)?;
+        settle(image, tile, buffer, len)
+    })
+}
+
+fn settle(image: &TiledImage, tile: u64, buffer: &mut [u8], len: usize) -> Result<Stream> {
     let mut stream = inspect(image, tile, &buffer[..len])?;
     check_length(stream.codec, len, stream.samples())?;
     if image.encoding.compression == Compression::Jpeg2000 {
@@ -141,8 +161,13 @@ pub(crate) fn check_length(codec: Codec, len: usize, samples: u64) -> Result<()>
 }
 
 pub(crate) fn read(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<usize> {
+    let len = image.read_into(tile, stream, buffer.get_mut(tables_lead(image)..).unwrap_or_default())?;
+    join_tables(image, buffer, len)
+}
+
+fn join_tables(image: &TiledImage, buffer: &mut [u8], stored: usize) -> Result<usize> {
     let lead = tables_lead(image);
-    let len = lead + image.read_into(tile, stream, &mut buffer[lead..])?;
+    let len = lead + stored;
     if lead > 0 {
         jpeg_header::check_start(&buffer[lead..len])?;
         buffer[..lead + 2].copy_from_slice(&image.encoding.jpeg_tables[..lead + 2]);

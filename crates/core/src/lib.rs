@@ -19,6 +19,7 @@ mod ledger;
 pub mod limits;
 pub mod locate;
 pub mod memory;
+mod merged;
 mod plan;
 mod route;
 mod slide;

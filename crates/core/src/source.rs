@@ -61,6 +61,10 @@ impl Source {
         Self { backing: Backing::Memory(bytes), size, id: SourceId([u64::MAX, hasher.finish(), size, 0]) }
     }
 
+    pub(crate) fn file(&self) -> Option<&File> {
+        if let Backing::File(file, _) = &self.backing { Some(file) } else { None }
+    }
+
     /// The length in bytes when it was opened.
     pub fn size(&self) -> u64 {
         self.size

@@ -6,18 +6,27 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+/// The tiles of one patch.
+const SMALL_READ: usize = 9;
+
 /// A pool of threads that starts on first use, and starts again in a forked child.
 #[derive(Debug)]
 pub struct Workers {
     threads: usize,
     pool: Mutex<Option<(u32, Arc<ThreadPool>)>>,
+    /// Has a clone for each caller that is inside `run`.
+    callers: Arc<()>,
 }
 
 impl Workers {
     /// A pool that works on `threads` threads at a time, the caller's included. 0 means one for each core.
     pub fn new(threads: usize) -> Self {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        Self { threads: if threads == 0 { cores() } else { threads }, pool: Mutex::new(None) }
+        Self {
+            threads: if threads == 0 { cores() } else { threads },
+            pool: Mutex::new(None),
+            callers: Arc::default(),
+        }
     }
 
     /// The number of threads.
@@ -51,7 +60,10 @@ impl Workers {
                 .for_each(|item| work(&mut tally, item));
             tallies.lock().push(tally);
         };
-        let helpers = self.threads.min(count).saturating_sub(1);
+        // When the callers of small reads already fill the cores, handing work over only costs time.
+        let caller = self.callers.clone();
+        let others = if count <= SMALL_READ { Arc::strong_count(&caller) - 2 } else { 0 };
+        let helpers = self.threads.saturating_sub(others).min(count).saturating_sub(1);
         match (helpers > 0).then(|| self.pool()).flatten() {
             Some(pool) => pool.in_place_scope(|scope| {
                 (0..helpers).for_each(|_| scope.spawn(|_| drain()));

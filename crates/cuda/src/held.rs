@@ -6,8 +6,8 @@ use slidegate_codec::{Layout, Stream as Header};
 use slidegate_core::{Error, Rect, Result, Stats, TiledImage};
 
 use crate::compose::{self, Blit, Destination, Resident};
+use crate::load::{ALIGN, slot_size};
 use crate::pool::Lease;
-use crate::stage::{ALIGN, slot_size};
 use crate::{Call, DeviceDecoder, Engine, Job, Shared};
 
 struct Tile {

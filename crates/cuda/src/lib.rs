@@ -18,6 +18,7 @@ mod decoder;
 mod device;
 mod driver;
 mod held;
+mod load;
 mod pass;
 mod pipeline;
 mod pool;

@@ -12,11 +12,13 @@ use slidegate_core::{
 use crate::cache::DeviceCache;
 use crate::compose::{self, Blit, Destination, Resident};
 use crate::driver::Stream;
-use crate::stage::{self, Staged, Stager, Supply};
+use crate::load::{self, Loader, Supply};
+use crate::stage::{Staged, Stager};
 use crate::{Device, DeviceDecoder, probe};
 
-/// A read is cut into passes whose tiles take at most this much memory, so any batch size works.
-const PASS_BYTES: usize = 200 << 20;
+/// A read is cut into passes whose tiles take at most this much memory, so any batch size works. It holds
+/// the tiles of 128 random patches even where they are 512 pixels wide: each pass waits for its slowest tile.
+const PASS_BYTES: usize = 256 << 20;
 
 /// What all the CUDA levels of one reader have in common.
 #[derive(Debug)]
@@ -157,12 +159,12 @@ impl Read<'_> {
             None => (0..plan.tiles.len()).collect(),
         };
 
-        let stager = Stager { shared, image, supply, rescue: *rescue };
+        let stager = Stager { shared, loader: Loader { image, supply, fill: shared.fill }, rescue: *rescue };
         let mut rest = &missing[..];
         while !rest.is_empty() {
             let mut total = 0;
             let fits = |&&position: &&usize| {
-                total += stager.room(plan.tiles[position].tile).max(stage::slot_size(image));
+                total += stager.loader.room(plan.tiles[position].tile).max(load::slot_size(image));
                 total <= PASS_BYTES
             };
             let (pass, later) = rest.split_at(rest.iter().take_while(fits).count().max(1));

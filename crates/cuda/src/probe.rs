@@ -5,7 +5,7 @@
 
 use slidegate_core::{Error, ErrorKind, Outcome, Patch, Region, Result, Stats, TiledImage};
 
-use crate::stage::Supply;
+use crate::load::Supply;
 
 /// Tiles looked at, spread over the level, to find ones with texture.
 const CANDIDATES: usize = 64;

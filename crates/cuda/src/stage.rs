@@ -1,48 +1,18 @@
 //! Gets one group of tiles from the file to decoded planes on the device.
-//!
-//! Host threads read each tile straight into pinned memory. A compressed tile then goes to the device
-//! decoder, a plain one is uploaded as it is, and any other is decoded on the CPU, and counted so.
 
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Error, ErrorKind, Rect, Result, Stats, TiledImage};
+use slidegate_core::{ErrorKind, Result, Stats};
 
 use crate::compose::Resident;
 use crate::driver::Stream;
+use crate::load::{Loaded, Loader, Supply, Wanted, slot_size};
 use crate::pool::Lease;
-use crate::{Call, DeviceDecoder, Engine, Job, Shared};
+use crate::{Call, Engine, Job, Shared};
 
-/// Device slots and staging ranges start on this boundary.
-pub(crate) const ALIGN: usize = 256;
-
-/// How the tiles of a level reach the device. It is fixed when the level is opened.
-#[derive(Clone)]
-pub(crate) enum Supply {
-    Decoder(std::sync::Arc<dyn DeviceDecoder>),
-    Plain,
-    Cpu,
-}
-
-impl Supply {
-    /// The supply of tiles that no device decoder reads.
-    pub fn without_decoder(image: &TiledImage) -> Self {
-        if slidegate_codec::is_plain(image) && !image.encoding.planar { Self::Plain } else { Self::Cpu }
-    }
-}
-
-/// The room that one decoded tile takes on the device.
-pub(crate) fn slot_size(image: &TiledImage) -> usize {
-    let [width, height] = [image.tile.width, image.tile.height].map(|side| side.next_multiple_of(8) as usize);
-    (width * height * image.encoding.samples().max(3)).next_multiple_of(ALIGN)
-}
-
-/// What a tile's range of the staging buffer holds.
-enum Loaded {
-    Encoded(Header, Layout),
-    Pixels(Layout),
-}
+/// So few reads of compressed tiles take less time than waking other threads does.
+const FEW_RUNS: usize = 4;
 
 /// A group of tiles, decoded once `stream` gets there. The buffers go back to their pools with it.
 pub(crate) struct Staged {
@@ -60,87 +30,65 @@ impl Staged {
 
 pub(crate) struct Stager<'a> {
     pub shared: &'a Shared,
-    pub image: &'a TiledImage,
-    pub supply: &'a Supply,
+    pub loader: Loader<'a>,
     /// Whether a tile that the decoder does not support is decoded on the CPU.
     pub rescue: bool,
 }
 
 impl Stager<'_> {
-    /// A tile that the file lacks is rebuilt from the finer level, on the CPU.
-    fn on_cpu(&self, tile: u64) -> bool {
-        matches!(self.supply, Supply::Cpu) || !self.image.is_stored(tile)
-    }
-
-    /// The staging room that a tile needs. An unreadable tile needs none, and fails when it is loaded.
-    pub fn room(&self, tile: u64) -> usize {
-        let stored = || slidegate_codec::stream_room(self.image, tile, 0).unwrap_or(0);
-        let encoded = matches!(self.supply, Supply::Decoder(_)) && !self.on_cpu(tile);
-        if encoded { stored().next_multiple_of(ALIGN) } else { slot_size(self.image) }
-    }
-
-    fn decode_on_cpu(&self, tile: u64, window: Rect, room: &mut [u8], cost: &mut Stats) -> Result<Layout> {
-        let (size, fill) = (self.image.visible(tile), self.shared.fill);
-        slidegate_codec::with_tile(self.image, tile, window, fill, cost, |planes| {
-            planes.write_rgb(window, room, size.width, window, fill);
-        })?;
-        cost.bytes.host += u64::from(window.width) * u64::from(window.height) * 3;
-        Ok(Layout::rgb(size))
-    }
-
-    fn load(&self, tile: u64, window: Rect, room: &mut [u8], cost: &mut Stats) -> Result<Loaded> {
-        let image = self.image;
-        if self.on_cpu(tile) {
-            return self.decode_on_cpu(tile, window, room, cost).map(Loaded::Pixels);
-        }
-        let started = Instant::now();
-        let loaded = if let Supply::Decoder(decoder) = self.supply {
-            cost.bytes.compressed += image.stored_len(tile, 0)? as u64;
-            let header = slidegate_codec::load_stream(image, tile, 0, room)?;
-            decoder.layout(&header).map(|layout| Loaded::Encoded(header, layout))?
-        } else {
-            let layout = slidegate_codec::plain_layout(image, tile)?;
-            let rows = layout.rows(window);
-            image.read_part(tile, 0, rows.start, &mut room[rows.clone()])?;
-            cost.bytes.compressed += rows.len() as u64;
-            cost.tiles.gpu += 1;
-            Loaded::Pixels(layout)
+    /// Loads each tile into its room of `staging`, on the host's threads, and calls `then` on it there.
+    fn load(
+        &self,
+        (wanted, rooms): (&[Wanted], &[usize]),
+        mut staging: &mut [u8],
+        stats: &mut Stats,
+        then: impl Fn(usize, &Loaded, &[u8], &mut Stats) -> Result<()> + Sync,
+    ) -> Vec<Result<Loaded>> {
+        let mut rooms: Vec<_> =
+            rooms.iter().map(|&room| staging.split_off_mut(..room).unwrap_or_default()).collect();
+        let (mut rest, mut end) = (&mut rooms[..], 0);
+        let cut = |run| {
+            let count = <[Wanted]>::len(run);
+            end += count;
+            (end - count, run, Mutex::new((rest.split_off_mut(..count).unwrap_or_default(), Vec::new())))
         };
-        cost.stages.read += started.elapsed().as_secs_f64();
-        Ok(loaded)
+        let runs: Vec<_> = self.loader.runs(wanted).map(cut).collect();
+        let load = |cost: &mut Stats, index: usize| {
+            let (first, run, cell) = &runs[index];
+            let (rooms, loaded) = &mut *cell.lock();
+            *loaded = self.loader.load(run, rooms, cost);
+            for ((index, room), loaded) in (*first..).zip(&**rooms).zip(loaded) {
+                if let Ok(Err(error)) = loaded.as_ref().map(|loaded| then(index, loaded, room, cost)) {
+                    *loaded = Err(error);
+                }
+            }
+        };
+        if runs.len() <= FEW_RUNS && wanted.iter().all(|wanted| self.loader.decoder_of(wanted.0).is_some()) {
+            (0..runs.len()).for_each(|index| load(stats, index));
+        } else {
+            *stats += self.shared.workers.run(runs.len(), load).into_iter().sum();
+        }
+        runs.into_iter().flat_map(|run| run.2.into_inner().1).collect()
     }
 
-    /// Reads and queues the decoding of `wanted`: each tile, and the window of it that will be used.
-    pub fn stage(&self, wanted: &[(u64, Rect)], stream: &Stream, stats: &mut Stats) -> Result<Staged> {
-        let (device, slot) = (&self.shared.device, slot_size(self.image));
-        let rooms: Vec<_> = wanted.iter().map(|&(tile, _)| self.room(tile)).collect();
+    /// Reads and queues the decoding of `wanted`.
+    pub fn stage(&self, wanted: &[Wanted], stream: &Stream, stats: &mut Stats) -> Result<Staged> {
+        let (device, slot) = (&self.shared.device, slot_size(self.loader.image));
+        let rooms: Vec<_> = wanted.iter().map(|&(tile, _)| self.loader.room(tile)).collect();
         let waiting = Instant::now();
         let (mut staging, slots) =
             (device.staging.take(rooms.iter().sum())?, device.tiles.take(wanted.len() * slot)?);
         stats.stages.transfer += waiting.elapsed().as_secs_f64();
         let address = |index: usize| slots.address() + (index * slot) as u64;
 
-        let mut rest = staging.bytes();
-        let unread = || Err(Error::malformed("the tile was not read"));
-        let cut = |&room| Mutex::new((rest.split_off_mut(..room).unwrap_or_default(), unread()));
-        let cells: Vec<_> = rooms.iter().map(cut).collect();
         // Plain pixels go up on the slots' own stream, so they do not queue behind the consumer's work.
-        let upload = |index: usize, layout: &Layout, room: &[u8], cost: &mut Stats| {
+        let loaded = self.load((wanted, &rooms), staging.bytes(), stats, |index, loaded, room, cost| {
+            let Loaded::Pixels(layout) = loaded else { return Ok(()) };
             let rows = layout.rows(wanted[index].1);
             cost.bytes.host_to_device += rows.len() as u64;
             // SAFETY: the rows lie inside the tile's slot, and `Staged::release` keeps both buffers.
             unsafe { slots.stream().upload(&room[rows.clone()], address(index) + rows.start as u64) }
-        };
-        let costs = self.shared.workers.run(wanted.len(), |cost: &mut Stats, index| {
-            let (room, loaded) = &mut *cells[index].lock();
-            *loaded =
-                self.load(wanted[index].0, wanted[index].1, room, cost).and_then(|loaded| match &loaded {
-                    Loaded::Pixels(layout) => upload(index, layout, room, cost).map(|()| loaded),
-                    Loaded::Encoded(..) => Ok(loaded),
-                });
         });
-        *stats += costs.into_iter().sum();
-        let loaded: Vec<_> = cells.into_iter().map(|cell| cell.into_inner().1).collect();
 
         let resident = |(index, loaded): (usize, &Result<Loaded>)| match loaded {
             Ok(Loaded::Encoded(_, layout) | Loaded::Pixels(layout)) => {
@@ -189,13 +137,13 @@ impl Stager<'_> {
     /// Decodes on the CPU a tile that the decoder turned down, and waits until it is in its slot.
     fn rescue(
         &self,
-        (tile, window): (u64, Rect),
+        (tile, window): Wanted,
         address: u64,
         stream: &Stream,
         cost: &mut Stats,
     ) -> Result<Resident> {
-        let mut pixels = vec![0; self.image.visible(tile).rgb_bytes()];
-        let layout = self.decode_on_cpu(tile, window, &mut pixels, cost)?;
+        let mut pixels = slidegate_core::memory::zeroed(self.loader.image.visible(tile).rgb_bytes())?;
+        let layout = self.loader.decode_on_cpu((tile, window), &mut pixels, cost)?;
         let rows = layout.rows(window);
         cost.bytes.host_to_device += rows.len() as u64;
         // SAFETY: the rows lie inside the tile's slot, and the pixels outlive the wait.
@@ -210,9 +158,9 @@ impl Stager<'_> {
         stream: &Stream,
         stats: &mut Stats,
     ) -> Result<Vec<Result<Engine>>> {
-        let (Supply::Decoder(decoder), [_, ..]) = (self.supply, jobs) else { return Ok(Vec::new()) };
+        let (Supply::Decoder(decoder), [_, ..]) = (self.loader.supply, jobs) else { return Ok(Vec::new()) };
         assert!(
-            jobs.iter().all(|job| job.layout.len <= slot_size(self.image)),
+            jobs.iter().all(|job| job.layout.len <= slot_size(self.loader.image)),
             "a decoded tile fits its slot"
         );
         let (started, Shared { device, workers, .. }) = (Instant::now(), self.shared);

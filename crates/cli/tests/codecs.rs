@@ -143,6 +143,12 @@ fn a_jpeg_that_has_lost_a_restart_interval_is_refused() {
 }
 
 #[test]
+fn a_short_quantisation_table_at_the_start_of_a_jpeg_is_refused() {
+    let error = slidegate_codec::JpegScan::parse(&[0xFF, 0xD8, 0xFF, 0xDB, 0, 5, 0, 1, 2]).unwrap_err();
+    assert!(error.to_string().contains("malformed quantisation table"), "{error}");
+}
+
+#[test]
 fn a_few_bytes_cannot_claim_a_huge_tile() {
     let size = Size::new(8192, 8192);
     for compression in [Compression::None, Compression::Lzw, Compression::Deflate, Compression::PackBits] {
@@ -168,6 +174,7 @@ fn a_jpeg2000_header_is_held_to_its_stream() {
     // A segment in the first tile-part's header, whose length is then left open.
     let in_part =
         |segment: &[u8]| [&with(&[(part + 6, &[0; 4])])[..part + 12], segment, &sound[part + 12..]].concat();
+    let comment = [&[0xFF, 0x64, 0xFF, 0xFF][..], &[0; 0xFFFD]].concat();
     let transformed = &with(&[(style + 8, &[1])])[style..style + 14];
     for (bytes, words) in [
         (with(&[(24, &sides(1))]), "cannot hold 16384 tiles"),
@@ -175,6 +182,7 @@ fn a_jpeg2000_header_is_held_to_its_stream() {
         (with(&[(part + 11, &[2])]), "truncated"),
         (with(&[(style + 6, &[0xFF, 0xFF])]), "packets"),
         (in_part(&with(&[(style + 6, &[0xFF, 0xFF])])[style..style + 14]), "packets"),
+        ([&with(&[(style + 6, &[0x20, 0])])[..part], &comment, &sound[part..]].concat(), "packets"),
         (in_part(transformed), "colour transform differs"),
         (in_part(&[0xFF, 0x76, 0, 2]), "the marker FF76"),
     ] {

@@ -7,8 +7,8 @@ use slidegate_core::{Error, Result, Size, limits};
 
 use crate::jpeg2000_header::{number, truncated};
 
-/// A tile-part's marker segment and its start of data.
-const LEAST_TILE_BYTES: u64 = 14;
+/// A tile-part's marker segment.
+const LEAST_TILE_BYTES: u64 = 12;
 /// A packet takes a byte at least, but an encoder may leave out the last ones if they are empty.
 const SPARE_PACKETS: u64 = 4096;
 const HIGH_THROUGHPUT_BLOCKS: u8 = 0x40;
@@ -22,6 +22,7 @@ pub(crate) struct Claims {
     pub reversible: bool,
     tile: Size,
     components: u64,
+    /// The stream's length without its comments, which a GPU decoder is not given.
     len: u64,
     /// For each tile, the parts that were found and the parts that were announced.
     parts: Vec<(u16, u16)>,
@@ -103,6 +104,11 @@ impl Claims {
         }
         (self.precincts, self.blocks) = (self.precincts.max(precincts), self.blocks.max(blocks));
         Ok(())
+    }
+
+    /// Notes a comment of `len` bytes, which can hold no packet.
+    pub fn comment(&mut self, len: usize) {
+        self.len -= len as u64;
     }
 
     /// Notes a part of `tile`, which says that the tile has `announced` parts, or 0 if it does not know.

@@ -125,7 +125,8 @@ fn segments(bytes: &[u8], mut at: usize, last: u64, claims: &mut Claims) -> Resu
         match marker {
             CODING_STYLE => claims.coding_style(body)?,
             COMPONENT_STYLE => claims.component_style(body)?,
-            0xFF50 | 0xFF55..=0xFF59 | 0xFF5C..=0xFF61 | 0xFF63 | COMMENT => {}
+            COMMENT => claims.comment(2 + len),
+            0xFF50 | 0xFF55..=0xFF59 | 0xFF5C..=0xFF61 | 0xFF63 => {}
             // Extensions change what the samples mean, and OpenJPEG steps over those that it does not know.
             _ => return Err(Error::unsupported(format!("JPEG 2000 with the marker {marker:04X}"))),
         }

@@ -70,7 +70,8 @@ impl JpegScan {
                             return Err(other_kind("JPEG with 16-bit quantisers"));
                         }
                         let slot = quantisers.get_mut(usize::from(name)).zip(body.split_off(..64));
-                        *slot.ok_or_else(|| bad("quantisation table"))?.0 = Some(at - body.len() - 64);
+                        let (slot, table) = slot.ok_or_else(|| bad("quantisation table"))?;
+                        *slot = Some(at - body.len() - table.len());
                     }
                 }
                 HUFFMAN => {

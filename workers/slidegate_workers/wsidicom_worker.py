@@ -88,4 +88,5 @@ class WsidicomReader(Reader):
 
 
 def start() -> Worker:
-    return HostWorker(WsidicomReader, ["processes", "threads"])
+    # Threads that share one slide now and then get wrong pixels from it, and are slower than processes.
+    return HostWorker(WsidicomReader, ["processes"])

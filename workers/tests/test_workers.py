@@ -60,11 +60,11 @@ def test_only_a_cache_remembers_a_tile_that_has_changed(worker, tmp_path, name, 
     file = path / "b0.dcm" if name == "wsidicom" else path
     client.open(path, cache)
     region = [(0, 0, 0, 400, 300)]
-    assert_array_equal(client.read(region, setting="threads"), crops(levels, region))
+    assert_array_equal(client.read(region, workload="viewer"), crops(levels, region))
     with open(file, "r+b") as slide:
         slide.seek(file.stat().st_size // 2)
         slide.write(bytes(100))
-    client.ask_read(region, setting="threads")
+    client.ask_read(region, workload="viewer")
     unchanged = np.array_equal(np.fromfile(client.pixels, np.uint8)[:-1], crops(levels, region))
     assert unchanged == bool(cache)
 

@@ -1,9 +1,9 @@
 //! Bytes that tiles are read from. Reads go by position, so threads and forked children can share a source.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use crate::{Error, Result, Watch};
@@ -39,14 +39,13 @@ impl Source {
     /// Opens a regular file.
     pub fn open(path: &Path) -> Result<Self> {
         let failed = |cause| Error::io("cannot open the file", cause);
-        let regular = |facts: io::Result<Metadata>| match facts.map_err(failed)? {
-            facts if facts.is_file() => Ok(facts),
-            _ => Err(failed(io::Error::other("it is not a regular file"))),
-        };
-        // Merely opening a device or a named pipe can act or block, so ask first, and allow for a swap after that.
-        regular(path.metadata())?;
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(failed)?;
-        let facts = regular(file.metadata())?;
+        // Asked before opening, because opening a named pipe would block. `O_NONBLOCK` is no way round that: it
+        // would fail files that are leased, or on their way back from tape.
+        if !path.metadata().map_err(failed)?.is_file() {
+            return Err(failed(io::Error::other("it is not a regular file")));
+        }
+        let file = File::open(path).map_err(failed)?;
+        let facts = file.metadata().map_err(failed)?;
         let changed =
             (facts.ctime() as u64).wrapping_mul(1_000_000_000).wrapping_add(facts.ctime_nsec() as u64);
         let id = SourceId([facts.dev(), facts.ino(), facts.len(), changed]);

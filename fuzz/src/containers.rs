@@ -56,8 +56,12 @@ fn split<'a>(input: &'a [u8], mark: &'a [u8]) -> impl Iterator<Item = &'a [u8]> 
 
 /// Opens the input as a TIFF of any vendor.
 pub fn tiff(input: &[u8]) {
-    if let Ok(Detected::Slide(slide)) = slidegate_tiff::open(&Folder::new().write("slide", input)) {
-        check(&slide);
+    let folder = Folder::new();
+    let path = folder.write("slide", input);
+    match slidegate_tiff::open(&path) {
+        Ok(Detected::Slide(slide)) => check(&slide),
+        Ok(Detected::Vendor(_)) => drop(slidegate_tiff::check_claims(&path)),
+        _ => {}
     }
 }
 

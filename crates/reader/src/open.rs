@@ -53,6 +53,7 @@ pub(crate) fn open(
 ) -> Result<(Content, SlideInfo, Vec<Watch>)> {
     let options = &resources.options;
     let openslide = |file: &Path| {
+        slidegate_tiff::check_claims(file)?;
         OpenSlide::open(file, resources.workers.clone(), options.fill, options.tile_cache_bytes)
     };
     let foreign = |why: String| -> Result<_> {

@@ -15,6 +15,7 @@
 //! ```
 
 mod aperio;
+mod claims;
 mod detect;
 mod encoding;
 mod file;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 
 use slidegate_core::{Container, Result, Source};
 
+pub use crate::claims::check_claims;
 use crate::detect::Dialect;
 use crate::file::TiffFile;
 use crate::slide::Builder;

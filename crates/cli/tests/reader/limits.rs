@@ -34,6 +34,23 @@ fn a_request_past_a_limit_is_refused_by_its_name() {
 }
 
 #[test]
+fn openslide_is_not_given_a_file_whose_claims_would_abort_it() {
+    let sound = std::fs::read(fixture("leica-offset-scene").path).unwrap();
+    // The entry of a BigTIFF is a tag, a type, a count and a value, here made one huge 64-bit number.
+    for (tag, words) in [([0x45, 1], "a length is wrong"), ([0x42, 1], limits::TILE_PIXELS.name)] {
+        let is_entry =
+            |entry: &[u8]| matches!(entry, [a, b, 3 | 4 | 16, 0, _, 0, 0, 0, 0, 0, 0, 0] if [*a, *b] == tag);
+        let (at, mut bytes) = (sound.windows(12).position(is_entry).unwrap(), sound.clone());
+        bytes[at + 2..][..18]
+            .copy_from_slice(&[&[16, 0][..], &1u64.to_le_bytes(), &(1u64 << 62).to_le_bytes()].concat());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let error = slidegate::Reader::new(Options::default()).open(&file).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
 fn memory_that_cannot_be_had_is_an_error_and_the_slide_reads_on() {
     alone(|| {
         let slide = open(&fixture("tiff-oblong-tiles").path, Options::default().threads(2));

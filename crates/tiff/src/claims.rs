@@ -1,0 +1,36 @@
+//! Looks over a TIFF on its way to OpenSlide, which ends the process when it cannot allocate what a tag claims.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use slidegate_core::{Error, Result, Source, limits};
+use tiff::tags::Tag;
+
+use crate::detect::{self, Dialect};
+use crate::file::{Directory, TiffFile};
+
+/// Refuses a TIFF with a tile that is past the limits, or a tile or strip that is longer than the whole file.
+/// Any other fault, and any other kind of file, is left for OpenSlide to judge.
+pub fn check_claims(path: &Path) -> Result<()> {
+    let Some(file) = TiffFile::new(Arc::new(Source::open(path)?))? else { return Ok(()) };
+    // A NanoZoomer keeps the upper halves of its offsets elsewhere, so its tags cannot be read as they stand.
+    if matches!(detect::dialect(&file), Ok(Dialect::Foreign("hamamatsu"))) {
+        return Ok(());
+    }
+    file.chain().iter().flatten().try_for_each(check)
+}
+
+fn check(directory: &Directory) -> Result<()> {
+    let side = |tag| directory.integer(tag).ok().flatten().unwrap_or(0);
+    let area = side(Tag::TileWidth).saturating_mul(side(Tag::TileLength));
+    limits::TILE_PIXELS.check(area).map_err(|error| error.context(directory))?;
+    let size = directory.file.source.size();
+    for tag in [Tag::TileByteCounts, Tag::StripByteCounts] {
+        if let Some(len) = directory.table(tag).into_iter().flatten().find(|&len| len > size) {
+            let message =
+                format!("the file is truncated, or a length is wrong: {len} bytes in a file of {size}");
+            return Err(directory.blame(tag, Error::malformed(message)));
+        }
+    }
+    Ok(())
+}

@@ -191,6 +191,7 @@ fn what_the_models_lack_is_named() {
             verdict.reason
         );
         assert!(verdict.criteria.worth_it.evidence.contains(reason));
+        std::fs::remove_dir_all(lab.path("out")).unwrap();
     }
 }
 

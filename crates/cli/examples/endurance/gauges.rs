@@ -1,0 +1,61 @@
+//! What the process uses, as the kernel, the allocator and NVIDIA's driver count it. Memory is in MiB.
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Run;
+
+pub const MIB: f64 = (1 << 20) as f64;
+
+pub fn cpu_seconds() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+fn status(field: &str) -> Result<f64> {
+    let text = fs::read_to_string("/proc/self/status")?;
+    let kilobytes = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    Ok(kilobytes.with_context(|| format!("the kernel does not report {field}"))?.parse::<f64>()? / 1024.0)
+}
+
+pub fn resident() -> Result<f64> {
+    status("VmRSS:")
+}
+
+/// Allocated and not yet freed, by Rust or by C. Unlike resident memory, it shows a leak of a few bytes.
+pub fn heap() -> f64 {
+    // SAFETY: the call has no preconditions.
+    let counts = unsafe { libc::mallinfo2() };
+    (counts.uordblks + counts.hblkhd) as f64 / MIB
+}
+
+/// Hands freed memory back to the kernel, so that reusing it shows as growth.
+pub fn trim() {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::malloc_trim(0) };
+}
+
+pub fn open_files() -> Result<f64> {
+    Ok(fs::read_dir("/proc/self/fd")?.count() as f64)
+}
+
+/// The whole GPU's, so that it includes what NVIDIA's libraries hold. The simulated driver's is in the heap.
+pub fn device(run: &Run) -> Result<Option<f64>> {
+    let Some(gpu) = run.gpu.filter(|_| !run.simulated) else { return Ok(None) };
+    // `nvidia-smi` counts all GPUs, and CUDA only those that this variable lists.
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let id = visible.and_then(|list| list.split(',').nth(gpu as usize).map(str::to_owned));
+    let output = Command::new("nvidia-smi")
+        .args(["--query-gpu=memory.used", "--format=csv,noheader,nounits"])
+        .arg(format!("--id={}", id.unwrap_or(gpu.to_string())))
+        .output()
+        .context("cannot run nvidia-smi, which measures device memory")?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    ensure!(output.status.success(), "nvidia-smi failed: {text}");
+    text.trim().parse().map(Some).with_context(|| format!("nvidia-smi gave {text:?} for the memory in use"))
+}

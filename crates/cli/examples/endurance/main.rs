@@ -1,0 +1,103 @@
+//! Checks that long runs stay flat, that costs grow in step with the work, and that a cache keeps its budget.
+//! It exits with status 1 if any of them does not. `docs/testing.md` gives the method.
+
+mod gauges;
+mod growth;
+mod memory;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use rand::Rng;
+use slidegate::{DecoderName, Options, Region, Slide, Stats};
+use slidegate_fixtures::{Scaled, Store};
+
+#[derive(Parser)]
+struct Run {
+    /// Read into the memory of this GPU
+    #[arg(long)]
+    gpu: Option<u32>,
+    /// Decode with this, and never fall back to a CPU route
+    #[arg(long, requires = "gpu")]
+    decoder: Option<DecoderName>,
+    /// Use the simulated driver
+    #[arg(long, requires = "gpu")]
+    simulated: bool,
+    /// The side of a patch
+    #[arg(long, default_value_t = 16)]
+    patch: u32,
+    /// Divide the patches, tiles and regions by this, to try the program out
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=50))]
+    shrink: u32,
+}
+
+impl Run {
+    fn options(&self) -> Options {
+        let options = self.gpu.into_iter().fold(Options::default(), Options::gpu);
+        self.decoder.into_iter().fold(options, Options::decoder)
+    }
+
+    fn shrunk(&self, count: usize) -> usize {
+        count / self.shrink as usize
+    }
+
+    fn read(&self, slide: &Slide, regions: &[Region]) -> Result<Stats> {
+        let outcome = match self.gpu {
+            None => slide.read(regions)?.outcome,
+            Some(_) => {
+                let batch = slide.read_device(regions)?;
+                batch.pixels.wait()?;
+                batch.outcome
+            }
+        };
+        Ok(outcome.check().map(|()| outcome.stats)?)
+    }
+
+    fn patches(&self, slide: &Slide, count: usize, random: &mut impl Rng) -> Vec<Region> {
+        let level = slide.info().levels[0];
+        let mut place = |side: u32| random.random_range(..side).into();
+        (0..count)
+            .map(|_| Region::new(0, place(level.width), place(level.height), self.patch, self.patch))
+            .collect()
+    }
+}
+
+/// A fixture's tiles, repeated. It is removed when it is dropped.
+struct Repeated(Scaled);
+
+impl Repeated {
+    fn new(name: &str, tiles: usize) -> Result<Self> {
+        let store = Store::from_env();
+        let scaled = store.scale(&store.obtain(name, 1)?.path, tiles as u64, 8)?;
+        scaled.map(Self).with_context(|| format!("{name} cannot be scaled"))
+    }
+
+    fn path(&self) -> &Path {
+        &self.0.path
+    }
+}
+
+impl Drop for Repeated {
+    fn drop(&mut self) {
+        self.0.remove().ok();
+    }
+}
+
+/// Prints one finding, and gives whether it is within `most`.
+fn judge(what: &str, found: f64, most: f64) -> bool {
+    println!("{}  {what}: {found:.2}, at most {most}", if found <= most { "pass" } else { "FAIL" });
+    found <= most
+}
+
+fn main() -> Result<ExitCode> {
+    let run = Run::parse();
+    if run.simulated {
+        slidegate_simulator::load_driver();
+    }
+    // The budget comes first, while the allocator holds no freed memory that could hide a peak.
+    let passed = memory::budget(&run)? & memory::flat(&run)? & growth::in_step(&run)?;
+    println!("{} in {:.0} s of CPU time", if passed { "passed" } else { "FAILED" }, gauges::cpu_seconds());
+    Ok(ExitCode::from(u8::from(!passed)))
+}

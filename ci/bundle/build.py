@@ -66,9 +66,10 @@ def library_part(group: str, python: str, cuda: str) -> Path:
 
 
 def build_binaries(profile: str) -> dict[str, Path]:
-    """The program, the GPU tests and the package's module, by their paths in the bundle."""
-    packages = ["--package=slidegate-cli", "--package=slidegate-python"]
-    cargo = ["cargo", "build", f"--profile={profile}", *packages, "--lib", "--bin=slidegate", "--test=gpu"]
+    """The program, the GPU tests, the profiler and the package's module, by their paths in the bundle."""
+    packages = [f"--package=slidegate-{name}" for name in ("cli", "kernels", "python")]
+    targets = ["--lib", "--bin=slidegate", "--test=gpu", "--test=native", "--example=tune"]
+    cargo = ["cargo", "build", f"--profile={profile}", *packages, *targets]
     output = subprocess.check_output(
         [*cargo, "--message-format=json-render-diagnostics"], cwd=ROOT, text=True
     )
@@ -78,6 +79,8 @@ def build_binaries(profile: str) -> dict[str, Path]:
     return {
         "bin/slidegate": built["slidegate"],
         "bin/gpu-tests": built["gpu"],
+        "bin/native-tests": built["native"],
+        "bin/tune": built["tune"],
         f"{PACKAGE}/slidegate/_native.abi3.so": Path(module),
     }
 

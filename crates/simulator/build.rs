@@ -41,6 +41,8 @@ fn main() -> std::io::Result<()> {
         ("libcuda.so", driver),
         ("libcupti.so.13", vec!["c/cupti.c".into()]),
         ("libnvimgcodec.so.0", vec!["c/nvimgcodec.c".into()]),
+        ("libnvjpeg.so.13", vec!["c/nvjpeg.c".into()]),
+        ("libnvjpeg2k.so.0", vec!["c/nvjpeg.c".into()]),
     ] {
         let mut command = compiler();
         command.args(["-shared", &format!("-Wl,-soname,{name}")]).args(sources);

@@ -42,20 +42,24 @@ enum Command {
     Worker(Choice),
 }
 
-/// A route and a decoder, asked for by name.
+/// What narrows the choice of a route.
 #[derive(Args)]
 struct Choice {
     /// Use only this route: openslide, pinned-cpu, tiff-cuda or dicom-cuda
     #[arg(long)]
     route: Option<RouteName>,
-    /// Use only this GPU decoder: nvimgcodec
+    /// Use only this GPU decoder: native or nvimgcodec
     #[arg(long)]
     decoder: Option<DecoderName>,
+    /// Use only the GPU routes that this policy.json accepts
+    #[arg(long, value_parser = |path: &str| slidegate::Policy::load(path))]
+    policy: Option<slidegate::Policy>,
 }
 
 impl Choice {
     fn options(&self) -> Options {
         let options = self.route.into_iter().fold(Options::default(), Options::route);
+        let options = self.policy.iter().cloned().fold(options, Options::policy);
         self.decoder.into_iter().fold(options, Options::decoder)
     }
 }

@@ -4,6 +4,7 @@ mod common;
 
 use common::{Simulated, finish, fixture};
 use serde_json::Value;
+use slidegate::DecoderName;
 
 const DRIVER: &str = "libcuda.so";
 const DECODER: &str = "libnvimgcodec.so.0";
@@ -17,9 +18,11 @@ fn falls_back(
     words: &str,
 ) -> Value {
     let (machine, fixture) = (Simulated::new(libraries), fixture(name));
+    // Our own decoder works on the simulated driver, and would leave nothing to fall back from.
+    let policy = common::accepting(&[DecoderName::NvImageCodec]);
     let slidegate = |command: &str| {
         let mut process = machine.slidegate();
-        process.envs(setting).arg(command).arg(&fixture.path);
+        process.envs(setting).arg(command).arg(&fixture.path).arg("--policy").arg(policy.path());
         process
     };
     let route = if name.starts_with("dicom") { "dicom-cuda" } else { "tiff-cuda" };
@@ -138,4 +141,19 @@ fn out_of_device_memory() {
         "out-of-device-memory",
         "out of device memory",
     );
+}
+
+#[test]
+fn a_level_that_native_does_not_support_goes_to_the_next_decoder() {
+    let slide = common::device_checks::edited("svs-gt450", usize::MAX, common::device_checks::unusual_scan);
+    let (machine, policy) = (Simulated::new(&[DRIVER]), common::accepting(DecoderName::ALL));
+    let (_, text) =
+        finish(machine.slidegate().arg("info").arg(slide.path()).arg("--policy").arg(policy.path()));
+    let rejected: Vec<_> =
+        text.lines().filter_map(|line| line.strip_prefix("rejected")).map(str::trim).collect();
+    assert!(
+        rejected[0].starts_with("tiff-cuda/native") && rejected[0].contains("a part of each block"),
+        "{text}"
+    );
+    assert!(rejected[1].starts_with("tiff-cuda/nvimgcodec: nvImageCodec was not found"), "{text}");
 }

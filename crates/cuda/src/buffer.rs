@@ -1,7 +1,6 @@
 //! Pooled device memory in a caller's hands.
 
-use cudarc::driver::sys::cuCtxSynchronize;
-use slidegate_core::{DeviceSpan, Error, ErrorKind, Result};
+use slidegate_core::{DeviceSpan, Error, Result};
 
 use crate::driver::{Context, Stream};
 use crate::pool::Lease;
@@ -73,12 +72,7 @@ impl DeviceBuffer {
     /// Puts the buffer's own stream behind all that its consumers have queued.
     fn recall(&self) -> Result<()> {
         if self.exposed {
-            // SAFETY: the call has no arguments, and the context is current.
-            let status = self.context.enter(|| unsafe { cuCtxSynchronize() })?;
-            let failed = |_| {
-                Error::new(ErrorKind::Device, format!("CUDA failed while waiting for the GPU: {status:?}"))
-            };
-            status.result().map_err(failed)?;
+            self.context.wait_for_all()?;
         }
         self.consumers.iter().map(|consumer| self.lease.used_on(consumer)).fold(Ok(()), Result::and)
     }

@@ -52,6 +52,9 @@ pub enum Workload {
     Tensor,
     /// One viewport at a time, to host memory. It takes no part in a verdict.
     Viewer,
+    /// Decoding alone: whole tiles, from pinned memory to planes on the device. Its patches and its batch are
+    /// tiles, and its rates take no part in a verdict.
+    Tiles,
     /// A model's inference, end to end.
     Infer,
     /// A model's training steps, end to end.

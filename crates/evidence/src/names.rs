@@ -32,7 +32,9 @@ macro_rules! names {
 
 names! {
     Role { Baseline = "baseline", Candidate = "candidate", Peer = "peer" }
-    Workload { Decode = "decode", Tensor = "tensor", Viewer = "viewer", Infer = "infer", Train = "train" }
+    Workload {
+        Decode = "decode", Tensor = "tensor", Viewer = "viewer", Tiles = "tiles", Infer = "infer", Train = "train"
+    }
     PageCache { Warm = "warm", Cold = "cold" }
     Access { Random = "random", Contiguous = "contiguous" }
     Status {

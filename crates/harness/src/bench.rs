@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use slidegate::RouteName;
-use slidegate_evidence::{Cell, DATALOADER, GateKind, GateStatus, Point, Results, Role, Status};
+use slidegate_evidence::{Cell, DATALOADER, GateKind, GateStatus, Point, Results, Role, Status, Workload};
 use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
@@ -12,6 +12,7 @@ use crate::models::Studio;
 use crate::oracle::{Finding, Oracles};
 use crate::stage::Stage;
 use crate::subject::{Source, Subject};
+use crate::tiles::Track;
 use crate::timing::{Heat, Runner};
 use crate::units::Task;
 
@@ -23,6 +24,7 @@ pub(crate) struct Crew<'a> {
     examiner: Examiner<'a>,
     runners: Vec<Runner>,
     studio: Studio,
+    track: Track,
     most_threads: usize,
 }
 
@@ -37,6 +39,7 @@ impl<'a> Crew<'a> {
             examiner,
             runners,
             studio: Studio::new(cast),
+            track: Track::new(cast),
             most_threads,
         }
     }
@@ -89,7 +92,7 @@ impl Bench {
     }
 
     pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
-        let Crew { experiment, store, oracles, examiner, runners, studio, most_threads } = crew;
+        let Crew { experiment, store, oracles, examiner, runners, studio, track, most_threads } = crew;
         let (subject, fixture) = (&self.subject, &self.subject.record.name);
         if let Task::Gates = task {
             let players = Runner::players(runners, subject);
@@ -111,9 +114,10 @@ impl Bench {
             let machine = &results.environment.machine.clone();
             let mut heat =
                 Heat { experiment, subject, stage, oracles, point, machine, most_threads: *most_threads };
-            let cells = match point.workload.is_model() {
-                true => studio.run(&mut heat, runners, results),
-                false => heat.run(runners),
+            let cells = match point.workload {
+                Workload::Infer | Workload::Train => studio.run(&mut heat, runners, results),
+                Workload::Tiles => track.run(&mut heat),
+                _ => heat.run(runners),
             };
             for (mut cell, repeat) in cells {
                 self.gate_cell(&mut cell, results);

@@ -273,7 +273,7 @@ impl Experiment {
             ),
             (
                 !matrix.workloads.iter().any(|load| matches!(load, Workload::Infer | Workload::Train)),
-                "the workloads are decode, tensor and viewer; [models] has infer and train",
+                "the workloads are decode, tensor, viewer and tiles; [models] has infer and train",
             ),
             (
                 self.budget.tile_cache_mb > 0 || !matrix.tile_cache.contains(&true),

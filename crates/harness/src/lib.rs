@@ -29,6 +29,7 @@ mod run;
 mod stage;
 mod subject;
 mod tally;
+mod tiles;
 mod timing;
 mod units;
 mod worker;

@@ -64,6 +64,9 @@ pub(crate) struct Read {
     pub prefetch: usize,
     pub setting: Option<String>,
     pub tensor: Option<Tensor>,
+    /// For the `tiles` workload, which only our own worker runs: what decodes, and for how many seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tiles: Option<(crate::tiles::Setting, f64)>,
     /// Count every copy between host and device. The read is not timed.
     #[serde(default)]
     pub trace: bool,
@@ -87,6 +90,7 @@ impl Read {
             prefetch: 2,
             setting,
             tensor,
+            tiles: None,
             trace: false,
             pixels,
         }

@@ -19,7 +19,7 @@ use crate::{Experiment, derive_seed, memory, picture};
 const VIEWPORT: Size = Size::new(1280, 720);
 pub(crate) const TENSOR_SIDE: u32 = 224;
 /// A round's pixels are all kept for checking, so a round stops growing at this size.
-const ROUND_BYTES: usize = 512 << 20;
+pub(crate) const ROUND_BYTES: usize = 512 << 20;
 
 /// A player, with what has been learnt of its pace on the current slide.
 pub(crate) struct Runner {

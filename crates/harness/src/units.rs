@@ -64,6 +64,8 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
         .for_each(|&fewer| add(Workload::Decode, PageCache::Warm, false, Access::Random, batches, fewer));
     both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Warm, true, access, batches, most));
     both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Cold, false, access, batches, most));
+    // As many tiles as the largest batch of random patches touches.
+    add(Workload::Tiles, PageCache::Warm, false, Access::Random, &[4 * batches[batches.len() - 1]], most);
     let ends = [batches[0], batches[batches.len() - 1]];
     let needed = |point: &Point| {
         let read = point.workload == Workload::Decode && point.is_plain() && ends.contains(&point.batch);

@@ -1,4 +1,4 @@
-//! Stand-ins for NVIDIA's driver, CUPTI and nvImageCodec, so that the CUDA code is tested without a GPU.
+//! Stand-ins for NVIDIA's driver, CUPTI and decoders, so that the CUDA code is tested without a GPU.
 //!
 //! The driver runs our kernels' own source on the host, with shared memory, barriers and warp functions, and
 //! can check every access. These variables plant faults:
@@ -18,7 +18,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering};
 
-/// The path of `libcuda.so`, `libcupti.so.13` or `libnvimgcodec.so.0`.
+/// The path of `libcuda.so`, `libcupti.so.13`, `libnvimgcodec.so.0`, `libnvjpeg.so.13` or `libnvjpeg2k.so.0`.
 pub fn library(name: &str) -> PathBuf {
     Path::new(env!("OUT_DIR")).join(name)
 }

@@ -201,3 +201,9 @@ pub fn edited(name: &str, count: usize, edit: impl Fn(&mut [u8])) -> tempfile::N
     std::fs::write(file.path(), bytes).unwrap();
     file
 }
+
+/// Some writers leave a baseline scan's last coefficient as zero, which CPU decoders overlook.
+pub fn unusual_scan(bytes: &mut [u8]) {
+    let scan = bytes.windows(2).position(|pair| pair == [0xFF, 0xDA]).unwrap();
+    bytes[scan + 12] = 0;
+}

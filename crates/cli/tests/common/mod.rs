@@ -35,6 +35,23 @@ pub fn policy(rules: impl IntoIterator<Item = serde_json::Value>) -> slidegate::
     slidegate::Policy::load(policy_file(rules)).unwrap()
 }
 
+/// A policy that accepts these decoders for everything.
+pub fn accepting(decoders: &[slidegate::DecoderName]) -> tempfile::NamedTempFile {
+    let mut rules = Vec::new();
+    for format in ["aperio", "philips", "generic-tiff", "ome-tiff", "dicom"] {
+        let route = if format == "dicom" { "dicom-cuda" } else { "tiff-cuda" };
+        for (codec, decoder) in
+            slidegate::Codec::ALL.iter().flat_map(|codec| decoders.iter().map(move |one| (codec, one)))
+        {
+            let rule = serde_json::json!({
+                "format": format, "codec": codec, "route": route, "decoder": decoder, "verdict": "accept",
+            });
+            rules.push(rule);
+        }
+    }
+    policy_file(rules)
+}
+
 pub fn need(group: Group) -> PathBuf {
     slidegate_libraries::ensure(group, None).unwrap()
 }

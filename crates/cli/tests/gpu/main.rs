@@ -5,19 +5,12 @@ mod common;
 
 use common::{cases, device_checks as checks, fixture, largest_error};
 use libtest_mimic::{Arguments, Trial};
-use serde_json::json;
-use slidegate::{Codec, DecoderName, ErrorKind, Options, Reader, Region, RouteName, Slide};
+use slidegate::{Codec, DecoderName, ErrorKind, Options, Policy, Reader, Region, RouteName, Slide};
 use slidegate_libraries::Group;
 
 /// A reader that prefers `decoder`, whatever the project's own trials have said, and falls back as usual.
 fn reader(decoder: DecoderName) -> Reader {
-    let formats = ["aperio", "philips", "generic-tiff", "ome-tiff", "dicom"];
-    let rules = formats.into_iter().flat_map(|format| {
-        let route = if format == "dicom" { "dicom-cuda" } else { "tiff-cuda" };
-        let rule = move |codec| json!({"format": format, "codec": codec, "route": route, "decoder": decoder, "verdict": "accept"});
-        Codec::ALL.iter().map(rule)
-    });
-    Reader::new(checks::on_gpu(None).policy(common::policy(rules)))
+    Reader::new(checks::on_gpu(None).policy(Policy::load(common::accepting(&[decoder])).unwrap()))
 }
 
 /// Holds a slide to the route that its container and codec should get.

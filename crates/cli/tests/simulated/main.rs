@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod policy;
+mod tiles;
 
 use std::sync::Arc;
 

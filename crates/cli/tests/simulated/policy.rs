@@ -62,30 +62,10 @@ fn a_batch_below_the_break_even_takes_the_cpu_unless_the_route_is_named() {
     }
 }
 
-/// Some writers leave a baseline scan's last coefficient as zero, which CPU decoders overlook.
-fn unusual_scan(bytes: &mut [u8]) {
-    let scan = bytes.windows(2).position(|pair| pair == [0xFF, 0xDA]).unwrap();
-    bytes[scan + 12] = 0;
-}
-
 #[test]
-fn a_level_that_native_does_not_support_goes_to_the_next_decoder() {
-    let file = checks::edited(SLIDE, usize::MAX, unusual_scan);
-    let options = under(["native", "nvimgcodec"].map(|decoder| rule(decoder, "accept", None)));
-    let slide = common::open(file.path(), options);
-    let selection = slide.selection(0).unwrap();
-    let native = &selection.rejected[0];
-    assert_eq!(
-        (native.decoder, native.reason.kind()),
-        (Some(DecoderName::Native), ErrorKind::CodecUnsupported)
-    );
-    assert!(native.reason.to_string().contains("selects a part of each block"), "{native:?}");
-    assert_eq!(selection.decoder.or(selection.rejected[1].decoder), Some(DecoderName::NvImageCodec));
-}
-
-#[test]
-fn one_such_tile_is_decoded_on_the_cpu_and_counted_so() {
-    let (file, regions) = (checks::edited(SLIDE, 1, unusual_scan), [Region::new(0, 100, 100, 300, 300)]);
+fn one_tile_that_native_does_not_support_is_decoded_on_the_cpu_and_counted_so() {
+    let (file, regions) =
+        (checks::edited(SLIDE, 1, checks::unusual_scan), [Region::new(0, 100, 100, 300, 300)]);
     let batch =
         common::open(file.path(), under([rule("native", "accept", None)])).read_device(&regions).unwrap();
     let tiles = batch.outcome.stats.tiles;

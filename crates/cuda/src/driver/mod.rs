@@ -164,6 +164,12 @@ impl Context {
         Ok(Stream { context: *self, handle: handle as usize, owned: true })
     }
 
+    /// Blocks the thread until every stream is idle. It is only for memory whose consumer named no stream.
+    pub(crate) fn wait_for_all(&self) -> Result<()> {
+        // SAFETY: the call has no arguments.
+        self.call("waiting for the GPU", || unsafe { sys::cuCtxSynchronize() })
+    }
+
     /// Someone else's stream.
     ///
     /// # Safety

@@ -2,6 +2,7 @@
 
 mod cupti;
 mod read;
+mod tiles;
 
 use std::io::{BufRead, Write};
 use std::path::Path;
@@ -15,7 +16,8 @@ use crate::protocol::{Answer, Open, Opened, Request, Trouble};
 struct Worker {
     route: Option<RouteName>,
     decoder: Option<DecoderName>,
-    open: Option<(Reader, Slide)>,
+    open: Option<(Reader, Slide, Open)>,
+    decoders: Option<tiles::Decoders>,
     pixels: Option<PixelFile>,
 }
 
@@ -39,7 +41,7 @@ fn pixel_file<'a>(slot: &'a mut Option<PixelFile>, path: &Path) -> Answer<&'a mu
 impl Worker {
     fn open(&mut self, open: &Open) -> Answer<Opened> {
         // Each slide gets a new reader, so that it is charged only for the pools and the cache that it needs.
-        self.open = None;
+        (self.open, self.decoders) = (None, None);
         let options = Options::default()
             .gpu(0)
             .threads(open.threads)
@@ -58,7 +60,7 @@ impl Worker {
             settings: Vec::new(),
             selection: Some(selection.clone()),
         };
-        self.open = Some((reader, slide));
+        self.open = Some((reader, slide, open.clone()));
         Ok(opened)
     }
 
@@ -72,10 +74,17 @@ impl Worker {
                 Err(Trouble::unavailable("this worker runs no model"))
             }
             (_, None) => Err(Trouble::failed("no slide is open")),
-            (Request::Read(read), Some((reader, slide))) => {
+            (Request::Read(read), Some((.., open))) if read.tiles.is_some() => {
+                let decoders = match &mut self.decoders {
+                    Some(decoders) => decoders,
+                    none => none.insert(tiles::Decoders::new(&open.slide, open.threads)?),
+                };
+                json(decoders.run(&read, pixel_file(&mut self.pixels, &read.pixels)?)?)
+            }
+            (Request::Read(read), Some((reader, slide, _))) => {
                 json(read::run(reader, slide, &read, pixel_file(&mut self.pixels, &read.pixels)?)?)
             }
-            (Request::Associated { name, pixels }, Some((_, slide))) => {
+            (Request::Associated { name, pixels }, Some((_, slide, _))) => {
                 let (image, file) = (slide.associated(&name)?, pixel_file(&mut self.pixels, &pixels)?);
                 file.bytes(image.pixels.len()).map_err(Trouble::failed)?.copy_from_slice(&image.pixels);
                 json(image.size)
@@ -86,7 +95,7 @@ impl Worker {
 
 /// Answers the harness on standard input and output until the input ends. With no route, selection is automatic.
 pub fn serve(route: Option<RouteName>, decoder: Option<DecoderName>) -> anyhow::Result<()> {
-    let mut worker = Worker { route, decoder, open: None, pixels: None };
+    let mut worker = Worker { route, decoder, open: None, decoders: None, pixels: None };
     for line in std::io::stdin().lock().lines() {
         let request = serde_json::from_str(&line?).map_err(Trouble::failed);
         let answer = request.and_then(|request| worker.answer(request)).or_else(serde_json::to_value)?;

@@ -41,7 +41,7 @@ fn read_batch(slide: &Slide, request: &Read, positions: Range<usize>, target: Ta
 }
 
 /// Runs `work` with the clocks, and the trace if one is wanted, round it.
-fn measure(trace: bool, work: impl FnOnce(&mut Done) -> Answer<Stats>) -> Answer<Done> {
+pub(super) fn measure(trace: bool, work: impl FnOnce(&mut Done) -> Answer<Stats>) -> Answer<Done> {
     let (trace, mut done) = (trace.then(Trace::start), Done::default());
     let (cpu, wall) = (cpu_seconds(), Instant::now());
     let stats = work(&mut done);
@@ -61,7 +61,7 @@ pub(super) fn run(reader: &Reader, slide: &Slide, request: &Read, file: &mut Pix
         Workload::Decode => decodes_to_device(selection),
         Workload::Tensor => selection.host_only.is_none(),
         Workload::Viewer => false,
-        Workload::Infer | Workload::Train => return Err(Trouble::unavailable("this worker runs no model")),
+        other => return Err(Trouble::unavailable(format!("`{other}` is not a workload of plain reads"))),
     };
 
     let done = if request.workload == Workload::Viewer {

@@ -1,7 +1,7 @@
 //! Our routes against other people's readers, each at its best.
 
 use slidegate_core::RouteName;
-use slidegate_evidence::{Cell, Contender, Interval, Role, Status, rate};
+use slidegate_evidence::{Cell, Contender, Interval, Role, Status, Workload, rate, ratio};
 
 use crate::table::{Entry, Table, Tone};
 use crate::text::{list, number, range};
@@ -75,4 +75,28 @@ pub fn table(view: &View) -> Table {
         }
     }
     table.trimmed()
+}
+
+pub const TILES_LEAD: &str = "Whole tiles a second, from pinned memory to planes on the device: our own decoder against \
+    NVIDIA's C API for the codec, each at its best setting. Ratios pair the same rounds.";
+
+pub fn tiles(view: &View) -> Table {
+    let mut table = Table::new(["Slide", ">Batch", ">native", "Library", ">Its rate", ">native ÷ library"]);
+    for row in view.along(Workload::Tiles, |point| point.batch) {
+        let playing =
+            |role| view.analysis.beside(row).iter().copied().find(|cell| cell.contender.role == role);
+        let (Some(ours), Some(theirs)) = (playing(Role::Candidate), playing(Role::Peer)) else { continue };
+        let rate = |cell| view.rate(cell).note(cell.setting.clone().unwrap_or_default());
+        let right = [ours, theirs].iter().all(|cell| cell.status == Status::Measured);
+        let gain = ratio(&ours.samples, &theirs.samples).filter(|_| right);
+        table.row([
+            view.slide(row),
+            Entry::new(row.point.batch),
+            rate(ours),
+            Entry::new(&theirs.contender),
+            rate(theirs),
+            gain.map_or_else(Entry::none, |gain| times(gain, ours.samples.len().min(theirs.samples.len()))),
+        ]);
+    }
+    table
 }

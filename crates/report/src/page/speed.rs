@@ -70,6 +70,8 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.section("peers", "Peers");
     page.topic("", peers::LEAD);
     page.table(&peers::table(view));
+    page.topic("Decoding alone", peers::TILES_LEAD);
+    page.table(&peers::tiles(view));
 
     page.section("latency", "Batch one and the viewer");
     page.topic("Batch one", "Patches a second when each read asks for a single patch.");

@@ -1,0 +1,90 @@
+//! Decoding alone: whole tiles go from pinned memory to planes on the device, over and over.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use slidegate::{Region, Stats};
+use slidegate_core::{TiledImage, Workers};
+use slidegate_cuda::{Device, DeviceDecoder, Held, Shared};
+use slidegate_kernels::Native;
+use slidegate_nvjpeg::{Backend, NvJpeg, NvJpeg2000};
+
+use super::read::measure;
+use crate::pixel_file::PixelFile;
+use crate::protocol::{Answer, Done, Read, Trouble};
+use crate::tiles::{Engine, Setting};
+
+/// A slide's finest level, and the decoders of each setting that has been asked for, which stay warm.
+pub(super) struct Decoders {
+    image: Arc<TiledImage>,
+    device: Arc<Device>,
+    shared: Arc<Shared>,
+    made: Vec<(Setting, Vec<Arc<dyn DeviceDecoder>>)>,
+}
+
+impl Decoders {
+    pub fn new(slide: &Path, threads: usize) -> Answer<Self> {
+        let container =
+            crate::subject::container(slide).ok_or_else(|| Trouble::unavailable("no container of ours"))?;
+        let device = Device::open(0, false)?;
+        let shared = Shared::new(device.clone(), Arc::new(Workers::new(threads)), [255; 3], 0)?;
+        Ok(Self { image: container.levels[0].clone(), device, shared, made: Vec::new() })
+    }
+
+    /// One decoder for each calling thread.
+    fn of(&mut self, setting: Setting) -> Answer<Vec<Arc<dyn DeviceDecoder>>> {
+        if let Some((_, decoders)) = self.made.iter().find(|made| made.0 == setting) {
+            return Ok(decoders.clone());
+        }
+        let (device, callers) = (&self.device, setting.callers);
+        let each = |backend| (0..callers).map(move |_| Ok(Arc::new(NvJpeg::new(device, backend)?) as Arc<_>));
+        let decoders: Vec<Arc<dyn DeviceDecoder>> = match setting.engine {
+            Engine::Native => vec![Arc::new(Native::default()); callers],
+            Engine::Hardware => each(Backend::Hardware).collect::<Answer<_>>()?,
+            Engine::Hybrid => each(Backend::GpuHybrid).collect::<Answer<_>>()?,
+            Engine::Streams(streams) => vec![Arc::new(NvJpeg2000::new(device, streams)?); callers],
+        };
+        self.made.push((setting, decoders.clone()));
+        Ok(decoders)
+    }
+
+    /// Each thread has its own copy of the tiles, and its own output, which is overwritten before the clock starts.
+    pub fn run(&mut self, request: &Read, file: &mut PixelFile) -> Answer<Done> {
+        let (setting, seconds) =
+            request.tiles.ok_or_else(|| Trouble::failed("the request has no `tiles`"))?;
+        let (decoders, image) = (self.of(setting)?, &self.image);
+        let tile = |region: &Region| {
+            image.tile_at(region.x as u32 / image.tile.width, region.y as u32 / image.tile.height)
+        };
+        let tiles: Vec<_> = request.regions.iter().filter_map(tile).collect();
+        let hold = |decoder| Held::load(self.shared.clone(), image, &tiles, decoder);
+        let mut batches = decoders.into_iter().map(hold).collect::<Result<Vec<_>, _>>()?;
+        let done = measure(false, |_| {
+            let started = Instant::now();
+            let repeat = move |batch: &mut Held| {
+                let mut stats = Stats::default();
+                while stats.tiles.total() == 0 || started.elapsed().as_secs_f64() < seconds {
+                    batch.decode(&mut stats)?;
+                }
+                Ok(stats)
+            };
+            std::thread::scope(|scope| {
+                let threads: Vec<_> =
+                    batches.iter_mut().map(|batch| scope.spawn(move || repeat(batch))).collect();
+                threads
+                    .into_iter()
+                    .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                    .sum()
+            })
+        })?;
+        let pixels = batches[0].pixels()?;
+        for other in &batches[1..] {
+            if other.pixels()? != pixels {
+                return Err(Trouble::failed("two threads decoded the same tiles to different pixels"));
+            }
+        }
+        file.bytes(pixels.len()).map_err(Trouble::failed)?.copy_from_slice(&pixels);
+        Ok(done)
+    }
+}

@@ -144,6 +144,17 @@ fn out_of_device_memory() {
 }
 
 #[test]
+fn a_device_with_no_room_for_spare_capacity_still_reads() {
+    let machine = Simulated::new(&[DRIVER]);
+    let mut info = machine.slidegate();
+    info.env("SIMULATED_FREE_BYTES", "500000")
+        .args(["info", "--decoder", "native"])
+        .arg(fixture("svs-gt450").path);
+    let (status, text) = finish(&mut info);
+    assert!(status == 0 && text.contains("tiff-cuda with native"), "{text}");
+}
+
+#[test]
 fn a_level_that_native_does_not_support_goes_to_the_next_decoder() {
     let slide = common::device_checks::edited("svs-gt450", usize::MAX, common::device_checks::unusual_scan);
     let (machine, policy) = (Simulated::new(&[DRIVER]), common::accepting(DecoderName::ALL));

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use slidegate_core::Result;
+use slidegate_core::{ErrorKind, Result};
 
 use crate::driver::{Allocation, Context, Event, Place, Stream};
 
 /// What a released buffer is filled with in test mode.
 const POISON: u8 = 0xA5;
 const SMALLEST: usize = 1 << 20;
-/// A buffer past this size gets no spare and little headroom: memory then matters more than overlap.
+/// A buffer past this size gets no spare, and only a quarter more room: memory then matters more than overlap.
 const LARGEST_PAIRED: usize = 256 << 20;
 
 #[derive(Debug)]
@@ -65,15 +65,24 @@ impl Pool {
             None => {
                 // Whatever is idle is too small now, and the larger buffer can serve its reads too.
                 idle.clear();
-                let roomy = (len + len / 4).next_power_of_two().max(SMALLEST);
-                if roomy <= LARGEST_PAIRED {
-                    idle.push_back(self.allocate(roomy)?);
+                let roomy = match len.saturating_add(len / 4) {
+                    small @ ..=LARGEST_PAIRED => small.next_power_of_two().max(SMALLEST),
+                    large => large,
+                };
+                match self.allocate(roomy) {
+                    // On a full device, a read that just fits is better than none.
+                    Err(error) if error.kind() == ErrorKind::OutOfDeviceMemory => {
+                        Some(self.allocate(len.max(1))?)
+                    }
+                    first => {
+                        idle.extend(
+                            (first.is_ok() && roomy <= LARGEST_PAIRED)
+                                .then(|| self.allocate(roomy).ok())
+                                .flatten(),
+                        );
+                        Some(first?)
+                    }
                 }
-                Some(self.allocate(if roomy <= LARGEST_PAIRED {
-                    roomy
-                } else {
-                    len.next_multiple_of(LARGEST_PAIRED / 4)
-                })?)
             }
         };
         drop(idle);

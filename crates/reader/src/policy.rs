@@ -86,9 +86,13 @@ impl Policy {
 
 /// Refuses a candidate that the evidence speaks against.
 pub(crate) fn allow(options: &Options, candidate: Candidate<'_>) -> Result<()> {
+    allow_by(&BUILT_IN, options, candidate)
+}
+
+fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> Result<()> {
     let refuse = |why: String| Err(Error::new(ErrorKind::RuledOut, why));
     let codec = candidate.codec.map_or("an unknown codec", Codec::as_str);
-    let (format, policy) = (candidate.format, options.policy.as_ref().unwrap_or(&BUILT_IN));
+    let (format, policy) = (candidate.format, options.policy.as_ref().unwrap_or(built_in));
     let rule = policy.rule(candidate);
     let verdict = rule.map(|rule| rule.verdict.as_str());
     if options.policy.is_some() && verdict != Some("accept") {
@@ -97,13 +101,13 @@ pub(crate) fn allow(options: &Options, candidate: Candidate<'_>) -> Result<()> {
             verdict.unwrap_or("missing")
         ));
     }
-    let judged =
-        |rule: &Rule| rule.is_about(candidate.codec, candidate.decoder) && rule.verdict != "undecided";
+    let accepted =
+        |rule: &Rule| rule.is_about(candidate.codec, candidate.decoder) && rule.verdict == "accept";
     if candidate.decoder == Some(DecoderName::Native)
         && options.decoder.is_none()
-        && !policy.0.iter().any(judged)
+        && !policy.0.iter().any(accepted)
     {
-        return refuse(format!("no trial has judged `native` on {codec}; name the decoder to use it"));
+        return refuse(format!("no trial has accepted `native` on {codec}; name the decoder to use it"));
     }
     let automatic = options.route.is_none() && options.decoder.is_none();
     let (Some(batch), Some(rule), true) = (options.batch, rule, automatic) else { return Ok(()) };
@@ -116,5 +120,35 @@ pub(crate) fn allow(options: &Options, candidate: Candidate<'_>) -> Result<()> {
             "on {format} {codec} it beat the CPU at no batch size that was measured; {name_it}"
         )),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_policy_of_its_own_a_reader_follows_the_built_in_evidence() {
+        let rule = |codec, decoder, verdict| serde_json::json!({"format": "aperio", "codec": codec, "route": "tiff-cuda", "decoder": decoder, "verdict": verdict});
+        let rules = [
+            rule("jpeg", "native", "accept"),
+            rule("htj2k", "native", "keep-cpu"),
+            rule("jpeg", "nvimgcodec", "keep-cpu"),
+        ];
+        let built_in = Policy::parse(&serde_json::json!({"schema": 1, "routes": rules}).to_string()).unwrap();
+        let allowed = |options: Options, format, codec, decoder| {
+            let candidate =
+                Candidate { format, codec: Some(codec), route: RouteName::TiffCuda, decoder: Some(decoder) };
+            allow_by(&built_in, &options, candidate).is_ok()
+        };
+        let (plain, native, library) = (Options::default, DecoderName::Native, DecoderName::NvImageCodec);
+        assert!(allowed(plain(), "philips", Codec::Jpeg, native));
+        assert!(
+            !allowed(plain(), "aperio", Codec::Htj2k, native)
+                && !allowed(plain(), "aperio", Codec::Jpeg2000, native)
+        );
+        assert!(allowed(plain().decoder(native), "aperio", Codec::Jpeg2000, native));
+        assert!(allowed(plain(), "aperio", Codec::Jpeg, library));
+        assert!(!allowed(plain().batch(128), "aperio", Codec::Jpeg, library));
     }
 }

@@ -124,6 +124,17 @@ fn a_released_buffer_is_poisoned_in_test_mode() {
     assert_eq!(reused.to_vec().unwrap(), [0xA5; 7500]);
 }
 
+#[test]
+fn a_large_buffer_has_room_for_a_somewhat_larger_batch() {
+    load_driver();
+    let reader = Reader::new(Options::default().gpu(0));
+    let counts = [320, 399, 401].map(|mebibytes| {
+        reader.device_buffer(mebibytes << 20).unwrap();
+        reader.allocations()
+    });
+    assert_eq!(counts, [1, 1, 2]);
+}
+
 /// Decodes JPEG to planes on the CPU and uploads them, which leaves upsampling and colour to the kernel.
 struct PlanesOnly {
     swap_chroma: bool,

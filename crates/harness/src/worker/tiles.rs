@@ -39,11 +39,12 @@ impl Decoders {
         }
         let (device, callers) = (&self.device, setting.callers);
         let each = |backend| (0..callers).map(move |_| Ok(Arc::new(NvJpeg::new(device, backend)?) as Arc<_>));
-        let decoders: Vec<Arc<dyn DeviceDecoder>> = match setting.engine {
-            Engine::Native => vec![Arc::new(Native::default()); callers],
+        let shared = |one: Arc<dyn DeviceDecoder>| vec![one; callers];
+        let decoders = match setting.engine {
+            Engine::Native => shared(Arc::new(Native::default())),
             Engine::Hardware => each(Backend::Hardware).collect::<Answer<_>>()?,
             Engine::Hybrid => each(Backend::GpuHybrid).collect::<Answer<_>>()?,
-            Engine::Streams(streams) => vec![Arc::new(NvJpeg2000::new(device, streams)?); callers],
+            Engine::Streams(streams) => shared(Arc::new(NvJpeg2000::new(device, streams)?)),
         };
         self.made.push((setting, decoders.clone()));
         Ok(decoders)

@@ -7,7 +7,8 @@ use slidegate::{Options, Reader, RouteName};
 use slidegate_core::Declaration;
 use slidegate_fixtures::Store;
 
-use crate::{build, say};
+use crate::build;
+use crate::terminal::say;
 
 #[derive(Args)]
 pub struct Doctor {
@@ -54,7 +55,7 @@ impl Doctor {
                     "containers": containers, "codecs": route.codecs, "output": route.output, "needs": route.needs,
                 })
             });
-            crate::say_json(&json!({ "environment": environment, "routes": routes }));
+            say(format!("{:#}", json!({ "environment": environment, "routes": routes })));
             return Ok(());
         }
         let row = |name: &str, value: String| say(format!("{name:12}{value}"));

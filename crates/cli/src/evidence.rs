@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use clap::Args;
-use slidegate_evidence::Results;
+use slidegate_evidence::{Results, set_aside};
 use slidegate_report::{Current, Mode};
 
-use crate::{build, say};
+use crate::terminal::{say, tell};
+use crate::{build, folder};
 
 #[derive(Args)]
 pub struct Report {
@@ -42,7 +43,9 @@ pub struct Compare {
 
 /// Writes the report, prints the closing table, and says whether every gate of ours held.
 pub fn present(results: &Results, out: &Path) -> Result<bool> {
-    let page = slidegate_report::write(results, out)?;
+    let page = slidegate_report::write(results, out).map_err(|why| {
+        anyhow!("{why:#}. The results are saved, and `slidegate report {}` draws them", out.display())
+    })?;
     say(slidegate_report::closing_table(results));
     say(format!("\nReport: {}", page.display()));
     Ok(results.failed_gates().is_empty())
@@ -59,9 +62,12 @@ impl Report {
             (None, _) => (format!("slidegate-out/{}-merged", results.trial.name).into(), false),
         };
         let out = if out.as_os_str().is_empty() { ".".into() } else { out };
-        std::fs::create_dir_all(&out).with_context(|| format!("making the folder {}", out.display()))?;
         if !in_place {
-            results.save(&out.join("results.json"))?;
+            let (_claim, path) = (folder::claim(&out)?, out.join("results.json"));
+            if path.exists() && Results::load(&path).ok().as_ref() != Some(&results) {
+                tell(format!("the earlier results are in {}", set_aside(&path)?.display()));
+            }
+            results.save(&path)?;
         }
         present(&results, &out)
     }

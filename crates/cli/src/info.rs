@@ -6,7 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use slidegate::{Reader, Selection, SlideInfo};
 
-use crate::{Choice, say};
+use crate::Choice;
+use crate::terminal::{one_line, say};
 
 #[derive(Args)]
 pub struct Info {
@@ -17,28 +18,6 @@ pub struct Info {
     json: bool,
     #[command(flatten)]
     choice: Choice,
-}
-
-/// Whether a terminal may act on a character: a control, a line break, or a change of writing direction.
-fn is_active(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// `text` with the `chosen` characters escaped as in JSON, which itself escapes only those below a space.
-fn escaped(text: &str, chosen: impl Fn(char) -> bool) -> String {
-    text.chars().fold(String::new(), |mut all, c| {
-        if chosen(c) {
-            all.push_str(&format!("\\u{:04x}", u32::from(c)))
-        } else {
-            all.push(c)
-        }
-        all
-    })
-}
-
-/// Text from a slide or a file name, which can then neither drive the terminal nor pass for a line of ours.
-pub fn one_line(text: &str) -> String {
-    escaped(text, is_active)
 }
 
 fn describe(info: &SlideInfo, selection: &Selection) -> Vec<(&'static str, String)> {
@@ -89,7 +68,7 @@ impl Info {
         if self.json {
             let mut json = serde_json::to_value(info)?;
             json["route"] = serde_json::to_value(selection)?;
-            say(escaped(&format!("{json:#}"), |c| c != '\n' && is_active(c)));
+            say(format!("{json:#}"));
         } else {
             describe(info, selection)
                 .iter()

@@ -1,13 +1,14 @@
-//! The `slidegate` command. Exit status: 0 done, 1 a gate or a check failed, 2 bad input or usage.
+//! The `slidegate` command. Exit status: 0 done, 1 a gate or a check failed, 2 bad input, or work left undone.
 
 mod doctor;
 mod evidence;
+mod folder;
 mod info;
 mod read;
 mod setup;
+mod terminal;
 mod trial;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -72,22 +73,6 @@ fn build() -> Result<Build> {
     })
 }
 
-/// `text` with its control characters escaped, so that a slide's metadata cannot drive the terminal.
-fn printable(text: &str) -> String {
-    text.chars()
-        .flat_map(|c| if c.is_control() && c != '\n' { c.escape_default().collect() } else { vec![c] })
-        .collect()
-}
-
-/// Prints a line. A reader that has gone, as `head` does, is no error.
-fn say(text: impl AsRef<str>) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(text.as_ref().trim_end()));
-}
-
-fn say_json(value: &serde_json::Value) {
-    let _ = writeln!(std::io::stdout(), "{value:#}");
-}
-
 fn main() -> ExitCode {
     let held = match Command::parse() {
         Command::Trial(command) => command.run(),
@@ -102,7 +87,7 @@ fn main() -> ExitCode {
         Command::Worker(choice) => slidegate_harness::serve(choice.route, choice.decoder).map(|()| true),
     };
     held.map(|held| ExitCode::from(u8::from(!held))).unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&format!("{error:#}")));
+        terminal::tell(format!("error: {error:#}"));
         ExitCode::from(2)
     })
 }

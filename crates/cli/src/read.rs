@@ -9,7 +9,7 @@ use slidegate_core::Source;
 use slidegate_evidence::write_atomically;
 
 use crate::Choice;
-use crate::info::one_line;
+use crate::terminal::{one_line, tell};
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
@@ -84,7 +84,7 @@ impl Read {
         };
         batch.outcome.check()?;
         if batch.outcome.statuses[0] == PatchStatus::Filled {
-            eprintln!("note: part of the region is outside the slide or in absent tiles, and is white");
+            tell("note: part of the region is outside the slide or in absent tiles, and is white");
         }
         if self.srgb {
             ToSrgb::new(&profile(slide)?)?.apply(&mut batch.pixels)?;
@@ -100,7 +100,7 @@ impl Read {
             "--out names the slide itself"
         );
         ensure!(!is_dicom(&self.out), "--out names a DICOM file, which may be part of the slide");
-        slide.info().warnings.iter().for_each(|warning| eprintln!("warning: {}", one_line(warning)));
+        slide.info().warnings.iter().for_each(|warning| tell(format!("warning: {}", one_line(warning))));
         let png = |image: RgbImage| slidegate_harness::encode_png(&image.pixels, image.size);
         let bytes = match &self.associated {
             _ if self.icc_profile => profile(&slide)?,

@@ -9,7 +9,7 @@ use slidegate_fixtures::{Store, catalogue};
 use slidegate_harness::Experiment;
 use slidegate_libraries::{Group, models};
 
-use crate::{printable, say};
+use crate::terminal::{say, tell};
 
 #[derive(Args)]
 pub struct Setup {
@@ -39,7 +39,7 @@ enum What {
 
 fn install(group: Group) -> Result<PathBuf> {
     if !slidegate_libraries::is_installed(group) {
-        eprintln!("installing {group} with pip");
+        tell(format!("installing {group} with pip"));
     }
     slidegate_libraries::ensure(group, slidegate_cuda::describe(0).ok().map(|gpu| gpu.cuda.0))
 }
@@ -62,7 +62,7 @@ pub fn for_trial() {
 }
 
 fn warn(error: anyhow::Error) {
-    eprintln!("warning: {}", printable(&format!("{error:#}")));
+    tell(format!("warning: {error:#}"));
 }
 
 /// Where models can run, installs the DataLoader's reader, and builds the Python package from the checkout that
@@ -74,7 +74,7 @@ pub fn for_models(experiment: &Experiment, code: &str) {
     install(Group::DataLoader).err().into_iter().for_each(warn);
     let checkout = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
     if checkout.join("pyproject.toml").is_file() && !models::has_package(code) {
-        eprintln!("building the Python package with pip, which takes a few minutes");
+        tell("building the Python package with pip, which takes a few minutes");
         models::build_package(code, checkout).unwrap_or_else(warn);
     }
 }
@@ -92,13 +92,15 @@ pub fn open(reader: &Reader, path: &Path, plane: Plane) -> Result<Slide> {
     }
 }
 
-fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+fn copy(from: &Path, to: &Path) -> Result<()> {
     if from.is_file() {
-        return std::fs::write(to, std::fs::read(from)?);
+        return slidegate_evidence::write_atomically(to, &std::fs::read(from)?);
     }
-    std::fs::create_dir_all(to)?;
-    from.read_dir()?
-        .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))))
+    for entry in from.read_dir()? {
+        let entry = entry?;
+        copy(&entry.path(), &to.join(entry.file_name()))?;
+    }
+    Ok(())
 }
 
 fn libraries(with: Vec<Group>) -> Result<()> {
@@ -119,14 +121,13 @@ fn fixtures(experiments: &[String], copy_to: Option<&Path>) -> Result<()> {
             Ok(fixture) => {
                 say(format!("{:24}{}", entry.name, fixture.path.display()));
                 if let Some(folder) = copy_to {
-                    let copied = std::fs::create_dir_all(folder).and_then(|()| {
-                        copy(&fixture.path, &folder.join(fixture.path.file_name().unwrap_or_default()))
-                    });
+                    let copied =
+                        copy(&fixture.path, &folder.join(fixture.path.file_name().unwrap_or_default()));
                     copied.with_context(|| format!("copying {} to {}", entry.name, folder.display()))?;
                 }
             }
             Err(error) => {
-                eprintln!("warning: {error:#}");
+                warn(error);
                 missing += 1;
             }
         }

@@ -1,15 +1,20 @@
 //! `slidegate trial` and `slidegate gate`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 use slidegate_evidence::{GateKind, GateStatus, Results, Role, write_atomically};
-use slidegate_harness::{Experiment, Run, Shard};
+use slidegate_harness::{Experiment, Outcome, Run, Shard};
 
-use crate::{build, printable, say, setup};
+use crate::terminal::{one_line, say, tell};
+use crate::{build, folder, setup};
 
 #[derive(Args)]
 pub struct Trial {
@@ -40,6 +45,10 @@ pub struct Trial {
     /// Start no unit after this many seconds; the same command then goes on from there
     #[arg(long, value_name = "SECONDS")]
     time_budget: Option<u64>,
+    /// Keep readers' error messages and crops of disputed tissue in a report on your slides. They may identify
+    /// a patient
+    #[arg(long, requires = "slides")]
+    disclose: bool,
 }
 
 #[derive(Args)]
@@ -55,7 +64,7 @@ pub struct Gate {
 }
 
 fn plain_run(experiment: Experiment, command: String) -> Result<Run> {
-    let (slides, threads, quick, filters, shard, time_budget, results) = Default::default();
+    let (slides, threads, quick, filters, shard, time_budget, results, disclose, stop) = Default::default();
     Ok(Run {
         experiment,
         build: build()?,
@@ -67,34 +76,62 @@ fn plain_run(experiment: Experiment, command: String) -> Result<Run> {
         shard,
         time_budget,
         results,
+        disclose,
+        stop,
     })
 }
 
-fn execute(run: Run) -> Result<Results> {
+/// Makes Ctrl-C and SIGTERM set `stop`, and gives the place where the signal's number will be.
+fn listen(stop: &Arc<AtomicBool>) -> Result<Arc<AtomicUsize>> {
+    // A second Ctrl-C does not wait for the tidying up. Schedulers repeat SIGTERM without meaning that.
+    flag::register_conditional_default(SIGINT, stop.clone())?;
+    let received = Arc::default();
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_usize(signal, Arc::clone(&received), signal as usize)?;
+        flag::register(signal, stop.clone())?;
+    }
+    Ok(received)
+}
+
+/// Runs it, and hands the results to `conclude`. A run that was stopped by a signal then ends by that signal.
+fn execute(run: Run, conclude: impl FnOnce(Results) -> Result<bool>) -> Result<bool> {
     setup::for_trial();
     setup::for_models(&run.experiment, run.build.code);
+    let (received, saves) = (listen(&run.stop)?, run.results.is_some());
     let style = ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_secs(1));
     let mut slide = String::new();
-    let skip = |why: &str| bar.suspend(|| eprintln!("left out: {}", printable(why)));
-    slidegate_harness::run(run, skip, |progress| {
+    let aside = |words: &str| bar.suspend(|| tell(words));
+    let Outcome { results, spoilt } = slidegate_harness::run(run, aside, |progress| {
         bar.set_length(progress.total as u64);
         bar.set_position(progress.done as u64);
-        bar.set_message(printable(progress.unit));
+        bar.set_message(one_line(progress.unit));
         // A log has no bar, so it gets a line for each slide.
         let current = progress.unit.split('/').next().unwrap_or_default();
         if bar.is_hidden() && current != slide {
             current.clone_into(&mut slide);
-            eprintln!(
-                "[{:>4} s] {}/{} {}",
-                bar.elapsed().as_secs(),
-                progress.done,
-                progress.total,
-                printable(current)
-            );
+            let seconds = bar.elapsed().as_secs();
+            tell(format!("[{seconds:>4} s] {}/{} {}", progress.done, progress.total, one_line(current)));
         }
-    })
+    })?;
+    drop(bar);
+    let (finished, units) = (results.finished.len(), results.finished.len() + results.pending.len());
+    let next = match saves {
+        true => format!("{finished} of {units} units are saved, and the same command goes on from there"),
+        false => "run it again".to_owned(),
+    };
+    let signal = received.load(Ordering::Relaxed) as i32;
+    if signal != 0 {
+        drop(conclude);
+        tell(format!("stopped: {next}"));
+        // A shell's loop stops only if the signal itself ends the process.
+        signal_hook::low_level::emulate_default_handler(signal)?;
+        bail!("signal {signal} did not end the process");
+    }
+    let held = conclude(results);
+    ensure!(spoilt == 0, "some work was left undone, for the reasons given above: {next}");
+    held
 }
 
 impl Trial {
@@ -104,7 +141,9 @@ impl Trial {
         let mut words = vec!["slidegate".to_owned(), "trial".to_owned(), leaf(Path::new(&self.experiment))];
         let threads =
             self.threads.iter().map(usize::to_string).reduce(|list, count| format!("{list},{count}"));
-        words.extend(self.slides.iter().flat_map(|slide| ["--slide".to_owned(), leaf(slide)]));
+        let slide = |path: &Path| if path.is_dir() { "FOLDER".to_owned() } else { leaf(path) };
+        words.extend(self.slides.iter().flat_map(|path| ["--slide".to_owned(), slide(path)]));
+        words.extend(self.disclose.then(|| "--disclose".to_owned()));
         words.extend(threads.into_iter().flat_map(|list| ["--threads".to_owned(), list]));
         for model in &self.models {
             let (mode, model) =
@@ -135,8 +174,8 @@ impl Trial {
             format!("slidegate-out/{}{}{shard}", experiment.name(), if self.quick { "-quick" } else { "" })
                 .into()
         });
-        std::fs::create_dir_all(&out).with_context(|| format!("making the folder {}", out.display()))?;
-        let results = execute(Run {
+        let claim = folder::claim(&out)?;
+        let run = Run {
             slides: self.slides,
             threads: self.threads,
             quick: self.quick,
@@ -144,16 +183,23 @@ impl Trial {
             shard: self.shard,
             time_budget: self.time_budget.map(Duration::from_secs),
             results: Some(out.join("results.json")),
+            disclose: self.disclose,
             ..plain_run(experiment, command)?
-        })?;
-        crate::evidence::present(&results, &out)
+        };
+        execute(run, |results| {
+            let _claim = claim;
+            crate::evidence::present(&results, &out)
+        })
     }
 }
 
 impl Gate {
     pub fn run(self) -> Result<bool> {
-        let experiment = Experiment::gate(&self.format)?;
-        let mut results = execute(plain_run(experiment, format!("slidegate gate {}", self.format))?)?;
+        let run = plain_run(Experiment::gate(&self.format)?, format!("slidegate gate {}", self.format))?;
+        execute(run, |results| self.conclude(results))
+    }
+
+    fn conclude(self, mut results: Results) -> Result<bool> {
         if self.require_gpu {
             // Asking by name shows why no CUDA route runs here, apart from what any one slide holds.
             let missing = slidegate_cuda::describe(0).err().or_else(|| slidegate_nvimgcodec::version().err());

@@ -35,5 +35,5 @@ pub use judge::judge;
 pub use merge::merge;
 pub use results::*;
 pub use stats::{LEAST_ROUNDS, log_rates, log_ratios, quantile, rate, ratio, student};
-pub use store::write_atomically;
+pub use store::{set_aside, write_atomically};
 pub use verdict::*;

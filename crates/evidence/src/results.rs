@@ -203,6 +203,9 @@ pub struct FixtureRecord {
     pub credit: Option<String>,
     /// The hash of a public or generated slide.
     pub sha256: Option<String>,
+    /// A hash of the sizes and times of a user's slide's files, by which a resumed run knows them again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
     /// The format, as `slidegate info` names it; empty if the slide was refused.
     pub format: String,
     /// The codec of level 0; `None` when only OpenSlide opens the slide.

@@ -1,7 +1,7 @@
 //! Reading and writing `results.json`.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -45,6 +45,18 @@ fn parse(bytes: &[u8]) -> Result<Results> {
         "it has schema {schema}, and this slidegate reads up to schema {SCHEMA}: use a newer slidegate"
     );
     Ok(serde_json::from_slice(bytes)?)
+}
+
+/// Copies `results.json` to the first free name of `results.previous.json`, `results.previous-2.json` and so
+/// on, before it is replaced by other results.
+pub fn set_aside(path: &Path) -> Result<PathBuf> {
+    let (mut kept, mut copy) = (path.with_extension("previous.json"), 1);
+    while kept.exists() {
+        copy += 1;
+        kept = path.with_extension(format!("previous-{copy}.json"));
+    }
+    let bytes = std::fs::read(path).with_context(|| format!("cannot set {} aside", path.display()))?;
+    write_atomically(&kept, &bytes).map(|()| kept)
 }
 
 /// Replaces the file at `path`, making its folder if needed. A reader sees the old bytes or the new.

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use slidegate::RouteName;
-use slidegate_evidence::{Cell, DATALOADER, GateKind, GateStatus, Point, Results, Role, Status, Workload};
+use slidegate_evidence::{
+    Cell, DATALOADER, GateKind, GateStatus, Origin, Point, Results, Role, Status, Workload,
+};
 use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
@@ -11,6 +13,7 @@ use crate::gates::{Check, Examiner, resources};
 use crate::models::Studio;
 use crate::oracle::{Finding, Oracles};
 use crate::stage::Stage;
+use crate::stamp::Stamp;
 use crate::subject::{Source, Subject};
 use crate::tiles::Track;
 use crate::timing::{Heat, Runner};
@@ -47,6 +50,7 @@ impl<'a> Crew<'a> {
 
 pub(crate) struct Bench {
     subject: Subject,
+    stamp: Stamp,
     finding: Finding,
     /// The tiles to scale the slide to, if it is timed.
     tiles: Option<u64>,
@@ -69,6 +73,8 @@ impl Bench {
             }
             subject => subject?,
         };
+        let stamp = Stamp::of(&subject.path, subject.container.as_ref())?;
+        subject.record.stamp = (subject.record.origin == Origin::User).then(|| stamp.digest());
         let (readable, tolerance) = (
             subject.refusal.is_none() && subject.info.is_some(),
             subject.tolerance(usize::MAX, None, crew.experiment),
@@ -88,11 +94,17 @@ impl Bench {
             return Ok(None);
         };
         crew.runners.iter_mut().for_each(Runner::forget_pace);
-        Ok(Some(Self { subject, finding, tiles, stage: None }))
+        Ok(Some(Self { subject, stamp, finding, tiles, stage: None }))
+    }
+
+    /// Fails if the slide, or its scaled copy, is no longer what the oracles saw.
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.stamp.check()?;
+        self.stage.iter().try_for_each(|stage| stage.stamp.check())
     }
 
     pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
-        let Crew { experiment, store, oracles, examiner, runners, studio, track, most_threads } = crew;
+        let Crew { experiment, oracles, examiner, runners, studio, track, most_threads, .. } = crew;
         let (subject, fixture) = (&self.subject, &self.subject.record.name);
         if let Task::Gates = task {
             let players = Runner::players(runners, subject);
@@ -102,8 +114,13 @@ impl Bench {
         let stage = match &mut self.stage {
             Some(stage) => stage,
             none => {
-                let stage =
-                    Stage::set(subject, &self.finding, store, self.tiles.unwrap_or(0), experiment.seed)?;
+                let stage = Stage::set(
+                    subject,
+                    &self.finding,
+                    &results.environment.machine,
+                    self.tiles.unwrap_or(0),
+                    experiment.seed,
+                )?;
                 let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);
                 records.for_each(|record| record.timed = Some(stage.timed.clone()));
                 none.insert(stage)

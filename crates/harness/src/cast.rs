@@ -8,6 +8,7 @@ use slidegate::{Codec, DecoderName, RouteName};
 use slidegate_evidence::{Contender, Role};
 use slidegate_libraries::PythonWorker;
 
+use crate::incidents::Incidents;
 use crate::process::{Launcher, Process};
 use crate::subject::Subject;
 use crate::{Build, Experiment};
@@ -59,11 +60,16 @@ impl Player {
 pub(crate) struct Cast<'a> {
     pub experiment: &'a Experiment,
     pub build: &'a Build,
+    pub incidents: Arc<Incidents>,
 }
 
 impl Cast<'_> {
     fn process(&self, launcher: Launcher) -> Process {
-        Process::new(launcher, Duration::from_secs_f64(self.experiment.matrix.timeout_seconds))
+        Process::new(
+            launcher,
+            Duration::from_secs_f64(self.experiment.matrix.timeout_seconds),
+            self.incidents.clone(),
+        )
     }
 
     /// A worker of our own. With no route, it selects automatically.
@@ -102,7 +108,8 @@ impl Cast<'_> {
 
     /// Every contender of the experiment.
     pub fn players(&self) -> Vec<Player> {
-        let peer = |name: &str, process| {
+        let peer = |name: &str, mut process: Process| {
+            process.is_a_peers = true;
             let contender = Contender { route: name.to_owned(), decoder: None, role: Role::Peer };
             Player { contender, route: None, decoder: None, process, shares_route: false }
         };

@@ -12,6 +12,7 @@ use slidegate_libraries::PythonWorker;
 use toml::Spanned;
 
 use crate::models::{Coverage, Device, Model, Models};
+use crate::typed::{self, Document, expect_one_of};
 
 /// The format version that this build reads.
 const VERSION: u32 = 1;
@@ -147,18 +148,6 @@ impl Budget {
     }
 }
 
-/// Refuses `given` unless it is one of `known`, and then names the nearest one that is.
-pub(crate) fn expect_one_of(noun: &str, given: &str, known: &[impl AsRef<str>]) -> Result<()> {
-    let nearest =
-        known.iter().map(AsRef::as_ref).min_by_key(|known| strsim::damerau_levenshtein(given, known));
-    ensure!(
-        nearest == Some(given),
-        "there is no {noun} `{given}`; the nearest is `{}`",
-        nearest.unwrap_or_default()
-    );
-    Ok(())
-}
-
 fn route_spellings() -> Vec<String> {
     let spell = |route: &RouteName| match route.is_cuda() {
         true => DecoderName::ALL.iter().map(|decoder| format!("{route}/{decoder}")).collect(),
@@ -178,8 +167,7 @@ impl Experiment {
             expect_one_of("experiment", name_or_path, &BUILT_IN.map(|(name, _)| name))?;
         }
         let read = || {
-            let text =
-                String::from_utf8(std::fs::read(path)?).context("it is not UTF-8 text: save it as UTF-8")?;
+            let text = typed::decode(&std::fs::read(path)?)?;
             let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
             let mut experiment = Self::parse(&text)?;
             let Models { infer, train, .. } = &mut experiment.models;
@@ -203,13 +191,18 @@ impl Experiment {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        // The version is read first, so that a newer file is refused for that and not for its new keys.
-        let version = toml::from_str::<toml::Table>(text)?.get("version").and_then(toml::Value::as_integer);
-        if let Some(newer) = version.filter(|&version| version != i64::from(VERSION)) {
-            bail!("it has format version {newer}, and this slidegate reads version {VERSION}");
+        #[derive(Deserialize)]
+        struct Head {
+            version: u32,
         }
-        let mut experiment: Self = toml::from_str(text)?;
+        let document = Document::parse(text, &["cache", "access", "workloads", "models", "device"])?;
+        // The version is read first, so that a newer file is refused for that and not for its new keys.
+        let Head { version } = document.read()?;
+        ensure!(
+            version == VERSION,
+            "it has format version {version}, and this slidegate reads version {VERSION}"
+        );
+        let mut experiment: Self = document.read()?;
         experiment.check_names(text)?;
         experiment.check_values()?;
         experiment.models.check()?;
@@ -219,8 +212,7 @@ impl Experiment {
     fn check_names(&mut self, text: &str) -> Result<()> {
         let settle = |noun: &str, name: &mut Name, known: &[String]| {
             *name.get_mut() = name.get_ref().trim().to_lowercase();
-            let line = 1 + text[..name.span().start].matches('\n').count();
-            expect_one_of(noun, name.get_ref(), known).with_context(|| format!("line {line}"))
+            expect_one_of(noun, name.get_ref(), known).with_context(|| typed::line(text, name.span()))
         };
         let fixtures: Vec<_> = catalogue().iter().map(|entry| entry.name.clone()).collect();
         let checkable = [fixtures.clone(), BUILT_IN.map(|(name, _)| name.to_owned()).into()].concat();

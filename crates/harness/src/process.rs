@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -15,18 +16,24 @@ use serde::de::DeserializeOwned;
 use slidegate::{RgbImage, Size};
 use slidegate_core::limits;
 
+use crate::incidents::Incidents;
 use crate::memory;
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Done, Open, Opened, Read, Request, Trouble};
 
 /// Makes the command that starts a contender, or says why it cannot run here.
-pub(crate) type Launcher = std::sync::Arc<dyn Fn() -> anyhow::Result<Command> + Send + Sync>;
+pub(crate) type Launcher = Arc<dyn Fn() -> anyhow::Result<Command> + Send + Sync>;
+
+/// How soon a wait for an answer notices that the run is to stop.
+const GLANCE: Duration = Duration::from_millis(200);
 
 struct Running {
     child: Child,
     input: ChildStdin,
     lines: Receiver<String>,
     last_words: Option<JoinHandle<VecDeque<String>>>,
+    /// Someone else ended it: a user, a scheduler, or a system that is short of memory.
+    killed: bool,
 }
 
 /// Confines every thread of a process and its children to the first `cores` of this process's cores.
@@ -52,6 +59,14 @@ fn lines(pipe: impl std::io::Read) -> impl Iterator<Item = String> {
         .map(|line| String::from_utf8_lossy(&line).into_owned())
 }
 
+/// Reports are shared, so their messages do not say where a slide, or the files beside it, lie.
+pub(crate) fn without_path(message: &str, slide: &std::path::Path) -> String {
+    let path = slide.display().to_string();
+    let message = message.replace(&format!("{path}: "), "").replace(&path, "the slide");
+    let folder = slide.parent().filter(|folder| folder.parent().is_some());
+    folder.map_or(message.clone(), |folder| message.replace(&folder.display().to_string(), "…"))
+}
+
 impl Running {
     fn start(mut command: Command) -> Answer<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
@@ -68,49 +83,71 @@ impl Running {
                 tail.split_off(tail.len().saturating_sub(3))
             })
         });
-        Ok(Self { child, input, lines: received, last_words: Some(last_words) })
+        Ok(Self { child, input, lines: received, last_words: Some(last_words), killed: false })
     }
 
-    fn exchange(&mut self, request: &Request, timeout: Duration) -> Result<serde_json::Value, String> {
+    fn exchange(
+        &mut self,
+        request: &Request,
+        timeout: Duration,
+        incidents: &Incidents,
+    ) -> Result<serde_json::Value, String> {
         let mut line = serde_json::to_vec(request).map_err(|cause| cause.to_string())?;
         line.push(b'\n');
         // A worker that has stopped reading would block the write, so the write is watched too.
         let (input, child, lines) = (&mut self.input, &self.child, &self.lines);
         let answer = thread::scope(|scope| {
             scope.spawn(move || input.write_all(&line));
-            let answer = lines.recv_timeout(timeout);
+            let deadline = Instant::now() + timeout;
+            let mut answer = Err(RecvTimeoutError::Timeout);
+            while answer == Err(RecvTimeoutError::Timeout) && !incidents.is_stopped() {
+                let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
+                answer = lines.recv_timeout(left.min(GLANCE));
+            }
             if answer == Err(RecvTimeoutError::Timeout) {
                 let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
             }
             answer
         });
         match answer {
-            Ok(line) => serde_json::from_str(&line)
-                .map_err(|_| format!("the worker wrote something that is not JSON: {line:.200}")),
+            Ok(line) => serde_json::from_str(&line).map_err(|_| {
+                format!(
+                    "the worker wrote something that is not JSON: {}",
+                    incidents.screen(format!("{line:.200}"))
+                )
+            }),
             Err(RecvTimeoutError::Timeout) => {
                 Err(format!("the worker hung: no answer in {} s", timeout.as_secs_f64()))
             }
             Err(RecvTimeoutError::Disconnected) => {
-                let status = self.end();
+                // Its output closes a moment before it can be waited for, and ending it here would hide the cause.
+                let own = (0..200).find_map(|_| {
+                    thread::sleep(Duration::from_millis(5));
+                    self.child.try_wait().ok().flatten()
+                });
+                self.killed = own
+                    .and_then(|status| status.signal())
+                    .is_some_and(|signal| [libc::SIGKILL, libc::SIGTERM].contains(&signal));
+                let status = self.end().map_or_else(|cause| cause.to_string(), |status| status.to_string());
                 let words = self.last_words.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
-                Err(format!("the worker died ({status}): {}", Vec::from(words).join(" | ")))
+                Err(format!("the worker died ({status}): {}", incidents.screen(Vec::from(words).join(" | "))))
             }
         }
     }
 
-    fn end(&mut self) -> String {
+    fn end(&mut self) -> std::io::Result<ExitStatus> {
         if matches!(self.child.try_wait(), Ok(None))
             || self.last_words.as_ref().is_some_and(|thread| !thread.is_finished())
         {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         }
-        self.child.wait().map_or_else(|cause| cause.to_string(), |status| status.to_string())
+        self.child.wait()
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.end();
+        let _ = self.end();
     }
 }
 
@@ -118,6 +155,9 @@ impl Drop for Running {
 pub(crate) struct Process {
     launcher: Launcher,
     timeout: Duration,
+    incidents: Arc<Incidents>,
+    /// A peer that is killed may have used up the memory itself, and must not hold up the others.
+    pub is_a_peers: bool,
     running: Option<Running>,
     /// The slide that it should have open, and its answer if it does.
     slide: Option<(Open, Option<Answer<Opened>>)>,
@@ -125,8 +165,8 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn new(launcher: Launcher, timeout: Duration) -> Self {
-        Self { launcher, timeout, running: None, slide: None, pixels: None }
+    pub fn new(launcher: Launcher, timeout: Duration, incidents: Arc<Incidents>) -> Self {
+        Self { launcher, timeout, incidents, is_a_peers: false, running: None, slide: None, pixels: None }
     }
 
     pub fn id(&self) -> Option<u32> {
@@ -134,6 +174,9 @@ impl Process {
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
+        if self.incidents.is_stopped() {
+            return Err(Trouble::failed("the trial was stopped"));
+        }
         let running = match &mut self.running {
             Some(running) => running,
             none => none.insert(Running::start((self.launcher)().map_err(Trouble::unavailable)?)?),
@@ -143,7 +186,7 @@ impl Process {
                 Trouble::failed(format!("confining it to {} cores: {cause}", open.threads))
             })?;
         }
-        let (started, answer) = (Instant::now(), running.exchange(request, self.timeout));
+        let (started, answer) = (Instant::now(), running.exchange(request, self.timeout, &self.incidents));
         if std::env::var_os("SLIDEGATE_LOG_REQUESTS").is_some() {
             let shown = answer.as_ref().map_or_else(String::clone, ToString::to_string);
             eprintln!(
@@ -153,25 +196,32 @@ impl Process {
             );
         }
         let answer = answer.map_err(|why| {
-            self.running = None;
+            if self.running.take().is_some_and(|running| running.killed) && !self.is_a_peers {
+                self.incidents.spoil("a worker was killed from outside, as happens when memory runs out");
+            }
             self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
             self.without_path(Trouble::failed(why))
         })?;
-        let malformed = |cause| Trouble::failed(format!("the worker's answer breaks the protocol: {cause}"));
+        let malformed = |cause: serde_json::Error| {
+            Trouble::failed(format!(
+                "the worker's answer breaks the protocol: {}",
+                self.incidents.screen(cause.to_string())
+            ))
+        };
         match answer.get("error").is_some_and(|error| !error.is_null()) {
-            true => Err(self.without_path(serde_json::from_value(answer).map_err(malformed)?)),
+            true => {
+                let Trouble { error, unavailable } = serde_json::from_value(answer).map_err(malformed)?;
+                // What a reader lacks is worded by its worker. An error may come from any library.
+                let error = if unavailable { error } else { self.incidents.screen(error) };
+                Err(self.without_path(Trouble { error, unavailable }))
+            }
             false => serde_json::from_value(answer).map_err(malformed),
         }
     }
 
-    /// Reports are shared, so their messages do not say where a slide lies.
     fn without_path(&self, trouble: Trouble) -> Trouble {
         let Some((open, _)) = &self.slide else { return trouble };
-        let path = open.slide.display().to_string();
-        Trouble {
-            error: trouble.error.replace(&format!("{path}: "), "").replace(&path, "the slide"),
-            ..trouble
-        }
+        Trouble { error: without_path(&trouble.error, &open.slide), ..trouble }
     }
 
     /// Opens a slide, unless it is open already with the same settings.
@@ -194,12 +244,16 @@ impl Process {
     }
 
     pub fn pixels(&mut self, len: usize) -> Answer<&mut [u8]> {
+        let no_room = |cause| {
+            let why = format!("no room for {len} bytes of pixels in shared memory: {cause}");
+            self.incidents.spoil(&why);
+            Trouble::failed(why)
+        };
         let file = match &mut self.pixels {
             Some(file) => file,
-            none => none.insert(PixelFile::create().map_err(Trouble::failed)?),
+            none => none.insert(PixelFile::create().map_err(no_room)?),
         };
-        file.bytes(len)
-            .map_err(|cause| Trouble::failed(format!("no room for {len} bytes of pixels: {cause}")))
+        file.bytes(len).map_err(no_room)
     }
 
     /// Carries out a read, and lends its output.

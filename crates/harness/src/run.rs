@@ -1,16 +1,22 @@
 //! Takes a trial through its units of work, and saves after each.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use slidegate::{Options, Reader};
-use slidegate_evidence::{Results, Trial};
+use slidegate_evidence::{Results, Trial, set_aside};
 
 use crate::bench::{Bench, Crew};
 use crate::cast::Cast;
+use crate::incidents::Incidents;
 use crate::models::Coverage;
-use crate::subject::Source;
+use crate::resume::{self, Mark};
+use crate::stamp::Stamp;
+use crate::subject::{self, Source};
 use crate::units::{self, Shard, Task};
 use crate::{Build, Experiment, derive_seed, environment};
 
@@ -37,6 +43,19 @@ pub struct Run {
     pub time_budget: Option<Duration>,
     /// The `results.json` to save to, and to resume from if it is unfinished.
     pub results: Option<PathBuf>,
+    /// Results on the user's slides keep readers' error messages, and crops of disputed tissue.
+    pub disclose: bool,
+    /// Once this is set, the unit in hand is dropped and no other starts.
+    pub stop: Arc<AtomicBool>,
+}
+
+/// What a run came to.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// All that has been found, in this invocation and those that it resumed.
+    pub results: Results,
+    /// The units that are still pending because of something that was no contender's fault.
+    pub spoilt: usize,
 }
 
 /// How far a run has come.
@@ -58,10 +77,46 @@ struct Agenda {
     tasks: Vec<Task>,
 }
 
+impl Agenda {
+    /// Whether it is a slide of the user's, and no longer the one that `old` knows by its name.
+    fn has_changed(&self, old: &Results) -> bool {
+        let Source::User { name, path } = &self.source else { return false };
+        let now = || Stamp::of(path, subject::container(path).as_ref()).ok();
+        let then = old.fixture(name).and_then(|record| record.stamp.as_ref());
+        then.is_some_and(|then| now().is_some_and(|now| now.digest() != *then))
+    }
+
+    /// Carries out one unit. The first gets the slide, and leaves it in `bench` for the others.
+    fn work(
+        &self,
+        task: &Task,
+        bench: &mut Option<Option<Bench>>,
+        crew: &mut Crew<'_>,
+        results: &mut Results,
+    ) -> Result<()> {
+        let bench = match bench {
+            Some(bench) => bench,
+            none => none.insert(Bench::prepare(crew, &self.source, self.tiles, results)?),
+        };
+        let Some(bench) = bench else { return Ok(()) };
+        bench.check_unchanged()?;
+        let worked = bench.work(crew, task, results);
+        bench.check_unchanged().and(worked)
+    }
+}
+
 /// The slides that `path` stands for: itself, or those in a folder that is not one DICOM series.
 /// What is in such a folder and cannot be opened goes to `skip`, with the reason.
 fn find_slides(path: &Path, skip: &mut impl FnMut(&str)) -> Result<Vec<PathBuf>> {
-    let Err(refusal) = Reader::new(Options::default()).open(path) else { return Ok(vec![path.to_owned()]) };
+    let Err(refusal) = Reader::new(Options::default()).open(path) else {
+        // Workers are given the path in JSON.
+        ensure!(
+            path.canonicalize()?.to_str().is_some(),
+            "{}: its path is not UTF-8; rename it",
+            path.display()
+        );
+        return Ok(vec![path.to_owned()]);
+    };
     let mut inside: Vec<_> =
         path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     inside.retain(|entry| !entry.is_symlink() || entry.is_file());
@@ -70,7 +125,7 @@ fn find_slides(path: &Path, skip: &mut impl FnMut(&str)) -> Result<Vec<PathBuf>>
     for entry in inside {
         match find_slides(&entry, skip) {
             Ok(found) => slides.extend(found),
-            Err(why) => skip(&why.to_string()),
+            Err(why) => skip(&format!("left out: {why}")),
         }
     }
     ensure!(!slides.is_empty(), refusal);
@@ -86,16 +141,15 @@ impl Run {
             tasks.extend(models.points(coverage, threads).into_iter().map(Task::Time));
             Agenda { source, tiles: tiles.or(Some(matrix.tiles)), tasks }
         };
-        let mut agendas: Vec<Agenda> = Vec::new();
+        let (mut agendas, mut taken) = (Vec::new(), HashSet::new());
         for path in
             self.slides.iter().map(|path| find_slides(path, skip)).collect::<Result<Vec<_>>>()?.concat()
         {
-            let path = path.canonicalize()?;
-            let stem = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            // A link keeps its own name, which is how a slide is given a neutral one.
+            let (given, path) = (path.file_name(), path.canonicalize()?);
+            let stem = given.or(path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
             let names = std::iter::once(stem.clone()).chain((2..).map(|copy| format!("{stem} ({copy})")));
-            let name = { names }
-                .find(|name| agendas.iter().all(|agenda| agenda.source.name() != name))
-                .unwrap_or(stem);
+            let name = { names }.find(|name| taken.insert(name.clone())).unwrap_or(stem);
             let coverage = if agendas.is_empty() { Coverage::All } else { Coverage::First };
             agendas.push(timed(Source::User { name, path }, None, false, coverage));
         }
@@ -117,13 +171,21 @@ impl Run {
     }
 
     /// Fresh results, or the unfinished ones of the same trial by the same code on the same machine.
-    fn begin(&self, environment: slidegate_evidence::Environment, names: Vec<String>) -> Result<Results> {
+    fn begin(
+        &self,
+        environment: slidegate_evidence::Environment,
+        agendas: &[Agenda],
+        names: Vec<String>,
+        tell: &mut impl FnMut(&str),
+    ) -> Result<Results> {
         let experiment = &self.experiment;
-        let identity = serde_json::to_string(&(
+        let mut identity = serde_json::to_string(&(
             experiment,
             self.quick,
             self.slides.iter().map(|path| path.file_name()).collect::<Vec<_>>(),
         ))?;
+        // What was disclosed must not be resumed or merged into results that are taken to be clean.
+        identity.extend((self.disclose && !self.slides.is_empty()).then_some("disclosed"));
         let trial = Trial {
             name: experiment.name.clone(),
             title: experiment.title.clone(),
@@ -144,31 +206,45 @@ impl Run {
             };
             if let Some(mut old) = Results::load(path).ok().filter(|old| same(old) && !old.pending.is_empty())
             {
-                old.pending = names.into_iter().filter(|name| !old.finished.contains(name)).collect();
+                let changed: Vec<_> = agendas.iter().filter(|agenda| agenda.has_changed(&old)).collect();
+                if !changed.is_empty() {
+                    let kept = set_aside(path)?;
+                    for name in changed.iter().map(|agenda| agenda.source.name()) {
+                        tell(&format!(
+                            "{name} has changed, and starts again; its old results are in {}",
+                            kept.display()
+                        ));
+                        resume::forget(&mut old, name);
+                    }
+                }
+                let finished: HashSet<_> = old.finished.iter().collect();
+                old.pending = names.into_iter().filter(|name| !finished.contains(name)).collect();
                 old.trial
                     .commands
                     .extend((!old.trial.commands.contains(&self.command)).then(|| self.command.clone()));
                 return Ok(old);
             }
-            std::fs::rename(path, path.with_extension("previous.json"))
-                .with_context(|| format!("setting {} aside", path.display()))?;
+            tell(&format!("starting afresh; the earlier results are in {}", set_aside(path)?.display()));
         }
         Ok(Results { pending: names, ..Results::new(trial, environment) })
     }
 
     fn save(&self, results: &Results) -> Result<()> {
-        self.results.as_ref().map_or(Ok(()), |path| results.save(path))
+        let saved = self.results.as_ref().map_or(Ok(()), |path| results.save(path));
+        saved.map_err(|why| {
+            anyhow!("{why:#}. What was saved before is kept, and the same command goes on from there")
+        })
     }
 }
 
 /// Runs what is left of a trial, and judges and saves the results.
 ///
-/// `skip` hears why a file in one of the user's folders is left out, and `progress` is called before each unit.
+/// `tell` hears what the user should know and the results do not hold, and `progress` is called before each unit.
 pub fn run(
     mut run: Run,
-    mut skip: impl FnMut(&str),
+    mut tell: impl FnMut(&str),
     mut progress: impl FnMut(Progress<'_>),
-) -> Result<Results> {
+) -> Result<Outcome> {
     let (started, environment) = (Instant::now(), environment(&run.build));
     if run.quick {
         run.experiment.quicken();
@@ -185,7 +261,7 @@ pub fn run(
         "--threads must be from 1 to {cores}, the cores that this process may use"
     );
 
-    let mut agendas = run.agendas(&threads, &mut skip)?;
+    let mut agendas = run.agendas(&threads, &mut tell)?;
     let names: Vec<_> = agendas
         .iter()
         .flat_map(|agenda| agenda.tasks.iter().map(|task| task.name(agenda.source.name())))
@@ -200,32 +276,56 @@ pub fn run(
     wanted.retain(|_| {
         positions.next().zip(run.shard).is_none_or(|(position, shard)| shard.holds(position, count))
     });
-    let mut results = run.begin(environment, names)?;
-    wanted.retain(|name| results.pending.contains(name));
+    let mut results = run.begin(environment, &agendas, names, &mut tell)?;
+    let pending: HashSet<_> = results.pending.iter().collect();
+    let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
     agendas
         .iter_mut()
         .for_each(|agenda| agenda.tasks.retain(|task| wanted.contains(&task.name(agenda.source.name()))));
     run.save(&results)?;
 
-    let mut crew = Crew::new(&Cast { experiment: &run.experiment, build: &run.build }, threads[0]);
-    let out_of_time = || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
-    let mut done = 0;
-    for Agenda { source, tiles, tasks } in &agendas {
-        let mut bench = None;
-        for task in tasks.iter().take_while(|_| !out_of_time()) {
-            let unit = task.name(source.name());
-            progress(Progress { done, total: wanted.len(), unit: &unit });
-            let bench = match &mut bench {
-                Some(bench) => bench,
-                none => none.insert(Bench::prepare(&mut crew, source, *tiles, &mut results)?),
-            };
-            bench.iter_mut().try_for_each(|bench| bench.work(&mut crew, task, &mut results))?;
-            results.pending.retain(|name| *name != unit);
-            results.finished.push(unit);
-            run.save(&results)?;
-            done += 1;
+    let incidents = Arc::new(Incidents::new(run.stop.clone(), !run.slides.is_empty() && !run.disclose));
+    let cast = Cast { experiment: &run.experiment, build: &run.build, incidents: incidents.clone() };
+    let mut crew = Crew::new(&cast, threads[0]);
+    let is_over =
+        || incidents.is_stopped() || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
+    let (mut done, mut spoilt) = (0, 0);
+    for agenda in &agendas {
+        let (slide, mut bench, mut told) = (agenda.source.name(), None, HashSet::new());
+        for (index, task) in agenda.tasks.iter().enumerate().take_while(|_| !is_over()) {
+            let (unit, mark) = (task.name(slide), Mark::of(&results));
+            progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit });
+            let worked = agenda.work(task, &mut bench, &mut crew, &mut results);
+            let log = incidents.take();
+            if worked.is_ok() && log.mishap.is_none() && !incidents.is_stopped() {
+                let fresh = log.withheld.into_iter().filter(|words| told.insert(words.clone()));
+                fresh.for_each(|words| tell(&format!("{unit}: a reader said: {words}")));
+                if incidents.private {
+                    results.pictures.clear();
+                }
+                results.pending.retain(|name| *name != unit);
+                results.finished.push(unit);
+                run.save(&results)?;
+                done += 1;
+                continue;
+            }
+            mark.restore(&mut results);
+            // Workers and oracles remember their answers, which may have been spoilt too.
+            (crew, bench) = (Crew::new(&cast, threads[0]), None);
+            match worked {
+                _ if incidents.is_stopped() => {}
+                Ok(()) => {
+                    tell(&format!("{unit} is left undone: {}", log.mishap.unwrap_or_default()));
+                    spoilt += 1;
+                }
+                Err(why) => {
+                    tell(&format!("the rest of {slide} is left undone: {why:#}"));
+                    spoilt += agenda.tasks.len() - index;
+                    break;
+                }
+            }
         }
     }
     results.verdicts = slidegate_evidence::judge(&results);
-    run.save(&results).map(|()| results)
+    run.save(&results).map(|()| Outcome { results, spoilt })
 }

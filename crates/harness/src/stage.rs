@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use slidegate::{Options, Reader, Region};
 use slidegate_evidence::{Cell, GateStatus, PageCache, Status, Timed};
-use slidegate_fixtures::{Scaled, Store};
 
 use crate::oracle::{Finding, Oracles, Who};
 use crate::page_cache;
 use crate::protocol::{Answer, Trouble};
 use crate::reference::Reference;
 use crate::regions::Ground;
+use crate::scratch::Scratch;
+use crate::stamp::Stamp;
 use crate::subject::{self, Subject};
 use crate::tally::Tally;
 
@@ -26,18 +27,22 @@ pub(crate) struct Stage {
     reference: Reference,
     /// The oracle, or why there is none and whether that is a dispute.
     oracle: Result<Who, (bool, String)>,
-    scaled: Option<Scaled>,
+    pub stamp: Stamp,
+    /// A scaled slide takes about a second to write and up to a gigabyte to keep, so it goes with the stage.
+    _scratch: Scratch,
 }
 
 impl Stage {
-    pub fn set(subject: &Subject, finding: &Finding, store: &Store, tiles: u64, seed: u64) -> Result<Self> {
+    pub fn set(subject: &Subject, finding: &Finding, machine: &str, tiles: u64, seed: u64) -> Result<Self> {
         let slide = Reader::new(Options::default()).open(&subject.path)?;
         let level = slide.info().levels[0];
         let own_tiles = match &subject.container {
             Some(container) => container.levels[0].stored_tiles().count() as u64,
             None => level.size().pixels() / level.tile.map_or(256 * 256, |tile| tile.pixels().max(1)),
         };
-        let scaled = if own_tiles < tiles { store.scale(&subject.path, tiles, seed)? } else { None };
+        let scratch = Scratch::new(machine)?;
+        let scaled =
+            if own_tiles < tiles { scratch.store().scale(&subject.path, tiles, seed)? } else { None };
         let (path, ground, reference) = match &scaled {
             Some(scaled) => {
                 let size = scaled.size();
@@ -49,7 +54,9 @@ impl Stage {
             }
             None => (subject.path.clone(), Ground::survey(&slide)?, Reference::new(vec![level.size()])),
         };
-        let files = subject::container(&path).map_or_else(|| vec![path.clone()], |container| container.files);
+        let container = subject::container(&path);
+        let stamp = Stamp::of(&path, container.as_ref())?;
+        let files = container.map_or_else(|| vec![path.clone()], |container| container.files);
         let timed = Timed {
             scaled: scaled.is_some(),
             large_enough: scaled.is_some() || own_tiles >= tiles,
@@ -59,7 +66,7 @@ impl Stage {
         };
         let no_oracle = || (finding.status == GateStatus::Disputed, finding.detail.clone());
         let oracle = finding.witness.as_ref().map(|witness| witness.who).ok_or_else(no_oracle);
-        Ok(Self { path, files, ground, timed, reference, oracle, scaled })
+        Ok(Self { path, files, ground, timed, reference, oracle, stamp, _scratch: scratch })
     }
 
     /// Brings the slide into the page cache or evicts it, and gives the share of it that is there.
@@ -96,12 +103,5 @@ impl Stage {
         let (process, _) = oracles.open(who, &self.path).map_err(failed)?;
         self.reference.prepare(process, regions).map_err(|trouble| failed(trouble.error))?;
         Ok(&self.reference)
-    }
-}
-
-impl Drop for Stage {
-    /// A scaled slide takes about a second to write and up to a gigabyte to keep.
-    fn drop(&mut self) {
-        self.scaled.iter().for_each(|scaled| _ = scaled.remove());
     }
 }

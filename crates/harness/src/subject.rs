@@ -56,6 +56,8 @@ impl Subject {
     pub fn obtain(source: &Source, store: &Store, seed: u64) -> Result<Self> {
         match source {
             Source::User { name, path } => {
+                // It opened when the trial began, so a refusal now is no finding about a route.
+                Reader::new(Options::default()).open(path)?;
                 Ok(Self::inspect(name, Origin::User, "given with --slide".to_owned(), path.clone()))
             }
             Source::Fixture { name, stand_in } => match (store.obtain(name, seed), stand_in) {
@@ -90,6 +92,7 @@ impl Subject {
             description,
             credit: None,
             sha256: None,
+            stamp: None,
             format: info.as_ref().map(|info| info.format.clone()).unwrap_or_default(),
             codec: streams.first().map(|stream| stream.codec),
             oracle: "none".to_owned(),

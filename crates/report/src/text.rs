@@ -38,7 +38,8 @@ pub fn markdown(text: &str) -> String {
             c => out.push(c),
         }
     }
-    out
+    // Nor for a link.
+    out.replace("://", ":&#8288;//").replace("www.", "www&#8288;.")
 }
 
 /// `text` broken at spaces into indented lines for a terminal.
@@ -125,6 +126,11 @@ pub fn group<T, K: Ord + Clone>(
         groups[place].1.push(item);
     }
     groups
+}
+
+#[test]
+fn a_name_makes_no_link_in_markdown() {
+    assert_eq!(markdown("http://a www.b.svs"), "http:&#8288;//a www&#8288;.b.svs");
 }
 
 #[test]

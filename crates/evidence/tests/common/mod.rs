@@ -132,6 +132,7 @@ impl Bench {
             description: "A slide that exists only in this test".into(),
             credit: Some("Nobody, CC0".into()),
             sha256: Some("ab".repeat(32)),
+            stamp: None,
             format: "aperio".into(),
             codec: Some(codec),
             oracle: "openslide".into(),

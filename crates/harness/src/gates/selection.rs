@@ -6,7 +6,7 @@ use slidegate_evidence::{Results, Selection};
 use super::pixels::Exam;
 use super::{Check, open};
 use crate::oracle;
-use crate::process::Process;
+use crate::process::{Process, without_path};
 use crate::protocol::{Answer, Read, Trouble};
 use crate::subject::Subject;
 
@@ -21,7 +21,9 @@ pub(super) fn record(
     let chosen = |found: &slidegate::Selection| {
         found.decoder.map_or(found.route.to_string(), |decoder| format!("{}/{decoder}", found.route))
     };
-    let reason = |rejection: &Rejection| (rejection.candidate(), rejection.reason.to_string());
+    let reason = |rejection: &Rejection| {
+        (rejection.candidate(), without_path(&rejection.reason.to_string(), &subject.path))
+    };
     results.selections.push(Selection {
         fixture: subject.record.name.clone(),
         gpu_hidden,

@@ -25,9 +25,11 @@ impl From<slidegate::Error> for Trouble {
     fn from(error: slidegate::Error) -> Self {
         use ErrorKind::{Device, Io, Limit, Malformed, OutOfDeviceMemory, ProbeFailed, Request};
         match error.kind() {
-            Io | Malformed | Limit | Request | ProbeFailed | OutOfDeviceMemory | Device => {
-                Self::failed(error)
+            // Another job may hold the memory, so this says nothing of the route.
+            OutOfDeviceMemory => {
+                Self::unavailable(format!("{error}; free the GPU or lower `batch`, and run the trial again"))
             }
+            Io | Malformed | Limit | Request | ProbeFailed | Device => Self::failed(error),
             _ => Self::unavailable(error),
         }
     }

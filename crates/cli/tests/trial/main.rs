@@ -1,6 +1,9 @@
 //! Whole trials through the command line, on a machine whose GPU is hidden.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod files;
+mod mishaps;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -33,13 +36,18 @@ impl Lab {
         self.0.0.path().join(name)
     }
 
-    fn run(&self, words: &str) -> (i32, String) {
+    fn command(&self) -> std::process::Command {
         let mut command = self.0.slidegate();
         command
             .env("CUDA_VISIBLE_DEVICES", "")
             .env("SLIDEGATE_CACHE", self.path("cache"))
-            .env_remove("SLIDEGATE_FIXTURES");
-        finish(command.current_dir(self.path("")).args(words.split(' ')))
+            .env_remove("SLIDEGATE_FIXTURES")
+            .current_dir(self.path(""));
+        command
+    }
+
+    fn run(&self, words: &str) -> (i32, String) {
+        finish(self.command().args(words.split(' ')))
     }
 
     fn results(&self, words: &str, out: &str) -> Results {
@@ -106,6 +114,9 @@ fn shards_and_resumed_runs_add_up_to_the_whole() {
         whole,
         "a finished run is set aside"
     );
+    lab.results("report merged", "resumed");
+    assert_eq!(Results::load(&lab.path("resumed/results.previous.json")).unwrap(), whole);
+    assert_eq!(Results::load(&lab.path("resumed/results.previous-2.json")).unwrap().finished.len(), 1);
 }
 
 #[test]
@@ -134,8 +145,9 @@ fn a_folder_of_the_users_slides_is_tried_and_its_path_stays_out_of_the_results()
 fn oracles_that_disagree_leave_the_cells_disputed() {
     // OpenSlide and wsidicom differ on frames of several fragments, and a user's slide has no source pixels.
     let (lab, slide) = (Lab::new(SMALL), fixture("dicom-fragments").path);
-    let results =
-        lab.results(&format!("trial small.toml --slide {} --only gates,viewer", slide.display()), "out");
+    let words = format!("trial small.toml --slide {} --only gates", slide.display());
+    assert!(lab.results(&words, "out").pictures.is_empty(), "the user's tissue is shown only on request");
+    let results = lab.results(&format!("{words},viewer --disclose"), "out");
     assert!(
         !results.cells.is_empty() && results.cells.iter().all(|cell| cell.status == Status::OracleDisputed)
     );
@@ -232,7 +244,7 @@ fn a_bad_experiment_or_option_is_refused_with_its_place_and_the_nearest_name() {
             "line 3: there is no route `pined-cpu`; the nearest is `pinned-cpu`",
         ),
         (SMALL.replace("svs-jpeg-rgb", "svs-jpg-rgb"), "", "line 4: there is no fixture `svs-jpg-rgb`"),
-        (SMALL.replace("tiles", "tile"), "", "unknown field `tile`"),
+        (SMALL.replace("tiles", "tile"), "", "line 7: there is no key `tile`; the nearest is `tiles`"),
         (SMALL.replace("[1, 4]", "[0]"), "", "`batch` needs sizes from 1 to 4096"),
         (SMALL.replace("version = 1", "version = 2\nnew = 1"), "", "format version 2"),
         (SMALL.replace("'small'", "'../up'"), "", "`name` names the output folder"),

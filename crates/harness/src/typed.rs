@@ -1,0 +1,100 @@
+//! Reads TOML as people type and save it, and points at their slips.
+
+use std::ops::Range;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+/// A file's text, in UTF-8 or in the encoding that its byte-order mark names.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())
+            .ok()
+            .filter(|_| odd.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
+    };
+    let text = text.filter(|text| !text.contains('\0')).context("it is not UTF-8 text: save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Refuses `given` unless it is one of `known`, and then names the nearest one that is.
+pub(crate) fn expect_one_of(noun: &str, given: &str, known: &[impl AsRef<str>]) -> Result<()> {
+    let lower = given.to_lowercase();
+    // A name that was cut short, such as a route without its decoder, is nearer than its length suggests.
+    let distance = |known: &&str| (!known.starts_with(&lower), strsim::damerau_levenshtein(&lower, known));
+    let nearest = known.iter().map(AsRef::as_ref).min_by_key(distance);
+    ensure!(
+        nearest == Some(given),
+        "there is no {noun} `{given}`; the nearest is `{}`",
+        nearest.unwrap_or_default()
+    );
+    Ok(())
+}
+
+/// The words `line N`, for a place in `text`.
+pub(crate) fn line(text: &str, place: Range<usize>) -> String {
+    format!("line {}", 1 + text.bytes().take(place.start).filter(|&byte| byte == b'\n').count())
+}
+
+/// A TOML document whose keys are in lower case.
+pub(crate) struct Document<'a> {
+    text: &'a str,
+    table: Spanned<DeTable<'a>>,
+}
+
+impl<'a> Document<'a> {
+    /// The values of the keys in `words` are put in lower case too.
+    pub fn parse(text: &'a str, words: &[&str]) -> Result<Self> {
+        let mut table = DeTable::parse(text).map_err(|error| explain(text, &error))?;
+        lower_table(table.get_mut(), words, text)?;
+        Ok(Self { text, table })
+    }
+
+    pub fn read<T: Deserialize<'a>>(&self) -> Result<T> {
+        T::deserialize(Deserializer::from(self.table.clone())).map_err(|error| explain(self.text, &error))
+    }
+}
+
+fn lower_table(table: &mut DeTable<'_>, words: &[&str], text: &str) -> Result<()> {
+    for (key, mut value) in std::mem::take(table) {
+        let (place, name) = (key.span(), key.get_ref().to_lowercase());
+        lower_value(value.get_mut(), words.contains(&name.as_str()), words, text)?;
+        let before = table.insert(Spanned::new(place.clone(), name.clone().into()), value);
+        ensure!(before.is_none(), "{}: `{name}` is given twice", line(text, place));
+    }
+    Ok(())
+}
+
+fn lower_value(value: &mut DeValue<'_>, is_word: bool, words: &[&str], text: &str) -> Result<()> {
+    match value {
+        DeValue::String(word) if is_word => *word = word.trim().to_lowercase().into(),
+        DeValue::Table(table) => lower_table(table, words, text)?,
+        DeValue::Array(items) => {
+            items.iter_mut().try_for_each(|item| lower_value(item.get_mut(), is_word, words, text))?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn explain(text: &str, error: &toml::de::Error) -> Error {
+    let message = error.message();
+    // Serde quotes the unknown name, and then each name that it knows.
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    let kinds = [("unknown field", "key"), ("unknown variant", "choice")];
+    let unknown = kinds.iter().find(|kind| message.starts_with(kind.0)).zip(quoted.split_first());
+    let cause = unknown
+        .and_then(|((_, noun), (given, known))| expect_one_of(noun, given, known).err())
+        .unwrap_or_else(|| anyhow!("{message}"));
+    match error.span().filter(|place| *place != (0..0)) {
+        Some(place) => cause.context(line(text, place)),
+        None => cause,
+    }
+}

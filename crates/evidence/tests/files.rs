@@ -40,9 +40,17 @@ fn a_thousand_cells_take_a_line_each_and_about_a_megabyte() {
 }
 
 #[test]
-fn a_file_of_schema_one_still_opens() {
-    let results =
-        Results::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/schema-1.json")).unwrap();
+fn a_file_of_schema_one_opens_whole_and_uses_every_field() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/schema-1.json");
+    let results = Results::load(&path).unwrap();
+    let stored: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    assert_eq!(serde_json::to_value(&results).unwrap(), stored);
+    let shown = format!("{results:#?}");
+    let fields: Vec<_> = shown.lines().filter_map(|line| line.trim().split_once(": ")).collect();
+    for (name, _) in &fields {
+        let is_used = |field: &(&str, &str)| field.0 == *name && !["None,", "[],"].contains(&field.1);
+        assert!(fields.iter().any(is_used), "the sample never fills `{name}`");
+    }
     assert_eq!((results.verdicts[0].verdict, judge(&results)[0].verdict), (Ruling::Accept, Ruling::Accept));
 }
 

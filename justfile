@@ -32,6 +32,10 @@ kernels:
 bundle +args:
     ci/bundle/build.py "$@"
 
+# Write the release archive and its checksum into dist/
+release:
+    ci/release
+
 # Write the verdicts into ADRs/; `--check` only compares
 decide *args:
     cargo run --release -- decide "$@"

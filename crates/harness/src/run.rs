@@ -179,8 +179,11 @@ impl Run {
         tell: &mut impl FnMut(&str),
     ) -> Result<Results> {
         let experiment = &self.experiment;
+        // A title changes no result, so rewording it does not start a long run again.
+        let mut untitled = experiment.clone();
+        untitled.title.clear();
         let mut identity = serde_json::to_string(&(
-            experiment,
+            &untitled,
             self.quick,
             self.slides.iter().map(|path| path.file_name()).collect::<Vec<_>>(),
         ))?;
@@ -217,6 +220,7 @@ impl Run {
                         resume::forget(&mut old, name);
                     }
                 }
+                old.trial.title = trial.title;
                 let finished: HashSet<_> = old.finished.iter().collect();
                 old.pending = names.into_iter().filter(|name| !finished.contains(name)).collect();
                 old.trial

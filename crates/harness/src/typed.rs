@@ -38,9 +38,13 @@ pub(crate) fn expect_one_of(noun: &str, given: &str, known: &[impl AsRef<str>]) 
     Ok(())
 }
 
+fn line_number(text: &str, place: Range<usize>) -> usize {
+    1 + text.bytes().take(place.start).filter(|&byte| byte == b'\n').count()
+}
+
 /// The words `line N`, for a place in `text`.
 pub(crate) fn line(text: &str, place: Range<usize>) -> String {
-    format!("line {}", 1 + text.bytes().take(place.start).filter(|&byte| byte == b'\n').count())
+    format!("line {}", line_number(text, place))
 }
 
 /// A TOML document whose keys are in lower case.
@@ -52,7 +56,14 @@ pub(crate) struct Document<'a> {
 impl<'a> Document<'a> {
     /// The values of the keys in `words` are put in lower case too.
     pub fn parse(text: &'a str, words: &[&str]) -> Result<Self> {
-        let mut table = DeTable::parse(text).map_err(|error| explain(text, &error))?;
+        let mut table = DeTable::parse(text).map_err(|error| {
+            // Escaped, since the cause may be a character that does not show, such as a no-break space.
+            let number = error.span().map(|place| line_number(text, place));
+            let shown = number.and_then(|number| text.lines().nth(number - 1)).unwrap_or_default();
+            let escape = |c: char| if "\"'\\".contains(c) { c.into() } else { c.escape_debug().to_string() };
+            let shown: String = shown.chars().take(120).map(escape).collect();
+            anyhow!("{:#}\n{shown}", explain(text, &error))
+        })?;
         lower_table(table.get_mut(), words, text)?;
         Ok(Self { text, table })
     }

@@ -63,6 +63,17 @@ fn missing_and_quick_evidence_is_undecided() {
 }
 
 #[test]
+fn a_slides_name_stays_text_in_an_adr() {
+    let (project, saved) = (Project::new(MARKER), serde_json::to_string(&trial(2.0).results).unwrap());
+    let renamed = saved.replace("\"a\"", "\"a|<b>\\n<!-- end -->\\n[c](d)\"");
+    project.report("svs", serde_json::from_str(&renamed).unwrap());
+    project.run(Mode::Write);
+    let adr = project.get("1.md");
+    assert!(adr.contains("a\\|&lt;b&gt; &lt;!-- end --&gt; \\[c\\](d)"), "{adr}");
+    assert_eq!((adr.matches("<!-- end -->").count(), project.checks()), (1, [true; 2]));
+}
+
+#[test]
 fn a_marker_picks_codecs_and_a_decoder_without_cells_is_undecided() {
     let mut svs = trial(2.0);
     svs.slide("b", slidegate_core::Codec::Jpeg2000);

@@ -59,6 +59,7 @@ fn a_slip_gets_its_line_and_the_nearest_name() {
         ("philips", "phillips", "line 8: there is no fixture or format `phillips`; the nearest is `philips`"),
         ("\"viewer", "\"veiwer", "line 27: there is no choice `veiwer`; the nearest is `viewer`"),
         ("jpeg =", "jpg =", "line 54: there is no choice `jpg`; the nearest is `jpeg`"),
+        ("seed = 7", "seed\u{a0}= 7", "\nseed\\u{a0}= 7"),
         ("seed = 7", "seed = 7\nSeed = 8", "`seed` is given twice"),
         ("patch = 128", "patch = '128'", "line 22: invalid type: string \"128\""),
         (

@@ -104,7 +104,10 @@ fn shards_and_resumed_runs_add_up_to_the_whole() {
     assert!(lab.results("trial small.toml --time-budget 0", "resumed").finished.is_empty());
     let first = lab.results("trial small.toml --only batch-4 --only contiguous,gates", "resumed");
     assert_eq!(first.finished.len(), 1);
+    let text = std::fs::read_to_string(lab.path("small.toml")).unwrap();
+    std::fs::write(lab.path("small.toml"), format!("title = 'Reworded'\n{text}")).unwrap();
     let whole = lab.results("trial small.toml", "resumed");
+    assert_eq!(whole.trial.title, "Reworded");
     assert_eq!((points(&whole), &whole.cells[..3]), (points(&merged), &first.cells[..]));
     assert_eq!(lab.run("compare resumed resumed").0, 0);
 

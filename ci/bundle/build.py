@@ -66,9 +66,9 @@ def library_part(group: str, python: str, cuda: str) -> Path:
 
 
 def build_binaries(profile: str) -> dict[str, Path]:
-    """The program, the GPU tests, the profiler and the package's module, by their paths in the bundle."""
+    """The program, the GPU tests, the benchmarks and the package's module, by their paths in the bundle."""
     packages = [f"--package=slidegate-{name}" for name in ("cli", "kernels", "python")]
-    targets = ["--lib", "--bin=slidegate", "--test=gpu", "--test=native", "--example=tune"]
+    targets = ["--lib", "--bin=slidegate", "--test=gpu", "--test=native", "--examples"]
     cargo = ["cargo", "build", f"--profile={profile}", *packages, *targets]
     output = subprocess.check_output(
         [*cargo, "--message-format=json-render-diagnostics"], cwd=ROOT, text=True
@@ -81,6 +81,7 @@ def build_binaries(profile: str) -> dict[str, Path]:
         "bin/gpu-tests": built["gpu"],
         "bin/native-tests": built["native"],
         "bin/tune": built["tune"],
+        "bin/endurance": built["endurance"],
         f"{PACKAGE}/slidegate/_native.abi3.so": Path(module),
     }
 

@@ -144,12 +144,7 @@ pub fn flat(run: &Run) -> Result<bool> {
         let values: Vec<_> = samples.iter().filter_map(|sample| sample[index]).collect();
         let Some((warm, later)) = values.split_at_checked(WARM_UP_ROUNDS) else { continue };
         let highest = |values: &[f64]| values.iter().copied().fold(0.0, f64::max);
-        // What the allocator keeps of freed memory swings by 10 MiB from round to round. A leak lifts the lows too.
-        let end = match index {
-            0 => values[ROUNDS - 3..].iter().copied().fold(f64::MAX, f64::min),
-            _ => highest(later),
-        };
-        passed &= judge(&format!("growth of {name} after warm-up"), end - highest(warm), most);
+        passed &= judge(&format!("growth of {name} after warm-up"), highest(later) - highest(warm), most);
     }
     Ok(passed)
 }

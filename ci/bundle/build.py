@@ -27,7 +27,8 @@ LIMIT_BYTES = 55_000_000
 PACKAGE = "libraries/package"
 
 SMALLEST = ["--x86", "--lzma2=preset=9e", "--threads=1"]
-QUICK = ["--x86", "--lzma2=preset=6", "--threads=0", "--block-size=12MiB"]
+# The programs share most of their code, which only one block with a wide window can see.
+QUICK = ["--lzma2=preset=6,dict=128MiB", "--threads=1"]
 
 
 def digest(*pieces: bytes) -> str:

@@ -1,7 +1,7 @@
 //! What a CUDA route needs from the decoder that it is handed.
 
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{DecoderName, Ledger, Rect, Result, Workers};
+use slidegate_core::{DecodedBy, DecoderName, Ledger, Rect, Result, Workers};
 
 use crate::{Device, Stream};
 
@@ -12,6 +12,16 @@ pub enum Engine {
     Gpu,
     /// The CPU for entropy decoding, and the GPU for the rest.
     Hybrid,
+}
+
+impl Engine {
+    /// Counts one tile as decoded by it.
+    pub(crate) fn count(self, tiles: &mut DecodedBy) {
+        match self {
+            Self::Gpu => tiles.gpu += 1,
+            Self::Hybrid => tiles.hybrid += 1,
+        }
+    }
 }
 
 /// One tile to decode.

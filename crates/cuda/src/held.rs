@@ -8,7 +8,7 @@ use slidegate_core::{Error, Rect, Result, Stats, TiledImage};
 use crate::compose::{self, Blit, Destination, Resident};
 use crate::load::{ALIGN, slot_size};
 use crate::pool::Lease;
-use crate::{Call, DeviceDecoder, Engine, Job, Shared};
+use crate::{Call, DeviceDecoder, Job, Shared};
 
 struct Tile {
     start: usize,
@@ -77,7 +77,7 @@ impl Held {
         };
         for (job, engine) in jobs.iter().zip(stream.wait().and(results)?) {
             stats.bytes.compressed += job.bytes.len() as u64;
-            *if engine? == Engine::Gpu { &mut stats.tiles.gpu } else { &mut stats.tiles.hybrid } += 1;
+            engine?.count(&mut stats.tiles);
         }
         Ok(())
     }

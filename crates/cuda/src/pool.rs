@@ -56,34 +56,32 @@ impl Pool {
         Ok(Slot { memory, stream: self.context.stream()?, event: self.context.event()? })
     }
 
+    /// Makes a buffer for `len` bytes, and leaves only its spare in `idle`.
+    fn grow(&self, idle: &mut VecDeque<Slot>, len: usize) -> Result<Slot> {
+        // Whatever is idle is too small now, and the larger buffer can serve its reads too.
+        idle.clear();
+        let roomy = match len.saturating_add(len / 4) {
+            small @ ..=LARGEST_PAIRED => small.next_power_of_two().max(SMALLEST),
+            large => large,
+        };
+        let slot = match self.allocate(roomy) {
+            // On a full device, a read that just fits is better than none.
+            Err(error) if error.kind() == ErrorKind::OutOfDeviceMemory => return self.allocate(len.max(1)),
+            other => other?,
+        };
+        if roomy <= LARGEST_PAIRED {
+            idle.extend(self.allocate(roomy).ok());
+        }
+        Ok(slot)
+    }
+
     /// Lends a buffer of at least `len` bytes that no queued work uses.
     pub fn take(self: &Arc<Self>, len: usize) -> Result<Lease> {
         let mut idle = self.idle.lock();
         let fitting = idle.iter().enumerate().filter(|(_, slot)| slot.memory.size >= len);
         let slot = match fitting.min_by_key(|(_, slot)| slot.memory.size).map(|(index, _)| index) {
             Some(index) => idle.remove(index),
-            None => {
-                // Whatever is idle is too small now, and the larger buffer can serve its reads too.
-                idle.clear();
-                let roomy = match len.saturating_add(len / 4) {
-                    small @ ..=LARGEST_PAIRED => small.next_power_of_two().max(SMALLEST),
-                    large => large,
-                };
-                match self.allocate(roomy) {
-                    // On a full device, a read that just fits is better than none.
-                    Err(error) if error.kind() == ErrorKind::OutOfDeviceMemory => {
-                        Some(self.allocate(len.max(1))?)
-                    }
-                    first => {
-                        idle.extend(
-                            (first.is_ok() && roomy <= LARGEST_PAIRED)
-                                .then(|| self.allocate(roomy).ok())
-                                .flatten(),
-                        );
-                        Some(first?)
-                    }
-                }
-            }
+            None => Some(self.grow(&mut idle, len)?),
         };
         drop(idle);
         let mut lease = Lease { pool: self.clone(), slot, len };

@@ -168,10 +168,7 @@ impl Stager<'_> {
         let results =
             unsafe { decoder.decode(Call { jobs, staging, stream, device, workers }, &mut stats.bytes) }?;
         stats.stages.decode += started.elapsed().as_secs_f64();
-        for result in &results {
-            stats.tiles.gpu += u64::from(*result == Ok(Engine::Gpu));
-            stats.tiles.hybrid += u64::from(*result == Ok(Engine::Hybrid));
-        }
+        results.iter().flatten().for_each(|engine| engine.count(&mut stats.tiles));
         Ok(results)
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use slidegate::{Codec, DecoderName, Region, Stats};
+use slidegate_core::Container;
 use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Workload};
 
 use crate::cast::{Cast, Player};
@@ -94,7 +95,7 @@ impl Track {
         if let Some(cells) = heat.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, false))) {
             return cells;
         }
-        let mut lap = Lap { heat, player };
+        let mut lap = Lap { container: subject::container(&heat.stage.path), heat, player };
         for entry in &mut entries {
             entry.tally.trouble = lap.warm_up(entry).err();
         }
@@ -118,15 +119,17 @@ impl Track {
 struct Lap<'a, 'h> {
     heat: &'a mut Heat<'h>,
     player: &'a mut Player,
+    /// The timed slide's.
+    container: Option<Container>,
 }
 
 impl Lap<'_, '_> {
     /// A batch of stored tiles that lie on tissue, and wholly inside the level.
     fn regions(&self, round: &str) -> Answer<Vec<Region>> {
         let Heat { stage, point, experiment, .. } = &*self.heat;
-        let image =
-            subject::container(&stage.path).ok_or_else(|| Trouble::failed("the slide no longer opens"))?;
-        let (image, batch) = (&image.levels[0], point.batch);
+        let container =
+            self.container.as_ref().ok_or_else(|| Trouble::failed("the slide no longer opens"))?;
+        let (image, batch) = (&container.levels[0], point.batch);
         let tile = image.tile;
         if tile.width > image.size.width
             || tile.height > image.size.height

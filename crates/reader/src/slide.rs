@@ -35,6 +35,17 @@ impl std::fmt::Debug for Slide {
     }
 }
 
+pub(crate) fn check_room(target: &Target<'_>, needed: usize) -> Result<()> {
+    let room = match target {
+        Target::Host(host) => host.len(),
+        Target::Device(span) => span.size(),
+    };
+    if room < needed {
+        return Err(Error::request(format!("the buffer has {room} bytes, and the regions need {needed}")));
+    }
+    Ok(())
+}
+
 impl Slide {
     pub(crate) fn open(resources: Arc<Resources>, path: &Path, plane: Plane) -> Result<Self> {
         let (content, info, watches) = open::open(&resources, path, plane)?;
@@ -82,16 +93,7 @@ impl Slide {
     }
 
     pub(crate) fn read_patches(&self, patches: &[Patch], target: Target<'_>) -> Result<Outcome> {
-        let room = match &target {
-            Target::Host(host) => host.len(),
-            Target::Device(span) => span.size(),
-        };
-        if room < Patch::end(patches) {
-            return Err(Error::request(format!(
-                "the buffer has {room} bytes, and the regions need {}",
-                Patch::end(patches)
-            )));
-        }
+        check_room(&target, Patch::end(patches))?;
         let mut levels: Vec<_> = patches.iter().map(|patch| patch.region().level).collect();
         levels.sort_unstable();
         levels.dedup();

@@ -5,6 +5,7 @@ use slidegate_codec::{Transform, Turn, View};
 use slidegate_core::{Error, Outcome, Patch, Region, Result, Target, memory};
 
 use crate::Slide;
+use crate::slide::check_room;
 
 /// A read is cut into passes whose source pixels take at most this much memory, unless one patch needs more.
 const PASS_BYTES: usize = 200 << 20;
@@ -63,16 +64,7 @@ impl Slide {
         if let Some(look) = looks.iter().find(oblong).filter(|_| transform.is_none()) {
             return Err(Error::request(format!("a patch of {} cannot be transposed", look.view.output)));
         }
-        let needed: usize = looks.iter().map(bytes).sum();
-        let room = match &target {
-            Target::Host(host) => host.len(),
-            Target::Device(span) => span.size(),
-        };
-        if room < needed {
-            return Err(Error::request(format!(
-                "the buffer has {room} bytes, and the regions need {needed}"
-            )));
-        }
+        check_room(&target, looks.iter().map(bytes).sum())?;
         let (mut whole, mut start) = (Outcome::default(), 0);
         while !looks.is_empty() {
             let mut total = 0;

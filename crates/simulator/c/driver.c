@@ -50,7 +50,6 @@ int cuCtxPopCurrent_v2(void **context) { return give(context); }
 int cuCtxSynchronize(void) { return 0; }
 
 int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return give(stream); }
-int cuStreamCreate(void **stream, unsigned flags) { return give(stream); }
 int cuStreamDestroy_v2(void *stream) { return 0; }
 int cuStreamSynchronize(void *stream) { return 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }

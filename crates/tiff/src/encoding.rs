@@ -17,8 +17,16 @@ pub(crate) fn read(directory: &Directory, bio_formats: bool, warnings: &mut Vec<
     let code = directory.integer(Tag::Compression)?.unwrap_or(1);
     let compression = compression(code)?;
     let samples = directory.integer(Tag::SamplesPerPixel)?.unwrap_or(1);
+    let planar = match directory.integer(Tag::PlanarConfiguration)?.unwrap_or(1) {
+        _ if samples == 1 => false,
+        1 => false,
+        2 => true,
+        other => return Err(Error::unsupported(format!("PlanarConfiguration {other}"))),
+    };
     let colour = match (photometric(directory, compression, samples, warnings)?, code) {
         (grey @ (ColourTag::Grey | ColourTag::InvertedGrey), _) => grey,
+        // No ScanScope stores colour planes apart.
+        (tagged, APERIO_YCBCR) if planar && !bio_formats => tagged,
         // Aperio ScanScopes tag 33003 tiles as RGB and store YCbCr. Bio-Formats uses the code for plain RGB.
         (_, APERIO_YCBCR) if !bio_formats => ColourTag::YCbCr,
         (_, APERIO_YCBCR | APERIO_RGB) => ColourTag::Rgb,
@@ -26,12 +34,7 @@ pub(crate) fn read(directory: &Directory, bio_formats: bool, warnings: &mut Vec<
     };
     let mut encoding = Encoding::new(compression, colour);
     encoding.alpha = alpha(directory, samples, encoding.samples() as u64)?;
-    encoding.planar = match directory.integer(Tag::PlanarConfiguration)?.unwrap_or(1) {
-        _ if samples == 1 => false,
-        1 => false,
-        2 => true,
-        other => return Err(Error::unsupported(format!("PlanarConfiguration {other}"))),
-    };
+    encoding.planar = planar;
     let transform_coded = matches!(compression, Compression::Jpeg | Compression::Jpeg2000);
     encoding.predictor = match directory.integer(Tag::Predictor)?.unwrap_or(1) {
         _ if transform_coded => false,
@@ -44,11 +47,11 @@ pub(crate) fn read(directory: &Directory, bio_formats: bool, warnings: &mut Vec<
         other => return Err(Error::unsupported(format!("Predictor {other}"))),
     };
     // An interleaved JPEG or JPEG 2000 stream states its own sampling.
-    if colour == ColourTag::YCbCr && (!transform_coded || encoding.planar && code != APERIO_YCBCR) {
+    if colour == ColourTag::YCbCr && (!transform_coded || planar) {
         refuse_unusual_ycbcr(directory)?;
     }
     if compression == Compression::Jpeg {
-        if encoding.alpha != Alpha::None && !encoding.planar {
+        if encoding.alpha != Alpha::None && !planar {
             return Err(Error::unsupported("JPEG tiles with an alpha sample"));
         }
         encoding.jpeg_tables = jpeg_tables(directory, warnings)?;

@@ -73,6 +73,16 @@ fn colour_planes_are_regrouped_by_tile() {
 }
 
 #[test]
+fn colour_planes_in_compression_33003_are_what_the_tag_says() {
+    for (photometric, colour) in [(2, ColourTag::Rgb), (6, ColourTag::YCbCr)] {
+        let image = Image::tiled(32, 16).with(PLANAR, &[2]).with(COMPRESSION, &[33003]);
+        let mut image = image.with(PHOTOMETRIC, &[photometric]).with(530, &[1, 1]);
+        image.tiles = vec![vec![0]; 3];
+        assert_eq!(slide(&[image]).levels[0].encoding.colour, colour);
+    }
+}
+
+#[test]
 fn tags_choose_the_encoding() {
     let encoding = |image: Image| slide(&[image]).levels[0].encoding.clone();
     for (code, compression, colour) in [

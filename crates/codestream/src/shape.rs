@@ -112,10 +112,10 @@ pub struct Shape {
     pub(crate) nodes: usize,
 }
 
-/// Every packet takes at least a byte.
+/// Every packet takes at least a byte, but other decoders take those that are left out for empty ones.
 pub(crate) fn check_packets(precincts: u64, layers: u16, len: usize) -> Result<()> {
     match precincts.saturating_mul(layers.into()) {
-        packets if packets > len as u64 => Err(corrupt(format_args!("{len} bytes cannot hold its packets"))),
+        packets if packets > len as u64 => Err(unsupported("its last packets left out")),
         _ => Ok(()),
     }
 }

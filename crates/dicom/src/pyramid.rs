@@ -210,7 +210,11 @@ fn downsample(base: &Instance, own: &Instance, warnings: &mut Vec<String>) -> Re
     if let Some(factor) =
         by_spacing.filter(|&factor| factor.is_finite() && factor > 1.01 && fits(factor, 2.0))
     {
-        return Ok(factor);
+        // wsi2dcm rounds spacings to the nanometre, and their ratio can then miss by hundreds of pixels.
+        let exact = |factor: f64| sides.iter().all(|(full, side, _)| (full / factor - side).abs() <= 1.0);
+        let whole = factor.round();
+        let rounded = (factor / whole - 1.0).abs() < 0.01 && exact(whole) && !exact(factor);
+        return Ok(if rounded { whole } else { factor });
     }
     let by_size = sides.iter().map(|(full, side, _)| full / side).sum::<f64>() / 2.0;
     if !sides.iter().any(|(full, side, _)| fits(full / side, 0.0)) {

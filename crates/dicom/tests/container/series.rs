@@ -180,3 +180,18 @@ refusals! {
         [part(1, Some(2), 0, 3).file(), part(2, Some(2), 3, 4).file_in(uids::JPEG2000, false)]
         => Unsupported, "differ in encoding";
 }
+
+#[test]
+fn a_rounded_spacing_does_not_skew_a_whole_downsample() {
+    let downsample = |width| {
+        let levels = [
+            DataSet::level("1.1", 4001, 16).spacing(0.000227),
+            DataSet::level("1.2", width, 8).spacing(0.000455),
+        ];
+        slide(&levels.map(|level| level.file())).info.levels[1].downsample
+    };
+    assert_eq!(downsample(2000), 2.0);
+    for width in [1996, 2016] {
+        assert!((downsample(width) - 455.0 / 227.0).abs() < 1e-9, "{width}");
+    }
+}

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use rand::{Rng, SeedableRng};
 use slidegate::Size;
-use slidegate_codec::{decode_tile, jpeg_size, single_tile};
-use slidegate_core::{ColourTag, Compression, Encoding, TileIndex, TiledImage};
+use slidegate_codec::{decode_tile, jpeg_size, single_tile, with_tile};
+use slidegate_core::{ColourTag, Compression, Encoding, Rect, Stats, TileIndex, TiledImage};
 use slidegate_libraries::Group;
 
 /// Writes noisy pictures of awkward sizes in each sampling and mode, each beside its decoded pixels.
@@ -18,7 +18,7 @@ from PIL import Image, ImageFile
 ImageFile.MAXBLOCK = 1 << 22
 random = numpy.random.default_rng(1)
 sizes = [(1, 1), (3, 2), (5, 17), (16, 16), (33, 47), (240, 240), (1031, 9)]
-modes = [{}, {'progressive': True}, {'restart_marker_blocks': 3, 'optimize': True}]
+modes = [{}, {'progressive': True}, {'progressive': True, 'restart_marker_blocks': 2}, {'restart_marker_blocks': 3, 'optimize': True}]
 for index, ((width, height), sampling, quality, mode) in enumerate(itertools.product(sizes, (0, 1, 2, 'grey'), (35, 97), modes)):
     picture = Image.fromarray(random.integers(0, 256, (height, width, 3), numpy.uint8))
     options = {} if sampling == 'grey' else {'subsampling': sampling}
@@ -28,7 +28,7 @@ for index, ((width, height), sampling, quality, mode) in enumerate(itertools.pro
 ";
 
 #[test]
-fn every_sampling_size_and_mode_is_exact() {
+fn every_sampling_size_and_mode_is_exact_and_needs_all_its_scans() {
     let (folder, python) =
         (tempfile::tempdir().unwrap(), std::env::var("SLIDEGATE_PYTHON").unwrap_or("python3".into()));
     let written = Command::new(python)
@@ -37,13 +37,18 @@ fn every_sampling_size_and_mode_is_exact() {
         .arg(folder.path())
         .status();
     assert!(written.unwrap().success());
-    for index in 0..7 * 4 * 2 * 3 {
+    for index in 0..7 * 4 * 2 * 4 {
         let [jpeg, right] =
             ["jpg", "rgb"].map(|kind| std::fs::read(folder.path().join(format!("{index}.{kind}"))).unwrap());
         let size = jpeg_size(&jpeg).unwrap();
-        let found =
-            decode_tile(&single_tile(jpeg, size, Encoding::new(Compression::Jpeg, ColourTag::YCbCr)), 0)
-                .unwrap();
+        let encoding = Encoding::new(Compression::Jpeg, ColourTag::YCbCr);
+        let mut scans: Vec<_> = (0..jpeg.len()).filter(|&at| jpeg[at..].starts_with(&[0xFF, 0xDA])).collect();
+        scans.push(jpeg.len() - 2);
+        for scan in scans.windows(2).skip(1) {
+            let error = refusal([&jpeg[..scan[0]], &jpeg[scan[1]..]].concat(), size, &encoding);
+            assert!(error.contains("a scan is missing"), "picture {index}: {error}");
+        }
+        let found = decode_tile(&single_tile(jpeg, size, encoding), 0).unwrap();
         assert_eq!(common::largest_error(&found.pixels, &right), 0, "picture {index}, {size}");
     }
 }
@@ -136,10 +141,62 @@ fn a_jpeg_that_has_lost_data_before_its_end_marker_is_refused() {
 }
 
 #[test]
-fn a_jpeg_that_has_lost_a_restart_interval_is_refused() {
+fn a_jpeg_that_has_lost_or_gained_a_restart_interval_is_refused_in_any_window() {
     let (bytes, size, encoding) = first_tile("svs-restart-markers");
-    let without = [&bytes[..find(&bytes, 0xD1)], &bytes[find(&bytes, 0xD2)..]].concat();
-    assert!(refusal(without, size, &encoding).contains("corrupt"));
+    let restarts: Vec<_> = (find(&bytes, 0xDA)..bytes.len())
+        .filter(|&at| matches!(bytes[at..], [0xFF, 0xD0..=0xD7, ..]))
+        .collect();
+    let top = |parts: &[&[u8]]| {
+        let (image, window) =
+            (single_tile(parts.concat(), size, encoding.clone()), Size::new(size.width, 32));
+        with_tile(&image, 0, Rect::whole(window), [255; 3], &mut Stats::default(), |_| ())
+    };
+    for (stop, resume, words) in [
+        (restarts[1], restarts[2], "restart marker is missing"),
+        (restarts[1], restarts[1] + 2, "restart marker is missing"),
+        (restarts[2], restarts[1], "restart marker is missing"),
+        // Markers count to eight.
+        (restarts[1], restarts[9], "restart intervals"),
+        (restarts[9], restarts[1], "restart intervals"),
+    ] {
+        let error = top(&[&bytes[..stop], &bytes[resume..]]).unwrap_err().to_string();
+        assert!(error.contains(words), "{words}: {error}");
+    }
+    let spare = [0xFF, 0xD0 + restarts.len() as u8 % 8];
+    assert_eq!(top(&[&bytes[..bytes.len() - 2], &spare, &[0xFF, 0xFF, 0xD9]]), Ok(()));
+    assert_eq!(top(&[&bytes[..restarts[1]], &[0xFF], &bytes[restarts[1]..]]), Ok(()));
+}
+
+#[test]
+fn jp2_boxes_that_change_the_meaning_of_components_are_heeded() {
+    let (stream, size, rgb) = first_tile("svs-33005-plain-rgb");
+    let boxed = |kind: &[u8], body: &[u8]| [&(8 + body.len() as u32).to_be_bytes(), kind, body].concat();
+    let with = |kind: &[u8], body: &[u8]| {
+        [boxed(b"jP  ", b"\r\n\x87\n"), boxed(b"jp2h", &boxed(kind, body)), boxed(b"jp2c", &stream)].concat()
+    };
+    let pixels = |bytes, colour| {
+        decode_tile(&single_tile(bytes, size, Encoding::new(Compression::Jpeg2000, colour)), 0)
+            .unwrap()
+            .pixels
+    };
+    let [plain, converted] = [ColourTag::Rgb, ColourTag::YCbCr].map(|tag| pixels(stream.clone(), tag));
+    assert!(plain != converted);
+    assert!(pixels(with(b"colr", &[1, 0, 0, 0, 0, 0, 18]), ColourTag::Rgb) == converted);
+    assert!(pixels(with(b"colr", &[1, 0, 0, 0, 0, 0, 16]), ColourTag::YCbCr) == converted);
+    assert!(pixels(with(b"colr", b"\x02\0\0a profile with pclr in it"), ColourTag::Rgb) == plain);
+    let order =
+        |[a, b, c]: [u8; 3]| with(b"cdef", &[0, 3, 0, 0, 0, 0, 0, a, 0, 1, 0, 0, 0, b, 0, 2, 0, 0, 0, c]);
+    assert!(pixels(order([1, 2, 3]), ColourTag::Rgb) == plain);
+    assert!(refusal(order([3, 2, 1]), size, &rgb).contains("another order"));
+    assert!(refusal(with(b"pclr", &[]), size, &rgb).contains("palette"));
+}
+
+#[test]
+fn a_valid_jpeg_sampling_that_is_not_read_is_not_called_corrupt() {
+    let (mut jpeg, size, encoding) = first_tile("svs-gt450");
+    let frame = find(&jpeg, 0xC0);
+    jpeg[frame + 11] = 0x31;
+    assert!(refusal(jpeg, size, &encoding).contains("unsupported: JPEG with the sampling factors [(3, 1)"));
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub(crate) enum Evidence {
     SubsampledChroma,
     /// JPEG's Adobe marker with transform 0, or components named R, G and B.
     MarkedRgb,
-    /// JPEG's JFIF marker, or its Adobe marker with transform 1.
+    /// JPEG's JFIF marker, its Adobe marker with transform 1, or a JP2 box that says sYCC.
     MarkedYCbCr,
     Nothing,
 }

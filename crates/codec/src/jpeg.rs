@@ -5,12 +5,12 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, RawImcuRowStatus};
 
-use crate::{Layout, Stream};
+use crate::{Layout, Stream, jpeg_complete};
 
 /// The decoder writes whole rows of coding units, which are at most this many samples on a side.
 pub(crate) const ALIGN: u32 = 32;
 
-fn corrupt(cause: impl std::fmt::Display) -> Error {
+pub(crate) fn corrupt(cause: impl std::fmt::Display) -> Error {
     Error::malformed(format!("the JPEG data is corrupt: {}", cause.to_string().trim()))
 }
 
@@ -23,6 +23,7 @@ pub(crate) fn decode(
     layout: &Layout,
     out: &mut [u8],
 ) -> Result<()> {
+    jpeg_complete::check(bytes)?;
     let options =
         DecoderOptions::default().set_strict_mode(true).set_max_width(1 << 16).set_max_height(1 << 16);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);

@@ -9,6 +9,8 @@ use crate::jpeg2000_claims::Claims;
 use crate::stream::{Header, Sampling};
 
 const START_AND_SIZE: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
+/// The number of a colour space in a `colr` box.
+const SYCC: u8 = 18;
 const CODING_STYLE: u64 = 0xFF52;
 const COMPONENT_STYLE: u64 = 0xFF53;
 const COMMENT: u64 = 0xFF64;
@@ -25,12 +27,13 @@ pub(crate) fn number(bytes: &[u8], at: usize, len: usize) -> Result<u64> {
     Ok(field.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
-/// Where the code stream lies, inside JP2 boxes or without them.
-fn code_stream(bytes: &[u8]) -> Result<Range<usize>> {
+/// Where the code stream lies, inside JP2 boxes or without them, and whether those say that it holds YCbCr.
+/// They are not taken at their word for RGB, which encoders write for any three components.
+fn code_stream(bytes: &[u8]) -> Result<(Range<usize>, bool)> {
     if bytes.get(4..8) != Some(b"jP  ") {
-        return Ok(0..bytes.len());
+        return Ok((0..bytes.len(), false));
     }
-    let mut at = 0;
+    let (mut at, mut ycbcr) = (0, false);
     loop {
         let (head, len) = match number(bytes, at, 4)? {
             0 => (8, (bytes.len() - at) as u64),
@@ -41,18 +44,29 @@ fn code_stream(bytes: &[u8]) -> Result<Range<usize>> {
             return Err(truncated());
         }
         let body = at + head..at + len as usize;
-        match &bytes[at + 4..at + 8] {
-            b"jp2c" => return Ok(body),
-            b"jp2h" if memchr::memmem::find(&bytes[body.clone()], b"pclr").is_some() => {
-                return Err(Error::unsupported("JPEG 2000 with a palette"));
+        let kind = &bytes[at + 4..at + 8];
+        // The header box holds nothing but boxes.
+        at = if kind == b"jp2h" { body.start } else { body.end };
+        match (kind, &bytes[body.clone()]) {
+            (b"jp2c", _) => return Ok((body, ycbcr)),
+            (b"pclr", _) => return Err(Error::unsupported("JPEG 2000 with a palette")),
+            (b"colr", [1, _, _, 0, 0, 0, SYCC, ..]) => ycbcr = true,
+            (b"cdef", [_, _, channels @ ..]) if channels.as_chunks().0.iter().any(is_moved) => {
+                return Err(Error::unsupported("JPEG 2000 whose boxes put its colours in another order"));
             }
-            _ => at = body.end,
+            _ => {}
         }
     }
 }
 
+/// A channel's definition is its component, its type, which is 0 for a colour, and that colour, counted from 1.
+fn is_moved(&[a, b, c, d, e, f]: &[u8; 6]) -> bool {
+    let [component, kind, colour] = [[a, b], [c, d], [e, f]].map(u16::from_be_bytes);
+    kind == 0 && (1..=3).contains(&colour) && component != colour - 1
+}
+
 pub(crate) fn parse(boxed: &[u8]) -> Result<Header> {
-    let range = code_stream(boxed)?;
+    let (range, ycbcr) = code_stream(boxed)?;
     let bytes = &boxed[range.clone()];
     if !bytes.starts_with(&START_AND_SIZE) {
         return Err(Error::malformed("the bytes are not JPEG 2000: they have no start marker"));
@@ -94,6 +108,7 @@ pub(crate) fn parse(boxed: &[u8]) -> Result<Header> {
         _ if count < 3 => Evidence::OneComponent,
         true => Evidence::ColourTransform,
         false if sampling != Sampling::FULL => Evidence::SubsampledChroma,
+        false if ycbcr => Evidence::MarkedYCbCr,
         false => Evidence::Nothing,
     };
     let codec = if claims.high_throughput { Codec::Htj2k } else { Codec::Jpeg2000 };

@@ -100,7 +100,8 @@ fn sampling(components: &[[u8; 3]]) -> Result<Sampling> {
     let chroma = if components.len() < 3 { luma } else { factors(1) };
     let wanted = |index| if index < 3 { chroma } else { luma };
     let regular = (1..components.len()).all(|index| factors(index) == wanted(index));
-    if !regular || luma.0 % chroma.0 != 0 || luma.1 % chroma.1 != 0 {
+    // The CPU decoder takes three blocks across for damage.
+    if !regular || luma.0 == 3 || luma.0 % chroma.0 != 0 || luma.1 % chroma.1 != 0 {
         let all: Vec<_> = (0..components.len()).map(factors).collect();
         return Err(Error::unsupported(format!("JPEG with the sampling factors {all:?}")));
     }

@@ -19,6 +19,7 @@ mod jpeg;
 mod jpeg2000;
 mod jpeg2000_claims;
 mod jpeg2000_header;
+mod jpeg_complete;
 mod jpeg_header;
 mod jpeg_scan;
 mod lossless;

@@ -15,6 +15,7 @@
 
 mod colour;
 mod convert;
+mod htj2k;
 mod jpeg;
 mod jpeg2000;
 mod jpeg2000_claims;
@@ -35,4 +36,4 @@ pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use resample::{Transform, Turn, View};
 pub use stream::{Sampling, Stream, is_plain, load_stream, load_streams, plain_layout, stream_room, survey};
-pub use tile::{decode_tile, decode_tile_over, single_tile, with_tile};
+pub use tile::{decode_tile, decode_tile_over, decode_with_openjpeg, single_tile, with_tile};

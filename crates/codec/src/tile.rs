@@ -9,12 +9,13 @@ use slidegate_core::{
     memory,
 };
 
-use crate::{Layout, PlaneLayout, Planes, Stream, jpeg, jpeg2000, lossless, rebuild, stream};
+use crate::{Layout, PlaneLayout, Planes, Stream, htj2k, jpeg, jpeg2000, lossless, rebuild, stream};
 
 #[derive(Default)]
 struct Scratch {
     encoded: Vec<u8>,
     decoded: Vec<u8>,
+    htj2k: htj2k::Decoder,
     lossless: lossless::Decoders,
 }
 
@@ -48,7 +49,9 @@ impl Scratch {
         let out = room(&mut self.decoded, at, layout.len)?;
         match stream.codec {
             Codec::Jpeg => jpeg::decode(bytes, stream, window, &layout, out)?,
-            Codec::Jpeg2000 | Codec::Htj2k => jpeg2000::decode(bytes, stream, window, &layout, out)?,
+            Codec::Jpeg2000 => jpeg2000::decode(bytes, stream, window, &layout, out)?,
+            Codec::Htj2k => (self.htj2k.decode(bytes, stream, window, &layout, out))
+                .unwrap_or_else(|| jpeg2000::decode(bytes, stream, window, &layout, out))?,
             _ => {
                 let row = layout.planes[0].stride;
                 let rows = &mut out[..row * window.bottom() as usize];
@@ -141,7 +144,7 @@ pub(crate) fn with_tile_counting<T>(
     SCRATCH.with_borrow_mut(|scratch| {
         let layout = scratch.tile(image, tile, window, cost);
         let consumed = layout.map(|layout| consume(Planes { layout: &layout, bytes: &scratch.decoded }));
-        if scratch.encoded.len().max(scratch.decoded.len()) > KEPT_BYTES {
+        if scratch.encoded.len().max(scratch.decoded.len()).max(scratch.htj2k.held()) > KEPT_BYTES {
             *scratch = Scratch::default();
         }
         consumed
@@ -169,6 +172,18 @@ pub fn decode_tile_over(image: &TiledImage, tile: u64, fill: [u8; 3], cost: &mut
 /// The visible part of one tile, over white. An error names the tile.
 pub fn decode_tile(image: &TiledImage, tile: u64) -> Result<RgbImage> {
     decode_tile_over(image, tile, [255; 3], &mut Stats::default()).map_err(|error| image.blame(tile, error))
+}
+
+/// A JPEG 2000 or HTJ2K tile as OpenJPEG alone decodes it, which is what tests hold our own decoders to.
+#[doc(hidden)]
+pub fn decode_with_openjpeg(image: &TiledImage, tile: u64) -> Result<RgbImage> {
+    let (mut bytes, size) = (memory::zeroed(stream::stream_room(image, tile, 0)?)?, image.visible(tile));
+    let stream = stream::load_stream(image, tile, 0, &mut bytes)?;
+    let (layout, all) = (Layout::planar(&stream, image.encoding.alpha, 1), Rect::whole(size));
+    let (mut planes, mut pixels) = (memory::zeroed(layout.len)?, memory::zeroed(size.rgb_bytes())?);
+    jpeg2000::decode(&bytes[stream.bytes.clone()], &stream, Rect::whole(stream.size), &layout, &mut planes)?;
+    Planes { layout: &layout, bytes: &planes }.write_rgb(all, &mut pixels, size.width, all, [255; 3]);
+    Ok(RgbImage { size, pixels })
 }
 
 /// An image whose only tile is `bytes`.

@@ -10,6 +10,7 @@ mod packets;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -19,6 +20,7 @@ use slidegate_core::{Error, ErrorKind, Result};
 
 pub use area::{Area, Span};
 pub use shape::{Band, BlockStyle, Component, Shape};
+pub use window::Level;
 
 use markers::{Grid, Part, Settings};
 use packets::Packets;

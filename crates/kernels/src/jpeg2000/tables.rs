@@ -6,7 +6,7 @@ use crate::plain_data;
 
 /// These mirror `kernels/jpeg2000_blocks.h` and `kernels/jpeg2000_wavelet.h`, as do the structs.
 pub(super) const BLOCK_THREADS: u32 = 128;
-pub(super) const MARGIN: u32 = 4;
+const MARGIN: u32 = 4;
 pub(super) const LOADED_WIDTH: u32 = 64;
 pub(super) const LOADED_HEIGHT: u32 = 32;
 pub(super) const MAKES_BAND: u8 = 0;

@@ -2,22 +2,18 @@
 
 use std::ops::Range;
 
-use slidegate_codestream::{Area, Band, Component, Picture, Span, Tile};
-use slidegate_core::{Error, Result, Size};
+use slidegate_codestream::{Area, Band, Component, Level, Picture, Span, Tile};
+use slidegate_core::{Error, Rect, Result};
 use slidegate_cuda::Job;
 
 use super::schedule::Class;
-use super::tables::{
-    Axis, Block, MAKES_BAND, MAKES_BYTES, MAKES_COLOURS, MAKES_NOTHING, MARGIN, Source, Step,
-};
+use super::tables::{Axis, Block, MAKES_BAND, MAKES_BYTES, MAKES_COLOURS, MAKES_NOTHING, Source, Step};
 use crate::unsupported;
 
 /// Mirrors `kernels/jpeg2000_ht.h`.
 const WIDEST_HT_BLOCK: u32 = 128;
 /// Keeps the side of a band in 16 bits, and a tile's work area well inside 32.
 const LONGEST_SIDE: u32 = 8192;
-/// The 9/7 filter's K.
-const GAIN: f32 = 1.230_174_1;
 
 /// A run of the stream's bytes, and its place among the tile's gathered segments.
 struct Run {
@@ -66,23 +62,6 @@ fn hull(a: Area, b: Area) -> Area {
     Area { x: span(a.x, b.x), y: span(a.y, b.y) }
 }
 
-/// Each level of a component from the finest: its samples, the wanted ones, and those that these are filtered from.
-fn levels(component: &Component, window: Area) -> impl Iterator<Item = [Area; 3]> {
-    let reach = if component.reversible { 2 } else { MARGIN };
-    let level = move |area: Area, wanted: Area| {
-        let wider = |span: Span| Span { start: span.start.saturating_sub(reach), end: span.end + reach };
-        (wanted.samples() > 0)
-            .then(|| [area, wanted, area.meet(Area { x: wider(wanted.x), y: wider(wanted.y) })])
-    };
-    let coarser = move |[area, _, read]: &[Area; 3]| level(area.band(0), read.band(0));
-    std::iter::successors(level(component.area, window), coarser).take(component.bands.len() / 3)
-}
-
-/// The band of a level with this orientation, from 1 to 3.
-fn detail_band(component: &Component, level: usize, orientation: u8) -> usize {
-    component.bands.end - 3 * level - 4 + usize::from(orientation)
-}
-
 impl<'a> Plan<'a> {
     pub fn new(job: &Job<'a>, picture: &Picture) -> Result<Self> {
         if job.layout.size.width.max(job.layout.size.height) > LONGEST_SIDE {
@@ -126,29 +105,18 @@ impl<'a> Plan<'a> {
     fn add_tile(&mut self, job: &Job<'_>, picture: &Picture, tile: &Tile) -> Result<()> {
         let (shape, blocks) = (&*tile.shape, &picture.blocks[tile.blocks.clone()]);
         // The kernels write wherever the stream's own sizes say, so those must be the layout's.
-        let fits = |(index, Component { image, .. }): (usize, &Component)| {
-            job.layout.plane_size(index) == Size::new(image.x.len(), image.y.len())
-        };
-        if shape.components.len() != job.header.components || !shape.components.iter().enumerate().all(fits) {
+        if !shape.has_sizes((0..job.header.components).map(|index| job.layout.plane_size(index))) {
             return Err(Error::malformed(format!(
                 "the {} data does not match its own header",
                 job.header.codec
             )));
         }
-        let window = |&Component { image, area, steps: [across, down], .. }: &Component| {
-            let span = |origin: u32, from: u32, to: u32, step: u8| Span {
-                start: origin + from / u32::from(step),
-                end: origin + to.div_ceil(step.into()),
-            };
-            let x = span(image.x.start, job.window.x, job.window.right(), across);
-            area.meet(Area { x, y: span(image.y.start, job.window.y, job.window.bottom(), down) })
-        };
 
         let mut needs = vec![Need::default(); shape.bands.len()];
         for component in &shape.components {
-            let mut lowest = window(component);
-            for (level, [_, _, read]) in levels(component, lowest).enumerate() {
-                (1..4).for_each(|band| needs[detail_band(component, level, band)].wanted = read.band(band));
+            let mut lowest = component.window(job.window);
+            for (depth, Level { read, .. }) in component.levels(job.window).enumerate() {
+                (1..4).for_each(|band| needs[component.detail_band(depth, band)].wanted = read.band(band));
                 lowest = read.band(0);
             }
             needs[component.bands.start].wanted = lowest;
@@ -177,7 +145,7 @@ impl<'a> Plan<'a> {
         }
 
         for (index, component) in shape.components.iter().enumerate() {
-            let (window, plane) = (window(component), job.layout.planes[index]);
+            let (window, plane) = (component.window(job.window), job.layout.planes[index]);
             if window.samples() > 0 {
                 let (x, y) =
                     (window.x.start - component.image.x.start, window.y.start - component.image.y.start);
@@ -188,7 +156,7 @@ impl<'a> Plan<'a> {
                     _ => MAKES_BYTES,
                 };
                 let last = Step { out, out_stride: plane.stride as u32, makes, ..Step::default() };
-                self.add_steps(component, window, &needs, last);
+                self.add_steps(component, job.window, &needs, last);
             }
         }
         Ok(())
@@ -246,7 +214,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Adds a component's steps. `step` says where its last one puts the bytes.
-    fn add_steps(&mut self, component: &Component, window: Area, needs: &[Need], mut step: Step) {
+    fn add_steps(&mut self, component: &Component, rect: Rect, needs: &[Need], mut step: Step) {
         let axis = |all: Span, wanted: Span| Axis {
             start: all.start,
             end: all.end,
@@ -256,29 +224,22 @@ impl<'a> Plan<'a> {
         let (depth, lowest) = (component.bands.len() / 3, needs[component.bands.start].source);
         step.reversible = component.reversible.into();
         if depth == 0 {
+            let window = component.window(rect);
             let (x, y) = (axis(component.area.x, window.x), axis(component.area.y, window.y));
             self.steps.push((0, Step { x, y, low_is_coded: 1, bands: [lowest; 4], ..step }));
         }
-        for (level, [area, wanted, read]) in levels(component, window).enumerate() {
-            let (coarsest, low) = (level + 1 == depth, read.band(0));
+        for (index, level @ Level { area, wanted, read }) in component.levels(rect).enumerate() {
+            let (coarsest, low) = (index + 1 == depth, read.band(0));
             let next = Step { out: self.work_words, out_stride: low.x.len(), makes: MAKES_BAND, ..step };
             step.bands = [0, 1, 2, 3].map(|band| match band {
                 0 if coarsest => lowest,
                 0 if low.samples() == 0 => Source::default(),
                 0 => self.store(low),
-                _ => needs[detail_band(component, level, band)].source,
+                _ => needs[component.detail_band(index, band)].source,
             });
-            let gain = |all: Span, high: bool| match (all.len(), high) {
-                (1, false) => 1.0,
-                (1, true) => 0.5,
-                (_, false) => GAIN,
-                (_, true) => 1.0 / GAIN,
-            };
-            for (band, source) in step.bands.iter_mut().enumerate() {
-                source.scale *= gain(area.x, band & 1 != 0) * gain(area.y, band & 2 != 0);
-            }
+            (0..).zip(&mut step.bands).for_each(|(band, source)| source.scale *= level.gain(band));
             let (x, y) = (axis(area.x, wanted.x), axis(area.y, wanted.y));
-            self.steps.push((level as u8, Step { x, y, halves: 1, low_is_coded: coarsest.into(), ..step }));
+            self.steps.push((index as u8, Step { x, y, halves: 1, low_is_coded: coarsest.into(), ..step }));
             step = next;
         }
     }

@@ -239,10 +239,11 @@ fn other_kinds_of_jpeg_are_left_to_the_next_decoder() {
 #[test]
 fn corrupted_tiles_harm_nothing_else() {
     let (random, mut refused) = (&mut seeded(7), 0);
-    let batches = cases(10);
+    let (batches, tiles) = rig::corrupted_batches();
     for batch in 0..batches {
         let restart_interval = *[0, 0, 1, 7].choose(random).unwrap();
-        let size = if rig::on_real_gpu() { Size::new(256, 256) } else { Size::new(48, 40) };
+        let size =
+            if rig::on_real_gpu() && batch % 10 == 2 { Size::new(256, 256) } else { Size::new(48, 40) };
         let recipe =
             Recipe { size, sampling: SAMPLINGS[..3].get(batch % 4).copied(), restart_interval, ..TISSUE };
         let good = recipe.encode(random);
@@ -263,8 +264,8 @@ fn corrupted_tiles_harm_nothing_else() {
             }
             bytes
         };
-        let image = recipe.row(&(0..45).map(&mut spoil).collect::<Vec<_>>());
-        let wanted = rig::whole(&image, 0..45);
+        let image = recipe.row(&(0..tiles).map(&mut spoil).collect::<Vec<_>>());
+        let wanted = rig::whole(&image, 0..tiles as u64);
         let (found, right) = (
             rig::on_gpu(&image, &wanted, &[("jpeg-threads", 64 << (batch % 3))]).0,
             rig::on_cpu(&image, wanted[0]),
@@ -273,5 +274,5 @@ fn corrupted_tiles_harm_nothing_else() {
         refused += found.iter().filter(|tile| tile.is_err()).count();
     }
     // JPEG has no checksum, so some damage still decodes.
-    assert!(refused > batches * 40 * 2 / 3, "only {refused} were refused");
+    assert!(refused > batches * tiles * 3 / 5, "only {refused} were refused");
 }

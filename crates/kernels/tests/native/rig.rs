@@ -3,14 +3,15 @@
 //! The device is the simulated one, which checks every access, unless `SLIDEGATE_REQUIRE_GPU=1` asks for a real
 //! one. `SLIDEGATE_TEST_SCALE` multiplies the number of seeded cases.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use slidegate_core::{
-    Codec, Encoding, Extent, Patch, PatchStatus, Rect, Region, Result, Route, Size, Source, Stats, Target,
-    TileIndex, TiledImage, Workers,
+    Codec, Compression, Encoding, Extent, Patch, PatchStatus, Rect, Region, Result, Route, Size, Source,
+    Stats, Target, TileIndex, TiledImage, Workers,
 };
 use slidegate_cuda::{Device, Pipeline, Probes, Shared};
 use slidegate_fixtures::{Store, catalogue};
@@ -33,6 +34,13 @@ pub fn device() -> Arc<Device> {
 /// How many seeded cases to run, where `quick` is enough for CI.
 pub fn cases(quick: usize) -> usize {
     quick * std::env::var("SLIDEGATE_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap())
+}
+
+/// The batches of a test on corrupted tiles, and the tiles in each. A scale of 25 gives 50 batches of 225: a
+/// checker's time goes by launches more than by tiles.
+pub fn corrupted_batches() -> (usize, usize) {
+    let root = cases(1).isqrt();
+    (cases(10).div_ceil(root), 45 * root)
 }
 
 pub fn seeded(seed: u64) -> ChaCha8Rng {
@@ -74,6 +82,16 @@ pub fn parts(
     tiles.into_iter().map(part).collect()
 }
 
+/// Decoders are kept, since a checker takes long to instrument each module that is loaded.
+fn native(tuning: &[(&str, u32)]) -> Arc<Native> {
+    static MADE: Mutex<BTreeMap<BTreeMap<String, u32>, Arc<Native>>> = Mutex::new(BTreeMap::new());
+    let values = tuning.iter().map(|&(name, value)| (name.to_owned(), value)).collect();
+    let make = |values: &BTreeMap<_, _>| {
+        Arc::new(Native::new(Tuning(values.clone()), Probes { exact: true, times: None }))
+    };
+    MADE.lock().unwrap().entry(values).or_insert_with_key(make).clone()
+}
+
 /// Decodes parts of tiles in one batch, with no help from the CPU.
 pub fn on_gpu(
     image: &Arc<TiledImage>,
@@ -87,10 +105,8 @@ pub fn on_gpu(
     };
     let patches = Patch::pack(&wanted.iter().map(region).collect::<Vec<_>>()).unwrap();
     let shared = Shared::new(device(), Arc::new(Workers::new(2)), [255; 3], 0).unwrap();
-    let tuning = Tuning(tuning.iter().map(|&(name, value)| (name.to_owned(), value)).collect());
-    let decoder = Arc::new(Native::new(tuning, Probes { exact: true, times: None }));
     let buffer = device().output(Patch::end(&patches)).unwrap();
-    let pipeline = Pipeline::unproven(shared, image.clone(), Some(decoder));
+    let pipeline = Pipeline::unproven(shared, image.clone(), Some(native(tuning)));
     let outcome = pipeline.read(&patches, &mut Target::Device(buffer.span())).unwrap();
     let pixels = buffer.to_vec().unwrap();
     let result = |(patch, status): (&Patch, PatchStatus)| match status {
@@ -100,8 +116,12 @@ pub fn on_gpu(
     (patches.iter().zip(outcome.statuses).map(result).collect(), outcome.stats)
 }
 
+/// By a library that shares no code with `native`.
 pub fn on_cpu(image: &TiledImage, (tile, part): (u64, Rect)) -> Result<Vec<u8>> {
-    let picture = slidegate_codec::decode_tile(image, tile)?;
+    let picture = match image.encoding.compression {
+        Compression::Jpeg2000 => slidegate_codec::decode_with_openjpeg(image, tile),
+        _ => slidegate_codec::decode_tile(image, tile),
+    }?;
     Ok(part.rows(picture.size.width).flat_map(|row| &picture.pixels[row]).copied().collect())
 }
 

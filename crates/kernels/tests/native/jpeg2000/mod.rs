@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use slidegate_codestream::Parser;
-use slidegate_core::{Codec, ColourTag, Compression, Encoding, ErrorKind, Rect, Size, TiledImage};
+use slidegate_core::{Codec, ColourTag, Compression, Encoding, ErrorKind, Rect, Result, Size, TiledImage};
 use slidegate_fixtures::Wavelet;
 
 use crate::rig::{self, assert_agrees, cases, seeded};
@@ -38,7 +38,18 @@ fn any_size(random: &mut impl Rng) -> Size {
     Size::new(random.random_range(1..side), random.random_range(1..side))
 }
 
-/// Holds a whole tile to the CPU's pixels, and a window of it to exactly the whole tile's.
+/// A window as the CPU routes decode it.
+fn on_cpu_route(image: &TiledImage, (tile, part): (u64, Rect)) -> Result<Vec<u8>> {
+    let all = Size::new(part.width, part.height);
+    slidegate_codec::with_tile(image, tile, part, [255; 3], &mut Default::default(), |planes| {
+        let mut pixels = vec![0; all.rgb_bytes()];
+        planes.write_rgb(part, &mut pixels, all.width, Rect::whole(all), [255; 3]);
+        pixels
+    })
+}
+
+/// Holds a whole tile to OpenJPEG's pixels, and a window of it to exactly the whole tile's. The CPU routes have
+/// their own HTJ2K decoder, so they are held to the same.
 fn assert_right(
     name: &str,
     image: &Arc<TiledImage>,
@@ -46,15 +57,20 @@ fn assert_right(
     tolerance: u8,
     random: &mut impl Rng,
 ) {
-    let read = |wanted: &[(u64, Rect)], tuning| {
-        rig::on_gpu(image, wanted, tuning).0.remove(0).unwrap_or_else(|error| panic!("{name}: {error}"))
-    };
-    let (all, part) = (rig::whole(image, [0]), rig::parts(image, [0], random));
-    let whole = read(&all, tuning);
-    let error = rig::largest_error(&whole, &rig::on_cpu(image, all[0]).unwrap());
-    assert!(error <= tolerance, "{name}: off by {error}");
-    let cut: Vec<_> = part[0].1.rows(image.tile.width).flat_map(|row| &whole[row]).copied().collect();
-    assert!(read(&part, &[]) == cut, "{name}: {part:?} differs from the whole tile");
+    let on_gpu = |part, tuning| rig::on_gpu(image, &[part], tuning).0.remove(0);
+    let (all, parts) = (rig::whole(image, [0])[0], rig::parts(image, [0; 6], random));
+    let right = rig::on_cpu(image, all).unwrap();
+    let on_gpu = ("native", on_gpu(all, tuning), vec![on_gpu(parts[0], &[])]);
+    let on_cpu = parts.iter().map(|&part| on_cpu_route(image, part)).collect();
+    for (who, whole, windows) in [on_gpu, ("the CPU", on_cpu_route(image, all), on_cpu)] {
+        let whole = whole.unwrap_or_else(|error| panic!("{name}, {who}: {error}"));
+        let error = rig::largest_error(&whole, &right);
+        assert!(error <= tolerance, "{name}, {who}: off by {error}");
+        for (window, (_, part)) in windows.into_iter().zip(&parts) {
+            let cut: Vec<_> = part.rows(image.tile.width).flat_map(|row| &whole[row]).copied().collect();
+            assert!(window == Ok(cut), "{name}, {who}: {part:?} differs from the whole tile");
+        }
+    }
 }
 
 /// An HT stream that OpenJPEG decodes to its samples, since the encoder sometimes fails.
@@ -64,8 +80,9 @@ fn high_throughput(options: &Wavelet, count: usize, swing: i32, random: &mut imp
             (samples(options, count, swing, random), Wavelet { transform: false, ..options.clone() });
         let mut stream =
             plain.high_throughput(&components, *[0.0005, 0.004, 0.03].choose(random).unwrap()).ok()?;
-        let pixels =
-            slidegate_codec::decode_tile(&row(&[stream.clone()], options.size, count), 0).ok()?.pixels;
+        let pixels = slidegate_codec::decode_with_openjpeg(&row(&[stream.clone()], options.size, count), 0)
+            .ok()?
+            .pixels;
         let error = |at: usize| components[at % 3 % count][at / 3].abs_diff(pixels[at].into());
         let at = streams::find(&stream, COD).start + 4;
         stream[at] = options.transform.into();
@@ -175,7 +192,33 @@ fn each_component_may_have_its_own_coding() {
             streams::part_1(&options, 1, random)
         };
         let greys = [0; 3].map(|_| (0..9).find_map(&mut attempt).unwrap());
-        assert_right(&format!("case {case}"), &row(&[streams::joined(&greys)], size, 3), &[], 1, random);
+        assert_right(
+            &format!("case {case}"),
+            &row(&[streams::joined(&greys, [1, 1])], size, 3),
+            &[],
+            1,
+            random,
+        );
+    }
+}
+
+#[test]
+fn ht_chroma_may_be_subsampled() {
+    let random = &mut seeded(12);
+    for case in 0..cases(12) {
+        let size = Size::new(random.random_range(16..140), random.random_range(16..140));
+        let (chroma @ [across, down], reversible) = ([[2, 1], [2, 2], [4, 3]][case % 3], case % 2 == 0);
+        let small = Size::new(size.width.div_ceil(across.into()), size.height.div_ceil(down.into()));
+        let greys = [size, small, small].map(|size| {
+            let mut stream =
+                high_throughput(&Wavelet { reversible, levels: 2, ..Wavelet::new(size) }, 1, 100, random);
+            // With one component, layer and precinct, every progression is the same as CPRL.
+            let progression = streams::find(&stream, COD).start + 1;
+            stream[progression] = 4;
+            stream
+        });
+        let image = row(&[streams::joined(&greys, chroma)], size, 3);
+        assert_right(&format!("case {case}"), &image, &[], if reversible { 0 } else { 3 }, random);
     }
 }
 
@@ -232,6 +275,10 @@ fn edited(mut stream: Vec<u8>, size: Size, edit: impl FnOnce(&mut [u8])) -> Stri
     let image = row(&[stream], size, 1);
     let error = rig::on_gpu(&image, &rig::whole(&image, [0]), &[]).0.remove(0).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Malformed);
+    if error.to_string().contains("HT block") {
+        let on_cpu = slidegate_codec::decode_tile(&image, 0).unwrap_err();
+        assert_eq!(on_cpu.to_string(), error.to_string());
+    }
     error.to_string()
 }
 
@@ -262,13 +309,15 @@ fn very_wide_ht_blocks_are_left_to_the_next_decoder() {
         error.kind() == ErrorKind::CodecUnsupported && error.to_string().contains("128 samples wide"),
         "{error}"
     );
+    let all = rig::whole(&image, [0])[0];
+    assert!(rig::largest_error(&on_cpu_route(&image, all).unwrap(), &rig::on_cpu(&image, all).unwrap()) <= 1);
 }
 
 /// `SLIDEGATE_TEST_SCALE=25` makes it 10,000 tiles.
 #[test]
 fn corrupted_tiles_harm_nothing_else() {
     let (random, mut refused, mut changed) = (&mut seeded(11), 0, 0);
-    let batches = cases(10);
+    let (batches, tiles) = rig::corrupted_batches();
     for batch in 0..batches {
         let side = if batch % 12 == 11 { 128 } else { 40 };
         let size = Size::new(side - batch as u32 % 4, side - batch as u32 % 7);
@@ -303,8 +352,8 @@ fn corrupted_tiles_harm_nothing_else() {
             }
             bytes
         };
-        let image = row(&(0..45).map(spoil).collect::<Vec<_>>(), size, count);
-        let mut wanted = rig::parts(&image, 0..45, random);
+        let image = row(&(0..tiles).map(spoil).collect::<Vec<_>>(), size, count);
+        let mut wanted = rig::parts(&image, 0..tiles as u64, random);
         wanted.iter_mut().filter(|part| part.0 % 11 < 6).for_each(|part| part.1 = Rect::whole(size));
         let (found, right) = (
             rig::on_gpu(&image, &wanted, &lanes(batch)).0,
@@ -322,5 +371,8 @@ fn corrupted_tiles_harm_nothing_else() {
             .count();
     }
     // The format has no checksum, so much damage reaches the kernels and still decodes.
-    assert!(refused > batches * 8 && changed > batches * 2, "{refused} were refused, and {changed} changed");
+    assert!(
+        refused > batches * tiles * 8 / 45 && changed > batches * tiles * 2 / 45,
+        "{refused} were refused, and {changed} changed"
+    );
 }

@@ -105,14 +105,14 @@ fn with_tile_part(main: &[u8], header: &[u8], packets: &[u8]) -> Vec<u8> {
 }
 
 /// Joins three grey streams in CPRL order, each with its own coding. The second's is in the main header, and
-/// the third's in the tile-part's.
-pub fn joined(greys: &[Vec<u8>; 3]) -> Vec<u8> {
+/// the third's in the tile-part's. Those two are subsampled by `chroma`.
+pub fn joined(greys: &[Vec<u8>; 3], [across, down]: [u8; 2]) -> Vec<u8> {
     let body = |index: usize, marker| &greys[index][find(&greys[index], marker)];
     let own = |index: usize| {
         let coding = [&[index as u8, body(index, COD)[0]], &body(index, COD)[5..]].concat();
         [segment(0x53, &coding), segment(0x5D, &[&[index as u8], body(index, QCD)].concat())].concat()
     };
-    let grid = segment(SIZ, &[&body(0, SIZ)[..34], &[0, 3], &[7, 1, 1].repeat(3)].concat());
+    let grid = segment(SIZ, &[&body(0, SIZ)[..34], &[0, 3, 7, 1, 1], &[7, across, down].repeat(2)].concat());
     let main = [vec![0xFF, 0x4F], grid, segment(COD, body(0, COD)), segment(QCD, body(0, QCD)), own(1)];
     let all: Vec<_> = greys.iter().flat_map(|grey| &grey[packets(grey)]).copied().collect();
     with_tile_part(&main.concat(), &own(2), &all)

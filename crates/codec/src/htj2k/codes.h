@@ -1,5 +1,6 @@
 // The two CxtVLC tables of T.814's annex C. The hexadecimal digits of an entry are the context, rho, u_off, e_k,
 // e_1, two for the codeword, and its length. Each context's code is complete.
+// Both decoders read this file: the kernel as C, and block.rs by its hexadecimal numbers.
 #pragma once
 
 enum { FIRST_ROW_CODES = 444 };

@@ -98,7 +98,8 @@ def binaries_part(binaries: dict[str, Path]) -> Path:
 
 def python_part(slidegate: Path) -> Path:
     """The package's Python, and its tests laid out as they are in the checkout."""
-    files = {f"{PACKAGE}/slidegate/{path.name}": path for path in ROOT.glob("python/slidegate/*.py")}
+    sources = (path for path in ROOT.glob("python/slidegate/*") if path.suffix in (".py", ".pyi", ".typed"))
+    files = {f"{PACKAGE}/slidegate/{path.name}": path for path in sources}
     for pattern in ("python/tests/*.*", "examples/*.py", "crates/libraries/pins.txt"):
         files |= {f"checkout/{path.relative_to(ROOT)}": path for path in ROOT.glob(pattern)}
     contents = {name: path.read_bytes() for name, path in sorted(files.items())}

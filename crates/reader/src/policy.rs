@@ -80,7 +80,13 @@ impl Policy {
     fn rule(&self, candidate: Candidate<'_>) -> Option<&Rule> {
         let Candidate { format, codec, route, decoder } = candidate;
         let rules = self.0.iter().filter(|rule| rule.format == format && rule.route == route.as_str());
-        rules.filter(|rule| rule.is_about(codec, decoder)).max_by_key(|rule| rule.verdict == "accept")
+        let rules = rules.filter(|rule| rule.is_about(codec, decoder));
+        rules.max_by_key(|rule| (rule.verdict == "accept", rule.verdict == "keep-cpu"))
+    }
+
+    /// The rules that accept `decoder`, or any decoder, on `codec` in any format.
+    fn accepted(&self, codec: Option<Codec>, decoder: Option<DecoderName>) -> impl Iterator<Item = &Rule> {
+        self.0.iter().filter(move |rule| rule.is_about(codec, decoder) && rule.verdict == "accept")
     }
 }
 
@@ -101,54 +107,96 @@ fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> R
             verdict.unwrap_or("missing")
         ));
     }
-    let accepted =
-        |rule: &Rule| rule.is_about(candidate.codec, candidate.decoder) && rule.verdict == "accept";
-    if candidate.decoder == Some(DecoderName::Native)
-        && options.decoder.is_none()
-        && !policy.0.iter().any(accepted)
-    {
+    if options.decoder.is_some() {
+        return Ok(());
+    }
+    let native = candidate.decoder == Some(DecoderName::Native);
+    let name_it = format!("name the {} to use it anyway", if native { "decoder" } else { "route" });
+    if native && policy.accepted(candidate.codec, candidate.decoder).next().is_none() {
         return refuse(format!("no trial has accepted `native` on {codec}; name the decoder to use it"));
     }
-    let automatic = options.route.is_none() && options.decoder.is_none();
-    let (Some(batch), Some(rule), true) = (options.batch, rule, automatic) else { return Ok(()) };
-    let name_it = "name the route to use it anyway";
-    match rule.break_even_batch {
-        Some(least) if batch < least => refuse(format!(
-            "on {format} {codec} it was measured to beat the CPU from batches of {least}, and the batch size is {batch}; {name_it}"
-        )),
-        None if rule.verdict == "keep-cpu" => refuse(format!(
-            "on {format} {codec} it beat the CPU at no batch size that was measured; {name_it}"
-        )),
+    if verdict == Some("keep-cpu") && (native || options.route.is_none()) {
+        return refuse(format!("the trials' verdict for {format} {codec} is keep-cpu; {name_it}"));
+    }
+    let (Some(batch), None) = (options.batch, options.route) else { return Ok(()) };
+    // Without a break-even of its own, a candidate would take every batch that a measured one has lost.
+    let own = rule.and_then(|rule| rule.break_even_batch);
+    let borrowed =
+        |decoder| policy.accepted(candidate.codec, decoder).filter_map(|rule| rule.break_even_batch).max();
+    match own.or_else(|| borrowed(candidate.decoder)).or_else(|| borrowed(None)) {
+        Some(least) if batch < least => {
+            let what =
+                if own.is_some() { format!("{format} {codec} it") } else { format!("{codec} the GPU") };
+            refuse(format!(
+                "on {what} was measured to beat the CPU from batches of {least}, and the batch size is {batch}; name the route to use it anyway"
+            ))
+        }
         _ => Ok(()),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use DecoderName::{Native, NvImageCodec};
+
     use super::*;
 
-    #[test]
-    fn without_a_policy_of_its_own_a_reader_follows_the_built_in_evidence() {
-        let rule = |codec, decoder, verdict| serde_json::json!({"format": "aperio", "codec": codec, "route": "tiff-cuda", "decoder": decoder, "verdict": verdict});
+    /// The first decoder that is allowed, under evidence of each kind.
+    fn first(options: &Options, format: &str, codec: Codec) -> Option<DecoderName> {
         let rules = [
-            rule("jpeg", "native", "accept"),
-            rule("htj2k", "native", "keep-cpu"),
-            rule("jpeg", "nvimgcodec", "keep-cpu"),
+            ("aperio", "jpeg", "native", "accept", Some(1)),
+            ("aperio", "jpeg", "nvimgcodec", "accept", Some(32)),
+            ("ome-tiff", "jpeg", "native", "keep-cpu", Some(1)),
+            ("ome-tiff", "jpeg", "nvimgcodec", "accept", Some(32)),
+            ("aperio", "jpeg2000", "native", "accept", Some(8)),
+            ("aperio", "jpeg2000", "nvimgcodec", "undecided", None),
+            ("aperio", "htj2k", "native", "keep-cpu", None),
+            ("aperio", "htj2k", "nvimgcodec", "keep-cpu", Some(32)),
         ];
-        let built_in = Policy::parse(&serde_json::json!({"schema": 1, "routes": rules}).to_string()).unwrap();
-        let allowed = |options: Options, format, codec, decoder| {
+        let rules = rules.map(|(format, codec, decoder, verdict, break_even_batch)| Rule {
+            format: format.into(),
+            codec: codec.into(),
+            route: "tiff-cuda".into(),
+            decoder: Some(decoder.into()),
+            verdict: verdict.into(),
+            break_even_batch,
+        });
+        let built_in = Policy(rules.into());
+        let decoders = options.decoder.map_or(vec![Native, NvImageCodec], |only| vec![only]);
+        decoders.into_iter().find(|&decoder| {
             let candidate =
                 Candidate { format, codec: Some(codec), route: RouteName::TiffCuda, decoder: Some(decoder) };
-            allow_by(&built_in, &options, candidate).is_ok()
-        };
-        let (plain, native, library) = (Options::default, DecoderName::Native, DecoderName::NvImageCodec);
-        assert!(allowed(plain(), "philips", Codec::Jpeg, native));
-        assert!(
-            !allowed(plain(), "aperio", Codec::Htj2k, native)
-                && !allowed(plain(), "aperio", Codec::Jpeg2000, native)
-        );
-        assert!(allowed(plain().decoder(native), "aperio", Codec::Jpeg2000, native));
-        assert!(allowed(plain(), "aperio", Codec::Jpeg, library));
-        assert!(!allowed(plain().batch(128), "aperio", Codec::Jpeg, library));
+            allow_by(&built_in, options, candidate).is_ok()
+        })
+    }
+
+    #[test]
+    fn native_is_taken_on_a_codec_on_which_it_was_accepted_or_by_name() {
+        let plain = Options::default();
+        assert_eq!(["aperio", "philips"].map(|format| first(&plain, format, Codec::Jpeg)), [Some(Native); 2]);
+        assert_eq!(first(&plain, "philips", Codec::Htj2k), Some(NvImageCodec));
+        assert_eq!(first(&plain.decoder(Native), "aperio", Codec::Htj2k), Some(Native));
+    }
+
+    #[test]
+    fn what_was_kept_off_is_taken_only_by_name() {
+        let (plain, named) = (Options::default, Options::default().route(RouteName::TiffCuda));
+        for options in [plain(), plain().batch(128)] {
+            assert_eq!(first(&options, "aperio", Codec::Htj2k), None);
+            assert_eq!(first(&options, "ome-tiff", Codec::Jpeg), Some(NvImageCodec));
+        }
+        assert_eq!(first(&named, "aperio", Codec::Htj2k), Some(NvImageCodec));
+        assert_eq!(first(&named, "ome-tiff", Codec::Jpeg), Some(NvImageCodec));
+    }
+
+    #[test]
+    fn a_batch_below_the_break_even_goes_to_no_unmeasured_decoder_or_format() {
+        let batch = |size| Options::default().batch(size);
+        for format in ["aperio", "philips"] {
+            assert_eq!(first(&batch(7), format, Codec::Jpeg2000), None);
+            assert_eq!(first(&batch(8), format, Codec::Jpeg2000), Some(Native));
+            assert_eq!(first(&batch(7).route(RouteName::TiffCuda), format, Codec::Jpeg2000), Some(Native));
+            assert_eq!(first(&batch(1), format, Codec::Jpeg), Some(Native));
+        }
     }
 }

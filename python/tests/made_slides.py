@@ -44,8 +44,9 @@ def write(path, pixels, *, levels=2, mpp=(0.25, 0.5), codec="deflate", spoilt=()
     """Each level is a quarter of the one before. `spoilt` lists the (column, row) of bad tiles on level 0."""
     pyramid = [pixels]
     for _ in range(levels - 1):
-        height, width, _ = pyramid[-1].shape
-        pyramid.append(pyramid[-1].reshape(height // 4, 4, width // 4, 4, 3).mean((1, 3)).astype(np.uint8))
+        height, width = (side // 4 for side in pyramid[-1].shape[:2])
+        blocks = pyramid[-1][: 4 * height, : 4 * width].reshape(height, 4, width, 4, 3)
+        pyramid.append(blocks.mean((1, 3)).astype(np.uint8))
     file, link = bytearray(b"II*\0\0\0\0\0"), 4
 
     def put(data):

@@ -136,6 +136,18 @@ def test_an_mpp_scales_x_and_y_apart(slide, made):
     assert_allclose(tensor[0].transpose(1, 2, 0) * 255.0, turned(right, 5), atol=0.2)
 
 
+@pytest.mark.parametrize(("width", "height"), [(403, 400), (400, 403)])
+def test_white_does_not_bleed_in_from_a_level_that_was_rounded_down(tmp_path, width, height):
+    pixels = np.full((height, width, 3), 60, np.uint8)
+    slide = slidegate.open(made_slides.write(tmp_path / "a.tiff", pixels, mpp=(1, 1)).path)
+    assert [side for side in range(1, 140) if (slide.get_thumbnail(side) != 60).any()] == []
+    for mpp in (5, 8):
+        assert (slide.read_patches([(width - 4 * mpp, height - 4 * mpp)], 4, mpp=mpp) == 60).all()
+        assert (slide.read_patches([(width - 3, height - 3)], 1, mpp=5) == 60).all()
+        beyond = slide.read_patches([(width - 4 * mpp, height - 4 * mpp)], 6, mpp=mpp)[0]
+        assert (beyond[:3, :3] == 60).all() and (beyond[5] == 255).all() and (beyond[:, 5] == 255).all()
+
+
 def test_a_read_of_more_source_pixels_than_one_pass_takes(tmp_path):
     made = made_slides.write(tmp_path / "a.tiff", made_slides.stained(0, 640, 512), levels=1, mpp=(1, 1))
     slide, corners = slidegate.open(made.path), [(-n * 300, -n * 100) for n in range(5)]

@@ -27,13 +27,18 @@ impl ScaledRegion {
 }
 
 /// The level's pixels that one axis of the output depends on: the first, and how many.
-fn source_span(start: f64, len: u32, scale: f64, side: u32) -> Result<(i64, u32)> {
+///
+/// The level has `side` pixels, and level 0 ends at `edge` of them.
+fn source_span(start: f64, len: u32, scale: f64, side: u32, edge: f64) -> Result<(i64, u32)> {
     // Pixels that are only copied need no neighbours, which could lie in other tiles.
     let margin = if scale == 1.0 && start.fract() == 0.0 { 0.0 } else { scale.max(1.0) };
-    let end = start + f64::from(len) * scale;
-    // The filter's margin stops at the slide's edge, so that the fill colour does not bleed in.
+    let (end, side) = (start + f64::from(len) * scale, f64::from(side));
+    // The filter's margin stops at the slide's edge, so that the fill colour does not bleed in. Nor does it when
+    // the last output pixel is on the slide, but reaches past a level whose size was rounded down.
     let first = (start - margin).max(start.min(0.0)).floor();
-    let count = (end + margin).min(end.max(side.into())).ceil() - first;
+    let on_slide = end - scale / 2.0 < edge.min(side + 1.0);
+    let (first, stop) = if on_slide { (first.min(side - 1.0), side) } else { (first, end.max(side)) };
+    let count = (end + margin).min(stop).ceil() - first;
     limits::REGION_PIXELS.check(count as u64).map(|()| (first as i64, count as u32))
 }
 
@@ -81,12 +86,13 @@ impl Slide {
             levels.iter().rposition(|level| level.downsample <= ratio[0].min(ratio[1]) * SLACK).unwrap_or(0);
         let level = levels[index];
         let scale = ratio.map(|ratio| ratio / level.downsample);
+        let edge = [levels[0].width, levels[0].height].map(|side| f64::from(side) / level.downsample);
 
         Patch::pack(&regions.iter().map(|pair| pair.0.output()).collect::<Vec<_>>())?;
         let plan = |&(region, turn): &(ScaledRegion, Turn)| {
             let start = [region.x, region.y].map(|at| at as f64 / level.downsample);
-            let (x, width) = source_span(start[0], region.size.width, scale[0], level.width)?;
-            let (y, height) = source_span(start[1], region.size.height, scale[1], level.height)?;
+            let (x, width) = source_span(start[0], region.size.width, scale[0], level.width, edge[0])?;
+            let (y, height) = source_span(start[1], region.size.height, scale[1], level.height, edge[1])?;
             let origin = [(start[0] - x as f64) as f32, (start[1] - y as f64) as f32];
             let view = View {
                 source: Size::new(width, height),

@@ -26,8 +26,14 @@ FORMS = {
 
 
 @pytest.fixture
-def slide(made, gpu):
-    return slidegate.open(made.path, device="cuda")
+def accepting(tmp_path):
+    """A policy under which `tiff-cuda` is chosen, whatever the project's own trials have said."""
+    return policy_file(tmp_path / "accepting.json", "accept")
+
+
+@pytest.fixture
+def slide(made, gpu, accepting):
+    return slidegate.open(made.path, device="cuda", policy=accepting)
 
 
 @pytest.mark.parametrize("route", ["pinned-cpu", "tiff-cuda"])
@@ -40,6 +46,15 @@ def test_the_device_gets_the_hosts_pixels(made, gpu, route, form):
     # One step of fp16 between 2 and 4, or a sum that rounds the other way.
     step = 0.002 if "transform" in options else 1 if "mpp" in options else 0
     assert_allclose(found.numpy().astype(float), right.astype(float), atol=step, rtol=0)
+
+
+def test_the_edge_of_a_level_that_was_rounded_down_is_the_hosts(gpu, tmp_path):
+    path = made_slides.write(tmp_path / "a.tiff", made_slides.stained(0, 403, 400), mpp=(1, 1)).path
+    corners = [(383, 380), (400, 0), (390, 390)]
+    for size in (1, 4):
+        right = slidegate.open(path).read_patches(corners, size, mpp=5)
+        found = slidegate.open(path, device=0).read_patches(corners, size, mpp=5).numpy()
+        assert_allclose(found.astype(int), right, atol=1, rtol=0)
 
 
 def test_our_decoder_gives_the_hosts_jpeg_pixels(gpu, tmp_path):
@@ -84,9 +99,10 @@ def test_patches_reach_the_host_only_when_asked(slide):
     assert_array_equal(np.from_dlpack(patches, device="cpu"), patches.numpy())
 
 
-def test_the_loader_gives_the_same_batches_on_the_device(many, damaged, gpu):
+def test_the_loader_gives_the_same_batches_on_the_device(many, damaged, gpu, accepting):
     paths, corners = [m.path for m in (*many, damaged)], [[*scatter(9), (70, 5)]] * 6
     options = {"batch_size": 16, "coordinates": corners, "shuffle": True, "augment": True, "on_error": "skip"}
+    options["policy"] = accepting
     device, host = (slidegate.Loader(paths, 24, device=place, **options) for place in ("cuda", None))
     for found, right in zip(device, host, strict=True):
         assert_array_equal(found.pixels.numpy(), right.pixels)

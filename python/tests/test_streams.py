@@ -44,7 +44,7 @@ class AsHost:
 @pytest.fixture
 def slide(made, simulator):
     slidegate._readers._reader.cache_clear()
-    return slidegate.open(made.path, device=0)
+    return slidegate.open(made.path, device=0, route="tiff-cuda")
 
 
 def address(capsule):
@@ -78,7 +78,8 @@ def test_a_tensor_shares_the_memory_and_keeps_it(request, slide, consumer, versi
 def overwritten(made, simulator, batches, stream, take):
     """Queues a copy of each batch on a slow stream and drops the batch. Counts the wrong copies."""
     copies = np.zeros((len(batches), 4, 16, 16, 3), np.uint8)
-    loader = slidegate.Loader([made.path], 16, batch_size=4, coordinates=[np.concatenate(batches)], device=0)
+    options = {"coordinates": [np.concatenate(batches)], "device": 0, "route": "tiff-cuda"}
+    loader = slidegate.Loader([made.path], 16, batch_size=4, **options)
     for copy, batch in zip(copies, loader, strict=True):
         tensor, place = take(batch.pixels)
         simulator.slow_copy(stream, copy.ctypes.data, place, copy.nbytes)

@@ -59,10 +59,10 @@ pub fn pixels_do_not_depend_on_batching(decoder: Decoder, name: &str, largest: u
 }
 
 pub fn cached_reads_equal_uncached_ones(decoder: Decoder, names: [&str; 2]) {
+    let options = || on(RouteName::TiffCuda, decoder);
     // Less than one tile, a few tiles, and all of them.
     for budget in [1000, 900_000, 64 << 20] {
-        let (plain, cached) =
-            (Reader::new(on_gpu(decoder)), Reader::new(on_gpu(decoder).tile_cache_bytes(budget)));
+        let (plain, cached) = (Reader::new(options()), Reader::new(options().tile_cache_bytes(budget)));
         let pairs =
             names.map(|name| [&plain, &cached].map(|reader| reader.open(fixture(name).path).unwrap()));
         for (seed, [plain, cached]) in (0..3).flat_map(|seed| pairs.iter().map(move |pair| (seed, pair))) {
@@ -73,7 +73,7 @@ pub fn cached_reads_equal_uncached_ones(decoder: Decoder, names: [&str; 2]) {
             );
         }
     }
-    let slide = open(&fixture(names[0]).path, on_gpu(decoder).tile_cache_bytes(64 << 20));
+    let slide = open(&fixture(names[0]).path, options().tile_cache_bytes(64 << 20));
     let tile = slide.info().levels[0].tile.unwrap();
     let counts = [0, 1].map(|step| {
         let stats = slide

@@ -82,7 +82,8 @@ class Slide:
         self._path, self._settings, self._slide_mpp = path, settings, slide_mpp
         # Each place that pixels are wanted in has its own choice of routes.
         self._opened: dict[int | None, tuple[_native.Reader, _native.Slide]] | None = {}
-        self._info: dict[str, Any] = json.loads(self._on(settings.gpu)[1].info())
+        self._info: dict[str, Any] = {}
+        self._on(settings.gpu)
 
     def _on(self, gpu: int | None) -> tuple[_native.Reader, _native.Slide]:
         opened = self._opened
@@ -90,7 +91,14 @@ class Slide:
             raise ValueError(f"{self._path} is closed")
         if gpu not in opened:
             reader = self._settings._replace(gpu=gpu).reader()
-            opened.setdefault(gpu, (reader, reader.open(self._path)))
+            slide = reader.open(self._path)
+            info = json.loads(slide.info())
+            self._info = self._info or info
+            if any(info[key] != self._info[key] for key in ("format", "levels", "mpp")):
+                raise _native.SlideError(
+                    f"{self._path}: another slide has taken its place since it was opened"
+                )
+            opened.setdefault(gpu, (reader, slide))
         return opened[gpu]
 
     def _place(self, gpu: int | None) -> int | None:

@@ -2,8 +2,10 @@
 
 import pickle
 
+import pytest
 from numpy.testing import assert_array_equal
 
+import made_slides
 import slidegate
 from made_slides import scatter
 
@@ -37,6 +39,15 @@ def test_a_pickled_slide_reads_from_any_folder(made, monkeypatch):
     slide = pickle.loads(pickled)
     assert (slide.mpp, slide.dimensions) == ((2, 2), (640, 512))
     assert_array_equal(slide.read_patches(scatter(3), 16), made.patches(scatter(3), 16))
+
+
+def test_a_slide_that_is_opened_again_refuses_another_in_its_place(tmp_path):
+    path = made_slides.write(tmp_path / "a.tiff", made_slides.stained(0, 128, 128)).path
+    pickled = pickle.dumps(slidegate.open(path))
+    for side, mpp in ((64, (0.25, 0.5)), (128, (1, 1))):
+        made_slides.write(tmp_path / "b.tiff", made_slides.stained(1, side, side), mpp=mpp).path.replace(path)
+        with pytest.raises(slidegate.SlideError, match=r"a\.tiff.*another slide"):
+            pickle.loads(pickled).read_patches([(100, 100)], 8)
 
 
 def test_errors_can_be_pickled():
@@ -162,3 +173,20 @@ def test_memory_that_cannot_be_had_is_an_error_and_never_a_skipped_patch(python,
                 print("refused 2700000000 bytes" in str(error))
     """
     assert python(program, made.path, OPENBLAS_NUM_THREADS="1").split() == ["True"] * 2
+
+
+def test_memory_that_a_tile_cannot_have_is_no_fault_of_the_slide(python, tmp_path):
+    pixels = made_slides.stained(0, 1, 4096)
+    made = made_slides.write(tmp_path / "a.tiff", pixels, levels=1, tile=4096)
+    program = """
+        import resource, sys, slidegate
+        slide = slidegate.open(sys.argv[1], threads=1)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (16 << 20),) * 2)
+        for work in (lambda: slide.read_patches([(0, 4000)], 8), lambda: slide.tissue_grid((1, 64))):
+            try:
+                print(len(work()))
+            except Exception as error:
+                print(type(error).__name__)
+    """
+    assert python(program, made.path).split() == ["MemoryError"] * 2

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 use slidegate::{DeviceSpan, Options, Policy, Result, Target, Turn};
 
-use crate::errors::{explain, raise};
+use crate::errors::{explain, is_of_memory, raise};
 use crate::fork::{Local, detached};
 use crate::form::{self, Form};
 use crate::memory::DeviceMemory;
@@ -76,6 +76,9 @@ impl Slide {
     fn read(&self, form: &Form, corners: &[u8], turns: &[u8], target: Target<'_>) -> Result<Failures> {
         let turns = turns.iter().map(|&bits| Turn::from_bits(bits));
         let outcome = form.read(&self.slide, form::corners(corners).into_iter().zip(turns), target)?;
+        if let Some((_, error)) = form::failures(&outcome).find(|failure| is_of_memory(failure.1)) {
+            return Err(error.clone());
+        }
         Ok(form::failures(&outcome).map(|(index, error)| (index, explain(error))).collect())
     }
 }

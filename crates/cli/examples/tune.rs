@@ -78,10 +78,11 @@ impl Bench<'_> {
         std::iter::repeat_with(move || (0..batch).map(&mut place).collect())
     }
 
+    /// A read gives its pixels, its cost, and the seconds that it waited for the compose kernel.
     fn reader(
         &self,
         decoder: Arc<dyn DeviceDecoder>,
-    ) -> Result<impl Fn(Vec<Region>) -> Result<(slidegate::DeviceBuffer, Stats)> + Clone + use<>> {
+    ) -> Result<impl Fn(Vec<Region>) -> Result<(slidegate::DeviceBuffer, Stats, f64)> + Clone + use<>> {
         let shared =
             Shared::new(self.device.clone(), Arc::new(Workers::new(self.variant.cores)), [255; 3], 0)?;
         let (pipeline, device) =
@@ -90,8 +91,9 @@ impl Bench<'_> {
             let patches = Patch::pack(&regions)?;
             let pixels = device.output(Patch::end(&patches))?;
             let outcome = pipeline.read(&patches, &mut Target::Device(pixels.span()))?;
+            let queued = Instant::now();
             outcome.check().and(pixels.wait())?;
-            Ok((pixels, outcome.stats))
+            Ok((pixels, outcome.stats, queued.elapsed().as_secs_f64()))
         })
     }
 
@@ -106,7 +108,8 @@ impl Bench<'_> {
         times.lock().clear();
         let (clock, mut count) = (Instant::now(), 0.0);
         for regions in batches.take_while(|_| clock.elapsed().as_secs_f64() < SECONDS / 4.0) {
-            read(regions)?;
+            let composing = read(regions)?.2;
+            *times.lock().entry("compose").or_default() += composing;
             count += 1.0;
         }
         let all = clock.elapsed().as_secs_f64() * 1e6 / count;

@@ -122,8 +122,15 @@ fn read_never_writes_over_a_file_of_the_slide() {
 
 #[test]
 fn doctor_says_why_a_route_is_unavailable() {
+    // With no device memory, the outcome does not depend on whether the built-in policy accepts `native`.
     let report: Value = serde_json::from_str(
-        &finish(Simulated::new(&["libcuda.so"]).slidegate().args(["doctor", "--json"])).1,
+        &finish(
+            Simulated::new(&["libcuda.so"])
+                .slidegate()
+                .env("SIMULATED_FREE_BYTES", "1000")
+                .args(["doctor", "--json"]),
+        )
+        .1,
     )
     .unwrap();
     assert_eq!(report["environment"]["gpu"]["name"], "simulated GPU");

@@ -8,7 +8,7 @@ use slidegate_core::{Error, Rect, Result, Stats, TiledImage};
 use crate::compose::{self, Blit, Destination, Resident};
 use crate::load::{ALIGN, slot_size};
 use crate::pool::Lease;
-use crate::{Call, DeviceDecoder, Job, Shared};
+use crate::{Call, DeviceBuffer, DeviceDecoder, Job, Shared};
 
 struct Tile {
     start: usize,
@@ -83,7 +83,7 @@ impl Held {
     }
 
     /// The visible part of each tile as it was last decoded, one after another, as packed RGB8.
-    pub fn pixels(&self) -> Result<Vec<u8>> {
+    pub fn pixels(&self) -> Result<DeviceBuffer> {
         let len = |tile: &Tile| tile.visible.width as usize * tile.visible.height as usize * 3;
         let (buffer, mut end) = (self.shared.device.scratch(self.tiles.iter().map(len).sum())?, 0);
         let blit = |(tile, address): (&Tile, u64)| {
@@ -97,9 +97,8 @@ impl Held {
         };
         let blits: Vec<_> =
             self.tiles.iter().zip((self.slots.address()..).step_by(self.slot)).map(blit).collect();
-        // SAFETY: the buffer has room for every tile, and the download waits for the launch.
+        // SAFETY: the buffer has room for every tile, and the launch is waited for.
         let launched = unsafe { compose::launch(&self.shared.device, &blits, buffer.lease().stream()) };
-        let pixels = buffer.to_vec();
-        launched.and(pixels)
+        launched.and(buffer.wait()).map(|()| buffer)
     }
 }

@@ -21,13 +21,18 @@ pub(crate) const TENSOR_SIDE: u32 = 224;
 /// A round's pixels are all kept for checking, so a round stops growing at this size.
 pub(crate) const ROUND_BYTES: usize = 512 << 20;
 
+/// A kind of read, on so many cores.
+type Kind = (Workload, Access, usize);
+
 /// A player, with what has been learnt of its pace on the current slide.
 pub(crate) struct Runner {
     pub player: Player,
     /// It repeats the baseline, to measure noise.
     pub repeat: bool,
     /// The latest patches a second of each kind of read.
-    pace: HashMap<(Workload, Access, usize), f64>,
+    pace: HashMap<Kind, f64>,
+    /// The same for each of a peer's settings, so that trying a slow one takes no longer than a round.
+    pace_at: HashMap<(Kind, Option<String>), f64>,
     /// The setting that was last found best.
     setting: Option<String>,
 }
@@ -42,7 +47,15 @@ impl Runner {
             .any(|player| player.route == Some(RouteName::PinnedCpu))
             .then(|| (cast.route(RouteName::PinnedCpu, None), true));
         let players = players.into_iter().map(|player| (player, false)).chain(twin);
-        players.map(|(player, repeat)| Self { player, repeat, pace: HashMap::new(), setting: None }).collect()
+        players
+            .map(|(player, repeat)| Self {
+                player,
+                repeat,
+                pace: HashMap::new(),
+                pace_at: HashMap::new(),
+                setting: None,
+            })
+            .collect()
     }
 
     /// The contenders that the gates hold to a slide.
@@ -53,6 +66,7 @@ impl Runner {
 
     pub fn forget_pace(&mut self) {
         self.pace.clear();
+        self.pace_at.clear();
     }
 
     /// Our routes run the whole matrix. Noise is measured where ratios are quoted. Peers are timed
@@ -96,7 +110,7 @@ pub(crate) struct Heat<'a> {
 }
 
 impl Heat<'_> {
-    fn kind(&self) -> (Workload, Access, usize) {
+    fn kind(&self) -> Kind {
         (self.point.workload, self.point.access, self.point.threads)
     }
 
@@ -199,12 +213,17 @@ impl Heat<'_> {
         };
         let mut tried = Vec::new();
         for (index, setting) in settings.into_iter().enumerate() {
-            let fresh = !runner.pace.contains_key(&self.kind());
+            let key = (self.kind(), setting.clone());
+            let known =
+                if setting.is_some() { runner.pace_at.get(&key) } else { runner.pace.get(&key.0) }.copied();
+            runner.pace.remove(&key.0);
+            runner.pace.extend(known.map(|pace| (key.0, pace)));
             let mut attempt = |turn: usize, runner: &mut Runner| -> Answer<_> {
                 let read =
                     self.request(&format!("warm-up-{index}-{turn}"), self.count(runner), setting.clone());
                 let (done, errors, _) = self.read(runner, &read, None)?;
-                let settled = done.wall_s > self.experiment.matrix.round_seconds / 3.0;
+                let settled = done.wall_s > self.experiment.matrix.round_seconds / 3.0
+                    || read.regions.len() >= self.count(runner);
                 Ok((
                     settled,
                     errors.against(entry.tally.tolerance).holds(),
@@ -212,7 +231,8 @@ impl Heat<'_> {
                 ))
             };
             let outcome = attempt(0, runner)
-                .and_then(|first| if first.0 && !fresh { Ok(first) } else { attempt(1, runner) });
+                .and_then(|first| if first.0 && known.is_some() { Ok(first) } else { attempt(1, runner) });
+            runner.pace_at.extend(outcome.as_ref().ok().map(|outcome| (key, outcome.2)));
             tried.push(outcome.map(|(_, right, pace)| (right, pace, setting)));
         }
         let best = tried.iter().flatten().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).cloned();

@@ -44,18 +44,18 @@ pub fn open_files() -> Result<f64> {
     Ok(fs::read_dir("/proc/self/fd")?.count() as f64)
 }
 
-/// The whole GPU's, so that it includes what NVIDIA's libraries hold. The simulated driver's is in the heap.
+/// This process's, as the driver counts it, so that it includes what NVIDIA's libraries hold. The simulated
+/// driver's is in the heap.
 pub fn device(run: &Run) -> Result<Option<f64>> {
-    let Some(gpu) = run.gpu.filter(|_| !run.simulated) else { return Ok(None) };
-    // `nvidia-smi` counts all GPUs, and CUDA only those that this variable lists.
-    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
-    let id = visible.and_then(|list| list.split(',').nth(gpu as usize).map(str::to_owned));
+    if run.gpu.is_none() || run.simulated {
+        return Ok(None);
+    }
     let output = Command::new("nvidia-smi")
-        .args(["--query-gpu=memory.used", "--format=csv,noheader,nounits"])
-        .arg(format!("--id={}", id.unwrap_or(gpu.to_string())))
+        .args(["--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"])
         .output()
         .context("cannot run nvidia-smi, which measures device memory")?;
-    let text = String::from_utf8_lossy(&output.stdout);
+    let (text, own) = (String::from_utf8_lossy(&output.stdout), format!("{},", std::process::id()));
     ensure!(output.status.success(), "nvidia-smi failed: {text}");
-    text.trim().parse().map(Some).with_context(|| format!("nvidia-smi gave {text:?} for the memory in use"))
+    let used = text.lines().find_map(|line| line.strip_prefix(&own)?.trim().parse().ok());
+    used.map(Some).context("nvidia-smi does not list this process, as happens in some containers")
 }

@@ -1,5 +1,6 @@
 //! The contender that stands for one of our routes. It uses the reader library as any program would.
 
+mod courier;
 mod cupti;
 mod read;
 mod tiles;
@@ -18,6 +19,7 @@ struct Worker {
     decoder: Option<DecoderName>,
     open: Option<(Reader, Slide, Open)>,
     decoders: Option<tiles::Decoders>,
+    courier: Option<courier::Courier>,
     pixels: Option<PixelFile>,
 }
 
@@ -38,6 +40,20 @@ impl From<slidegate::Error> for Trouble {
 fn pixel_file<'a>(slot: &'a mut Option<PixelFile>, path: &Path) -> Answer<&'a mut PixelFile> {
     let file = slot.take().filter(|file| file.path == path).map_or_else(|| PixelFile::open(path), Ok);
     Ok(slot.insert(file.map_err(Trouble::failed)?))
+}
+
+/// Works on each item on a thread of its own.
+fn at_once<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Answer<T> + Sync,
+) -> Answer<Vec<T>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
 }
 
 impl Worker {
@@ -83,9 +99,13 @@ impl Worker {
                 };
                 json(decoders.run(&read, pixel_file(&mut self.pixels, &read.pixels)?)?)
             }
-            (Request::Read(read), Some((reader, slide, _))) => {
-                json(read::run(reader, slide, &read, pixel_file(&mut self.pixels, &read.pixels)?)?)
-            }
+            (Request::Read(read), Some((reader, slide, _))) => json(read::run(
+                reader,
+                slide,
+                &read,
+                &mut self.courier,
+                pixel_file(&mut self.pixels, &read.pixels)?,
+            )?),
             (Request::Associated { name, pixels }, Some((_, slide, _))) => {
                 let (image, file) = (slide.associated(&name)?, pixel_file(&mut self.pixels, &pixels)?);
                 file.bytes(image.pixels.len()).map_err(Trouble::failed)?.copy_from_slice(&image.pixels);
@@ -97,7 +117,7 @@ impl Worker {
 
 /// Answers the harness on standard input and output until the input ends. With no route, selection is automatic.
 pub fn serve(route: Option<RouteName>, decoder: Option<DecoderName>) -> anyhow::Result<()> {
-    let mut worker = Worker { route, decoder, open: None, decoders: None, pixels: None };
+    let mut worker = Worker { route, decoder, open: None, decoders: None, courier: None, pixels: None };
     for line in std::io::stdin().lock().lines() {
         let request = serde_json::from_str(&line?).map_err(Trouble::failed);
         let answer = request.and_then(|request| worker.answer(request)).or_else(serde_json::to_value)?;

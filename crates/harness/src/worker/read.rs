@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use slidegate::{Reader, RouteName, Selection, Slide, Stats, Target, Transform, Turn, prefetch};
 use slidegate_evidence::Workload;
 
+use super::courier::Courier;
 use super::cupti::Trace;
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Done, Read, Trouble};
@@ -50,7 +51,13 @@ pub(super) fn measure(trace: bool, work: impl FnOnce(&mut Done) -> Answer<Stats>
     stats.map(|stats| Done { stats: Some(stats), ..done })
 }
 
-pub(super) fn run(reader: &Reader, slide: &Slide, request: &Read, file: &mut PixelFile) -> Answer<Done> {
+pub(super) fn run(
+    reader: &Reader,
+    slide: &Slide,
+    request: &Read,
+    courier: &mut Option<Courier>,
+    file: &mut PixelFile,
+) -> Answer<Done> {
     let (ranges, count, size) = (request.ranges(), request.regions.len(), request.batch.max(1));
     let batches = (0..count).step_by(size).map(|first| first..count.min(first + size));
     let bytes = |positions: &Range<usize>| ranges[positions.start].start..ranges[positions.end - 1].end;
@@ -86,7 +93,11 @@ pub(super) fn run(reader: &Reader, slide: &Slide, request: &Read, file: &mut Pix
             let stats = prefetch(jobs, request.prefetch, read).sum();
             output.wait().and(stats)
         })?;
-        output.pixels.download(0, host)?;
+        match courier {
+            Some(courier) => courier,
+            none => none.insert(Courier::new()?),
+        }
+        .fetch(&output.pixels, host)?;
         done
     } else {
         let jobs = batches

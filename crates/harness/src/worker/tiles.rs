@@ -10,6 +10,8 @@ use slidegate_cuda::{Device, DeviceDecoder, Held, Shared};
 use slidegate_kernels::Native;
 use slidegate_nvjpeg::{Backend, NvJpeg, NvJpeg2000};
 
+use super::at_once;
+use super::courier::Courier;
 use super::read::measure;
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Done, Read, Trouble};
@@ -21,6 +23,9 @@ pub(super) struct Decoders {
     device: Arc<Device>,
     shared: Arc<Shared>,
     made: Vec<(Setting, Vec<Arc<dyn DeviceDecoder>>)>,
+    courier: Courier,
+    /// Room for the pixels of each thread after the first.
+    other: Vec<u8>,
 }
 
 impl Decoders {
@@ -29,7 +34,14 @@ impl Decoders {
             crate::subject::container(slide).ok_or_else(|| Trouble::unavailable("no container of ours"))?;
         let device = Device::open(0, false)?;
         let shared = Shared::new(device.clone(), Arc::new(Workers::new(threads)), [255; 3], 0)?;
-        Ok(Self { image: container.levels[0].clone(), device, shared, made: Vec::new() })
+        Ok(Self {
+            image: container.levels[0].clone(),
+            device,
+            shared,
+            made: Vec::new(),
+            courier: Courier::new()?,
+            other: Vec::new(),
+        })
     }
 
     /// One decoder for each calling thread.
@@ -59,33 +71,30 @@ impl Decoders {
             image.tile_at(region.x as u32 / image.tile.width, region.y as u32 / image.tile.height)
         };
         let tiles: Vec<_> = request.regions.iter().filter_map(tile).collect();
-        let hold = |decoder| Held::load(self.shared.clone(), image, &tiles, decoder);
-        let mut batches = decoders.into_iter().map(hold).collect::<Result<Vec<_>, _>>()?;
+        let mut batches =
+            at_once(decoders, |decoder| Ok(Held::load(self.shared.clone(), image, &tiles, decoder)?))?;
         let done = measure(false, |_| {
             let started = Instant::now();
-            let repeat = move |batch: &mut Held| {
+            let repeat = |batch: &mut Held| {
                 let mut stats = Stats::default();
                 while stats.tiles.total() == 0 || started.elapsed().as_secs_f64() < seconds {
                     batch.decode(&mut stats)?;
                 }
                 Ok(stats)
             };
-            std::thread::scope(|scope| {
-                let threads: Vec<_> =
-                    batches.iter_mut().map(|batch| scope.spawn(move || repeat(batch))).collect();
-                threads
-                    .into_iter()
-                    .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                    .sum()
-            })
+            Ok(at_once(&mut batches, repeat)?.into_iter().sum())
         })?;
-        let pixels = batches[0].pixels()?;
-        for other in &batches[1..] {
-            if other.pixels()? != pixels {
+        let outputs = at_once(&batches, |batch| Ok(batch.pixels()?))?;
+        let (first, others) = outputs.split_first().ok_or_else(|| Trouble::failed("no thread decoded"))?;
+        let pixels = file.bytes(first.size()).map_err(Trouble::failed)?;
+        self.courier.fetch(first, pixels)?;
+        self.other.resize(pixels.len(), 0);
+        for other in others {
+            self.courier.fetch(other, &mut self.other)?;
+            if self.other != pixels {
                 return Err(Trouble::failed("two threads decoded the same tiles to different pixels"));
             }
         }
-        file.bytes(pixels.len()).map_err(Trouble::failed)?.copy_from_slice(&pixels);
         Ok(done)
     }
 }

@@ -17,6 +17,9 @@
 //! # Ok::<(), slidegate_core::Error>(())
 //! ```
 
+mod arena;
+mod cache;
+
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
@@ -24,10 +27,12 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use slidegate_codec::{Layout, Planes};
 use slidegate_core::{
-    Codec, Declaration, Error, Family, Outcome, Patch, Plan, PlannedTile, Rect, Result, RgbImage, Route,
-    RouteName, Size, Stats, Target, TileCache, TiledImage, Workers,
+    Codec, Declaration, Error, Family, Outcome, Patch, Plan, PlannedTile, Rect, Result, Route, RouteName,
+    Size, Stats, Target, TiledImage, Workers,
 };
 use slidegate_cuda::Device;
+
+use cache::HostCache;
 
 /// What the route reads and needs.
 pub const DECLARATION: Declaration = Declaration {
@@ -38,8 +43,6 @@ pub const DECLARATION: Declaration = Declaration {
     needs: "nothing",
 };
 
-/// What the cache keeps for a tile besides its pixels. With small tiles it is much of the budget.
-const CACHE_ENTRY_BYTES: usize = 256;
 /// A thread keeps a buffer of the largest piece that it has converted, so larger ones go straight to their patch.
 const LARGEST_CONVERTED: u64 = 1 << 22;
 
@@ -48,17 +51,13 @@ const LARGEST_CONVERTED: u64 = 1 << 22;
 pub struct Shared {
     workers: Arc<Workers>,
     fill: [u8; 3],
-    cache: Option<Mutex<TileCache<Arc<RgbImage>>>>,
+    cache: Option<HostCache>,
 }
 
 impl Shared {
     /// The tile cache is off when `cache_bytes` is 0.
     pub fn new(workers: Arc<Workers>, fill: [u8; 3], cache_bytes: usize) -> Arc<Self> {
-        Arc::new(Self {
-            workers,
-            fill,
-            cache: (cache_bytes > 0).then(|| Mutex::new(TileCache::new(cache_bytes))),
-        })
+        Arc::new(Self { workers, fill, cache: (cache_bytes > 0).then(|| HostCache::new(cache_bytes)) })
     }
 }
 
@@ -104,18 +103,21 @@ impl PinnedCpu {
         let Some(cache) = &self.shared.cache else {
             return slidegate_codec::with_tile(image, planned.tile, planned.window, fill, stats, consume);
         };
-        let key = image.key(planned.tile);
-        let found = cache.lock().get(&key).cloned();
-        *(if found.is_some() { &mut stats.cache_hits } else { &mut stats.cache_misses }) += 1;
-        let tile = match found {
-            Some(tile) => tile,
-            None => {
-                let tile = Arc::new(slidegate_codec::decode_tile_over(image, planned.tile, fill, stats)?);
-                cache.lock().insert(key, tile.clone(), tile.pixels.len() + CACHE_ENTRY_BYTES);
-                tile
-            }
+        let (key, size) = (image.key(planned.tile), image.visible(planned.tile));
+        let (layout, all) = (&Layout::rgb(size), Rect::whole(size));
+        if let Some(tile) = cache.get(&key) {
+            stats.cache_hits += 1;
+            consume(Planes { layout, bytes: &tile });
+            return Ok(());
+        }
+        stats.cache_misses += 1;
+        let keep = |planes: Planes<'_>| {
+            let kept = cache
+                .keep(key, size.rgb_bytes(), |bytes| planes.write_rgb(all, bytes, size.width, all, fill));
+            consume(kept.as_ref().map_or(planes, |bytes| Planes { layout, bytes }));
+            kept.map_or(0, |bytes| bytes.len() as u64)
         };
-        consume(Planes { layout: &Layout::rgb(tile.size), bytes: &tile.pixels });
+        stats.bytes.host += slidegate_codec::with_tile(image, planned.tile, all, fill, stats, keep)?;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use slidegate_codec::{JpegScan, Stream, decode_tile, load_stream, single_tile, with_tile};
 use slidegate_codestream::{MAX_PLANES, Parser, Picture};
-use slidegate_core::{ColourTag, Compression, Encoding, Rect, Size, Stats, TiledImage};
+use slidegate_core::{Codec, ColourTag, Compression, Encoding, Rect, Size, Stats, TiledImage};
 
 /// Larger streams are refused by their size, which keeps every input quick.
 const LARGEST_TILE: Size = Size::new(512, 512);
@@ -18,9 +18,10 @@ fn load(choices: u8, bytes: &[u8], compression: Compression) -> Option<(Stream, 
     Some((stream, loaded, TiledImage { size, tile: size, ..image }))
 }
 
-/// The CPU decoders are libraries, and far slower than the parsers, so only some inputs go on to them.
-fn decode_some(choices: u8, bytes: &[u8], image: &TiledImage) {
-    if !bytes.iter().fold(0u8, |sum, byte| sum.wrapping_add(*byte)).is_multiple_of(8) {
+/// The CPU decoders are far slower than the parsers, so only some inputs go on to those that are libraries.
+fn decode_some(choices: u8, bytes: &[u8], codec: Codec, image: &TiledImage) {
+    if codec != Codec::Htj2k && !bytes.iter().fold(0u8, |sum, byte| sum.wrapping_add(*byte)).is_multiple_of(8)
+    {
         return;
     }
     let part = |side: u32| (side - 1) * u32::from(choices / 4) / 63;
@@ -50,7 +51,7 @@ pub fn jpeg(input: &[u8]) {
         );
     }
     assert_eq!(slidegate_codec::jpeg_size(&loaded), Ok(stream.size));
-    decode_some(choices, bytes, &image);
+    decode_some(choices, bytes, stream.codec, &image);
 }
 
 /// What the native decoder relies on: tables that lie in the header, and codes that are prefix codes.
@@ -81,7 +82,7 @@ pub fn jpeg2000(input: &[u8]) {
     }
     let (again, ..) = load(choices, &loaded, Compression::Jpeg2000).expect("a loaded stream loads");
     assert_eq!(again, Stream { bytes: 0..loaded.len(), ..stream });
-    decode_some(choices, bytes, &image);
+    decode_some(choices, bytes, stream.codec, &image);
 }
 
 /// What a block decoder relies on, since it checks nothing. Gives the number of blocks.

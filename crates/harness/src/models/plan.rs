@@ -119,9 +119,13 @@ impl Models {
         rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[models]: {message}")))
     }
 
-    /// The core counts that models run on. `threads` is in descending order, and the first always counts.
-    fn threads<'a>(&self, threads: &'a [usize]) -> &'a [usize] {
-        &threads[..threads.partition_point(|&count| count >= self.least_threads).max(1)]
+    /// The core counts that models run on. `threads` is in descending order, and the first always counts. So
+    /// does the least, since a GPU decoder is worth most where cores are few.
+    fn threads(&self, threads: &[usize]) -> Vec<usize> {
+        let mut counts: Vec<_> =
+            threads.iter().copied().filter(|&count| count > self.least_threads).collect();
+        counts.push(self.least_threads.clamp(1, threads[0]));
+        counts
     }
 
     /// The points of one slide, with the fixture left empty.

@@ -56,6 +56,9 @@ fn variant(text: &str) -> Result<Variant> {
     Ok(variant)
 }
 
+/// A read's pixels, its cost, and the seconds that it waited for the compose kernel.
+type Read = (slidegate::DeviceBuffer, Stats, f64);
+
 /// One variant on one level.
 struct Bench<'a> {
     device: &'a Arc<Device>,
@@ -78,11 +81,10 @@ impl Bench<'_> {
         std::iter::repeat_with(move || (0..batch).map(&mut place).collect())
     }
 
-    /// A read gives its pixels, its cost, and the seconds that it waited for the compose kernel.
     fn reader(
         &self,
         decoder: Arc<dyn DeviceDecoder>,
-    ) -> Result<impl Fn(Vec<Region>) -> Result<(slidegate::DeviceBuffer, Stats, f64)> + Clone + use<>> {
+    ) -> Result<impl Fn(Vec<Region>) -> Result<Read> + Clone + use<>> {
         let shared =
             Shared::new(self.device.clone(), Arc::new(Workers::new(self.variant.cores)), [255; 3], 0)?;
         let (pipeline, device) =

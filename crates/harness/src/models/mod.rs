@@ -137,6 +137,9 @@ impl Studio {
         let fed = self.host.feed(&feed, point.threads);
         *self.crashes.entry(who).or_default() += u32::from(!self.host.is_running());
         let (fed, held) = fed?;
+        if fed.wall_s / fed.patches as f64 * point.batch as f64 > experiment.matrix.slow_seconds {
+            entry.rounds = entry.rounds.min(experiment.models.fewer_rounds);
+        }
         let errors = Errors::counted(&fed.errors, fed.patches, fed.lost_patches);
         tally.add(round, fed.patches, (fed.wall_s, fed.cpu_s), errors, resident);
         tally.cell.setting = fed.setting;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 /// The libraries that are compiled in and that parse or decode.
-const LINKED_LIBRARIES: [&str; 8] =
-    ["cudarc", "dicom-object", "jpeg2k", "openjpeg-sys", "tiff", "weezl", "zlib-rs", "zune-jpeg"];
+const LINKED_LIBRARIES: [&str; 7] =
+    ["cudarc", "dicom-object", "jpeg2k", "openjpeg-sys", "tiff", "zlib-rs", "zune-jpeg"];
 
 fn files(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {

@@ -24,6 +24,7 @@ mod jpeg_complete;
 mod jpeg_header;
 mod jpeg_scan;
 mod lossless;
+mod lzw;
 mod planes;
 mod rebuild;
 mod resample;

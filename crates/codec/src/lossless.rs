@@ -6,12 +6,13 @@ use std::fmt::Display;
 
 use flate2::{Decompress, FlushDecompress};
 use slidegate_core::{Codec, Compression, Encoding, Error, Result};
-use weezl::{BitOrder, LzwStatus};
+
+use crate::lzw::Lzw;
 
 /// Decoder state that is kept from tile to tile.
 #[derive(Default)]
 pub(crate) struct Decoders {
-    lzw: Option<weezl::decode::Decoder>,
+    pub lzw: Lzw,
     deflate: Option<Decompress>,
 }
 
@@ -29,7 +30,7 @@ impl Decoders {
         out: &mut [u8],
     ) -> Result<()> {
         let written = match encoding.compression {
-            Compression::Lzw => self.lzw(bytes, out)?,
+            Compression::Lzw => self.lzw.decode(bytes, out)?,
             Compression::Deflate => self.deflate(bytes, out)?,
             Compression::PackBits => pack_bits(bytes, out.iter_mut()),
             Compression::DicomRle => dicom_rle(bytes, samples, out)?,
@@ -51,27 +52,6 @@ impl Decoders {
             });
         }
         Ok(())
-    }
-
-    fn lzw(&mut self, mut bytes: &[u8], out: &mut [u8]) -> Result<usize> {
-        if matches!(bytes, [0, second, ..] if second & 1 == 1) {
-            return Err(Error::unsupported("LZW in the bit order of TIFF 5"));
-        }
-        let decoder =
-            self.lzw.get_or_insert_with(|| weezl::decode::Decoder::with_tiff_size_switch(BitOrder::Msb, 8));
-        decoder.reset();
-        let mut written = 0;
-        while written < out.len() {
-            let step = decoder.decode_bytes(bytes, &mut out[written..]);
-            bytes = &bytes[step.consumed_in..];
-            written += step.consumed_out;
-            match step.status {
-                Ok(LzwStatus::Ok) => {}
-                Err(cause) if written < out.len() => return Err(corrupt(Codec::Lzw, cause)),
-                _ => break,
-            }
-        }
-        Ok(written)
     }
 
     fn deflate(&mut self, bytes: &[u8], out: &mut [u8]) -> Result<usize> {

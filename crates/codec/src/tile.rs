@@ -144,7 +144,9 @@ pub(crate) fn with_tile_counting<T>(
     SCRATCH.with_borrow_mut(|scratch| {
         let layout = scratch.tile(image, tile, window, cost);
         let consumed = layout.map(|layout| consume(Planes { layout: &layout, bytes: &scratch.decoded }));
-        if scratch.encoded.len().max(scratch.decoded.len()).max(scratch.htj2k.held()) > KEPT_BYTES {
+        let held =
+            [scratch.encoded.len(), scratch.decoded.len(), scratch.htj2k.held(), scratch.lossless.lzw.held()];
+        if held.iter().any(|&bytes| bytes > KEPT_BYTES) {
             *scratch = Scratch::default();
         }
         consumed

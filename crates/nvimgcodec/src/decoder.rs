@@ -5,11 +5,11 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Codec, DecoderName, Error, Ledger, Result};
+use slidegate_core::{Codec, DecoderName, Ledger, Result};
 use slidegate_cuda::{Call, Context, Device, DeviceDecoder, Engine, Job, Stream};
 
 use crate::lane::Lane;
@@ -52,7 +52,7 @@ struct Lanes {
     backend: c_int,
     engine: Engine,
     count: usize,
-    idle: OnceLock<Result<Mutex<VecDeque<Lane>>>>,
+    idle: Mutex<Option<VecDeque<Lane>>>,
     returned: Condvar,
 }
 
@@ -73,7 +73,7 @@ impl NvImageCodec {
             backend,
             engine,
             count: count.max(1),
-            idle: OnceLock::new(),
+            idle: Mutex::new(None),
             returned: Condvar::new(),
         };
         Ok(Self {
@@ -98,6 +98,32 @@ impl NvImageCodec {
         Ok(decoder)
     }
 
+    /// Makes the lanes of a back end, and keeps those that work.
+    ///
+    /// On a crowded GPU the library makes instances whose back end did not start, and which refuse every tile. A
+    /// tile's pixels would then depend on the lane that it met. So each is tried on `job`, and one that refuses
+    /// it is kept only if all do.
+    ///
+    /// # Safety
+    /// As for [`DeviceDecoder::decode`].
+    unsafe fn start(&self, lanes: &Lanes, job: &Job<'_>) -> Result<VecDeque<Lane>> {
+        let (mut taking, mut refusing) = (VecDeque::new(), VecDeque::new());
+        for _ in 0..lanes.count {
+            let Tuning { threads, options, .. } = &self.tuning;
+            let tried = Lane::new(self.library, self.gpu, lanes.backend, *threads, options)
+                // SAFETY: the caller's contract.
+                .and_then(|mut lane| Ok((unsafe { lane.takes(job) }?, lane)));
+            match tried {
+                Ok((true, lane)) => taking.push_back(lane),
+                Ok((false, lane)) => refusing.push_back(lane),
+                Err(error) if taking.is_empty() => return Err(error),
+                // The GPU has room for no more.
+                Err(_) => break,
+            }
+        }
+        Ok(if taking.is_empty() { refusing } else { taking })
+    }
+
     /// # Safety
     /// As for [`DeviceDecoder::decode`].
     unsafe fn decode_on(
@@ -106,14 +132,17 @@ impl NvImageCodec {
         jobs: &[Job<'_>],
         stream: &Stream,
     ) -> Result<Vec<Result<Engine>>> {
-        let make =
-            |_| Lane::new(self.library, self.gpu, lanes.backend, self.tuning.threads, &self.tuning.options);
-        let idle =
-            lanes.idle.get_or_init(|| (0..lanes.count).map(make).collect::<Result<_>>().map(Mutex::new));
-        let idle = idle.as_ref().map_err(Error::clone)?;
-        let mut waiting = idle.lock();
-        lanes.returned.wait_while(&mut waiting, |idle| idle.is_empty());
-        let mut lane = waiting.pop_front().expect("the wait ends when a lane is idle");
+        let mut waiting = lanes.idle.lock();
+        if waiting.is_none() {
+            // SAFETY: the caller's contract.
+            *waiting = Some(unsafe { self.start(lanes, &jobs[0]) }?);
+        }
+        let mut lane = loop {
+            match waiting.as_mut().and_then(VecDeque::pop_front) {
+                Some(lane) => break lane,
+                None => lanes.returned.wait(&mut waiting),
+            }
+        };
         drop(waiting);
         // SAFETY: the caller's contract.
         let mut decode = |jobs: &[Job<'_>]| unsafe { lane.decode(jobs, stream) };
@@ -125,7 +154,7 @@ impl NvImageCodec {
             };
             outcomes.into_iter().zip(jobs).map(settle).collect()
         });
-        idle.lock().push_back(lane);
+        lanes.idle.lock().get_or_insert_default().push_back(lane);
         lanes.returned.notify_one();
         outcomes
     }

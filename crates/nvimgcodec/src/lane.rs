@@ -6,7 +6,8 @@ use std::ptr;
 use slidegate_core::{Error, Result};
 use slidegate_cuda::{Context, Event, Job, Stream};
 
-use crate::library::{Library, check, complaint};
+use crate::complaints::{check, judge, judge_header};
+use crate::library::Library;
 use crate::{output, sys};
 
 pub(crate) struct Lane {
@@ -70,6 +71,18 @@ impl Lane {
         outcomes?
     }
 
+    /// Whether it decodes `job`. Nothing is left queued.
+    ///
+    /// # Safety
+    /// The job's bytes and output must be allocated, and no queued work may use the output.
+    pub unsafe fn takes(&mut self, job: &Job<'_>) -> Result<bool> {
+        let context = self.context;
+        // SAFETY: the caller's contract, and the wait ends the work.
+        let outcomes = context.enter(|| unsafe { self.submit(&[*job]) });
+        self.stream.wait()?;
+        Ok(outcomes??[0].is_ok())
+    }
+
     unsafe fn submit(&mut self, jobs: &[Job<'_>]) -> Result<Vec<Result<()>>> {
         let (functions, instance) = (&self.library.functions, self.library.instance());
         let room = jobs.len().max(self.images.len());
@@ -91,7 +104,7 @@ impl Lane {
                     ptr::null(),
                 )
             };
-            outcomes.push(check("parsing the tile", parsed));
+            outcomes.push(judge_header(parsed)?);
             count += usize::from(parsed == sys::SUCCESS);
         }
         if count == 0 {
@@ -110,13 +123,9 @@ impl Lane {
             (functions.destroy_future)(future);
             check("collecting statuses", asked)?;
         }
-        let complaint = complaint();
-        for (outcome, status) in outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(statuses) {
-            if status != sys::PROCESSED {
-                *outcome = Err(Error::malformed(format!(
-                    "nvImageCodec could not decode it: status {status:#x}{complaint}"
-                )));
-            }
+        for (outcome, judged) in outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(judge(&statuses)?)
+        {
+            *outcome = judged;
         }
         Ok(outcomes)
     }

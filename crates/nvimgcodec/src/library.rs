@@ -1,11 +1,10 @@
 //! Finds nvImageCodec, checks its version before anything else, and makes the process's one instance.
 
-use std::cell::RefCell;
-use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
 use slidegate_core::{Error, ErrorKind, Result, locate};
 
+use crate::complaints::{check, keep_message};
 use crate::sys::{self, Functions};
 
 /// The release that `sys` describes, as major and minor.
@@ -58,45 +57,6 @@ fn spell(version: u32) -> String {
 /// The version of the nvImageCodec that would be used, or why none can be.
 pub fn version() -> Result<String> {
     find().map(|found| spell(found.properties.0))
-}
-
-thread_local! {
-    /// The library explains a failure only in its log, on the thread that met it.
-    static LAST_MESSAGE: RefCell<String> = RefCell::default();
-}
-
-unsafe extern "C" fn keep_message(
-    _: c_int,
-    _: c_int,
-    data: *const sys::DebugMessage,
-    _: *mut c_void,
-) -> c_int {
-    // SAFETY: the library passes null, or a message that is valid for the length of this call.
-    if let Some(text) = unsafe {
-        data.as_ref().filter(|data| !data.message.is_null()).map(|data| CStr::from_ptr(data.message))
-    } {
-        let _ = LAST_MESSAGE.try_with(|last| last.replace(text.to_string_lossy().trim().replace('\n', " ")));
-    }
-    0
-}
-
-/// Takes the library's last complaint on this thread, ready to append to a message.
-pub(crate) fn complaint() -> String {
-    Some(LAST_MESSAGE.take())
-        .filter(|text| !text.is_empty())
-        .map(|text| format!(" ({text})"))
-        .unwrap_or_default()
-}
-
-pub(crate) fn check(step: &str, status: sys::Status) -> Result<()> {
-    if status == sys::SUCCESS {
-        return Ok(());
-    }
-    let (kind, what) = match sys::ALLOCATOR_FAILURES.contains(&status) {
-        true => (ErrorKind::OutOfDeviceMemory, "ran out of device memory"),
-        false => (ErrorKind::Device, "failed"),
-    };
-    Err(Error::new(kind, format!("nvImageCodec {what} while {step}, with status {status}{}", complaint())))
 }
 
 /// The loaded library. It stays until the process ends, as its extensions cannot be unloaded safely.

@@ -10,6 +10,7 @@
 //! | `SIMULATED_COMPUTE` | The compute capability, such as 70 |
 //! | `SIMULATED_FREE_BYTES` | The largest device allocation that succeeds |
 //! | `SIMULATED_NVIMGCODEC` | nvImageCodec's version, such as 800 |
+//! | `SIMULATED_NVIMGCODEC_FAULT` | `memory`: no tile finds room. `dead`: every other instance refuses all tiles. `no-engine`: the hardware back end does. `header`: no tile parses |
 //!
 //! ```
 //! assert!(slidegate_simulator::library("libcuda.so").is_file());

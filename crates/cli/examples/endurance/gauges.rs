@@ -1,8 +1,10 @@
 //! What the process uses, as the kernel, the allocator and NVIDIA's driver count it. Memory is in MiB.
 #![allow(unsafe_code)]
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs;
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
@@ -32,6 +34,44 @@ pub fn heap() -> f64 {
     // SAFETY: the call has no preconditions.
     let counts = unsafe { libc::mallinfo2() };
     (counts.uordblks + counts.hblkhd) as f64 / MIB
+}
+
+/// The system's allocator, counting the bytes that it has lent.
+struct Counting(AtomicUsize);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting(AtomicUsize::new(0));
+
+// SAFETY: every call goes on to the system's allocator unchanged. A failure is counted too, and ends the run.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        self.0.fetch_add(layout.size(), Ordering::Relaxed);
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        self.0.fetch_add(layout.size(), Ordering::Relaxed);
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        self.0.fetch_add(size.wrapping_sub(layout.size()), Ordering::Relaxed);
+        // SAFETY: the caller's contract.
+        unsafe { System.realloc(block, layout, size) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        self.0.fetch_sub(layout.size(), Ordering::Relaxed);
+        // SAFETY: the caller's contract.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// The part of the heap that Rust holds, which leaves out the driver and the C libraries.
+pub fn rust_heap() -> f64 {
+    ALLOCATOR.0.load(Ordering::Relaxed) as f64 / MIB
 }
 
 /// Hands freed memory back to the kernel, so that reusing it shows as growth.

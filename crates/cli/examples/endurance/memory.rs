@@ -18,7 +18,6 @@ const THREADS: usize = 16;
 const BATCH: usize = 20;
 const ROUNDS: usize = 10;
 const WARM_UP_ROUNDS: usize = 2;
-const SLIDES_A_ROUND: usize = 100;
 const PATCHES_A_SLIDE: usize = 1000;
 /// Fixtures with small tiles, and how many of every 50 slides each is. JPEG 2000 is by far the slowest.
 const MIX: [(&str, usize); 5] = [
@@ -103,7 +102,8 @@ pub fn flat(run: &Run) -> Result<bool> {
     let turns: Vec<_> =
         sources.iter().zip(MIX).flat_map(|(source, (_, share))| vec![source; share]).collect();
     let readers = [0, 16 << 20].map(|cache| Reader::new(run.options().tile_cache_bytes(cache)));
-    let (slides, batches, mut samples) = (SLIDES_A_ROUND, run.shrunk(PATCHES_A_SLIDE / BATCH), Vec::new());
+    let (slides, batches, mut samples) =
+        (run.slides as usize / ROUNDS, run.shrunk(PATCHES_A_SLIDE / BATCH), Vec::new());
     let one_slide = |number: usize| {
         let (folder, mut random) = (tempfile::tempdir()?, ChaCha8Rng::seed_from_u64(number as u64));
         // Every 50 slides hold the whole mix, well spread, and each kind meets both readers in 100.
@@ -112,20 +112,21 @@ pub fn flat(run: &Run) -> Result<bool> {
         let read = |_| run.read(&slide, &run.patches(&slide, BATCH, &mut random));
         (0..batches).map(read).sum()
     };
-    println!("\n  slides   patches  resident MiB  heap MiB  open files  device MiB  decoded by");
+    println!("\n  slides   patches  resident MiB  heap MiB  of it Rust  open files  device MiB  decoded by");
     for round in 0..ROUNDS {
         let stats = on_threads(slides, |number| one_slide(round * slides + number), || Ok(()))?;
         let sample = [
             Some(gauges::resident()?),
             Some(gauges::heap()),
+            Some(gauges::rust_heap()),
             Some(gauges::open_files()?),
             gauges::device(run)?,
         ];
-        let [resident, heap, files, device] =
-            sample.map(|value| value.map_or("-".into(), |value| format!("{value:.1}")));
+        let [resident, heap, rust, files, device] =
+            sample.map(|value| value.map_or("-".into(), |value| format!("{value:.2}")));
         let (done, by) = ((round + 1) * slides, stats.tiles.label());
         println!(
-            "{done:8}{:10}{resident:>14}{heap:>10}{files:>12}{device:>12}  {by}",
+            "{done:8}{:10}{resident:>14}{heap:>10}{rust:>12}{files:>12}{device:>12}  {by}",
             done * batches * BATCH
         );
         samples.push(sample);
@@ -136,6 +137,7 @@ pub fn flat(run: &Run) -> Result<bool> {
     let gauges = [
         ("resident memory in MiB", 8.0 + pools),
         ("the heap in MiB", 0.5 + in_heap),
+        ("Rust's part of the heap in MiB", 0.5),
         ("open files", 0.0),
         ("device memory in MiB", pools),
     ];

@@ -52,7 +52,7 @@ pub fn pixels_do_not_depend_on_batching(decoder: Decoder, name: &str, largest: u
     let whole = pixels(&slide, &regions);
     for size in [1, 7, 65] {
         let parts: Vec<_> = regions[..70].chunks(size).flat_map(|part| pixels(&slide, part)).collect();
-        assert!(whole.starts_with(&parts), "{name} in batches of {size}");
+        assert_eq!(largest_error(&whole[..parts.len()], &parts), 0, "{name} in batches of {size}");
     }
     assert_eq!(slide.read(&regions).unwrap().pixels, whole, "{name} read to the host");
     assert!(slide.read_device(&[]).unwrap().outcome.statuses.is_empty());

@@ -1,0 +1,64 @@
+//! A GPU that is short of room, on the simulated library. It is one test, since it sets the environment.
+#![allow(unsafe_code)]
+
+use std::path::Path;
+use std::sync::Arc;
+
+use slidegate_core::{ErrorKind, Patch, Region, Result, Route, Target, Workers};
+use slidegate_cuda::{Device, Pipeline, Shared};
+use slidegate_fixtures::Store;
+use slidegate_nvimgcodec::{NvImageCodec, Tuning};
+use slidegate_simulator::library;
+
+const READS: u64 = 40;
+
+fn set(name: &str, value: &str) {
+    // SAFETY: this is the only test here, and no read is under way.
+    unsafe { std::env::set_var(name, value) };
+}
+
+fn open(slide: &Path) -> Pipeline {
+    let slidegate_tiff::Detected::Slide(container) = slidegate_tiff::open(slide).unwrap() else {
+        panic!("{slide:?} is ours")
+    };
+    let device = Device::open(0, false).unwrap();
+    let decoder = Arc::new(NvImageCodec::new(&device, Tuning::default()).unwrap());
+    let shared = Shared::new(device, Arc::new(Workers::new(1)), [255; 3], 0).unwrap();
+    Pipeline::unproven(shared, container.levels[0].clone(), Some(decoder))
+}
+
+/// Reads one tile often enough to meet every lane, and counts what the GPU alone and the hybrid decoder did.
+fn read(pipeline: &Pipeline, fault: &str) -> Result<(u64, u64)> {
+    set("SIMULATED_NVIMGCODEC_FAULT", fault);
+    let (patches, mut counts) = (Patch::pack(&[Region::new(0, 0, 0, 1, 1)])?, (0, 0));
+    for _ in 0..READS {
+        let outcome = pipeline.read(&patches, &mut Target::Host(&mut [0; 3]))?;
+        outcome.check()?;
+        counts = (counts.0 + outcome.stats.tiles.gpu, counts.1 + outcome.stats.tiles.hybrid);
+    }
+    Ok(counts)
+}
+
+#[test]
+fn the_engine_never_depends_on_the_lane_and_each_failure_is_blamed_on_its_cause() {
+    let [jpeg, jpeg2000] =
+        ["svs-gt450", "svs-33005"].map(|name| Store::from_env().obtain(name, 1).unwrap().path);
+    set("SLIDEGATE_LIBRARIES", env!("CARGO_TARGET_TMPDIR"));
+    slidegate_simulator::load_driver();
+    // SAFETY: the library has no initialiser. Once it is loaded, its name is found before the system's.
+    let _loaded = unsafe { libloading::Library::new(library("libnvimgcodec.so.0")) }.unwrap();
+
+    assert_eq!(read(&open(&jpeg), "no-engine").unwrap(), (0, READS));
+    for slide in [&jpeg, &jpeg2000] {
+        assert_eq!(read(&open(slide), "dead").unwrap(), (READS, 0));
+        assert_eq!(read(&open(slide), "header").unwrap_err().kind(), ErrorKind::Malformed);
+        // Memory runs out before the lanes are made, and again afterwards.
+        let pipeline = open(slide);
+        for _ in 0..2 {
+            let error = read(&pipeline, "memory").unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::OutOfDeviceMemory, "{error}");
+            assert!(error.to_string().contains("allocator failure"), "{error}");
+            assert_eq!(read(&pipeline, "none").unwrap(), (READS, 0));
+        }
+    }
+}

@@ -7,6 +7,7 @@ module drives one library. `models` serves the model workloads.
 import importlib
 import os
 import sys
+from pathlib import Path
 
 from . import models
 from .protocol import Unavailable, Worker, serve
@@ -26,6 +27,9 @@ def main() -> None:
         sys.exit(f"name one reader: {', '.join(MODULES)}")
     # No reader does linear algebra, and NumPy would otherwise start a spinning thread on every core.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Importing cuCIM starts cuFile, through which it reads no slide. cuFile's threads would each take a CUDA
+    # context, in a CPU reader too, and abort the process if the GPU has room for no more.
+    os.environ.setdefault("CUFILE_ENV_PATH_JSON", str(Path(__file__).with_name("cufile.json")))
     # cuCIM reads this as it is imported.
     os.environ.pop("ENABLE_CUSLIDE2", None)
     if sys.argv[1] == "cucim-gpu":

@@ -13,6 +13,8 @@ from .protocol import Message, Open, Unavailable, converse, parse_open
 if TYPE_CHECKING:
     from .model_worker import ModelWorker
 
+QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
+
 
 def require(code: str) -> None:
     """`code` is the hash of the harness's reading code."""
@@ -41,7 +43,11 @@ def start_forkserver(preload: list[str]) -> None:
     with contextlib.suppress(PermissionError):
         os.setpgid(0, group)
     forkserver.set_forkserver_preload([f"{__package__}.{name}" for name in preload])
+    # Its workers decode on the CPU. Should one make a CUDA context, each queue would hold page-locked memory.
+    queues = os.environ.pop(QUEUES, None)
     forkserver.ensure_running()
+    if queues:
+        os.environ[QUEUES] = queues
 
 
 def start(request: Message) -> "ModelWorker":

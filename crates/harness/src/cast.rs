@@ -14,7 +14,8 @@ use crate::subject::Subject;
 use crate::{Build, Experiment};
 
 /// nvJPEG2000 is bound by launch queues, of which the driver makes eight by default. Every contender
-/// that may decode on the GPU gets more. The others do not, since each queue slows the driver's start.
+/// that may decode on the GPU gets more. The others do not, since each queue slows the driver's start and
+/// holds page-locked memory, so that a host has room for fewer contexts.
 const MORE_QUEUES: (&str, &str) = ("CUDA_DEVICE_MAX_CONNECTIONS", "32");
 
 fn with_more_queues(mut command: Command) -> Command {
@@ -87,7 +88,9 @@ impl Cast<'_> {
     }
 
     pub fn python(&self, worker: PythonWorker) -> Process {
-        self.process(Arc::new(move || worker.command().map(with_more_queues)))
+        let prepare =
+            if worker == PythonWorker::CucimGpu { with_more_queues } else { std::convert::identity };
+        self.process(Arc::new(move || worker.command().map(prepare)))
     }
 
     /// The process in which every contender feeds the models.

@@ -27,6 +27,7 @@ const SCRIPTS: &[(&str, &str)] = scripts!(
     "cucim_first.py",
     "cucim_gpu_worker.py",
     "cucim_reader.py",
+    "cufile.json",
     "device.py",
     "feeds.py",
     "host.py",

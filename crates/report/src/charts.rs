@@ -24,7 +24,14 @@ pub const ALL: [Chart; 5] = [MODELS, SPEEDUP, RATES, CORES, ERRORS];
 const MOST_PANELS: usize = 12;
 
 fn series(view: &View, values: impl Fn(&Contender) -> Vec<Option<Interval>>) -> Vec<Series> {
-    let all = view.contenders.iter().filter(|who| who.route != CEILING).enumerate();
+    // A library that is only timed on whole tiles is in no plot, and takes no colour.
+    let only_tiles = |who: &Contender| {
+        let mut own = view.results.cells.iter().filter(|cell| cell.contender == *who).peekable();
+        who.role == Role::Peer
+            && own.peek().is_some()
+            && own.all(|cell| cell.point.workload == Workload::Tiles)
+    };
+    let all = view.contenders.iter().filter(|who| who.route != CEILING && !only_tiles(who)).enumerate();
     let all = all.map(|(colour, who)| Series { name: who.to_string(), colour, values: values(who) });
     all.filter(|series| series.values.iter().any(Option::is_some)).collect()
 }
@@ -170,4 +177,16 @@ fn errors(view: &View) -> Plot {
         style: Style::Bars,
         panels: panels.collect(),
     }
+}
+
+#[test]
+fn each_contender_of_the_svs_report_has_a_colour_of_its_own() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../reports/svs");
+    let results = slidegate_evidence::Results::load(path.as_ref()).unwrap();
+    let view = View::new(&results);
+    let plots = ALL.map(|chart| chart.1(&view));
+    let all = plots.iter().flat_map(|plot| &plot.panels).flat_map(|panel| &panel.series);
+    let named: BTreeMap<_, _> = all.map(|series| (&series.name, series.colour % 8)).collect();
+    let colours: std::collections::BTreeSet<_> = named.values().collect();
+    assert!(named.len() >= 7 && colours.len() == named.len(), "{named:?}");
 }

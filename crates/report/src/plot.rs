@@ -19,8 +19,9 @@ const FONT: &str = "slidegate";
 const INK: RGBColor = RGBColor(40, 44, 52);
 const GRID: RGBColor = RGBColor(224, 226, 230);
 
-/// Okabe and Ito's colours, which stay apart under colour blindness, and two greys.
-const COLOURS: [RGBColor; 8] = [
+/// Okabe and Ito's colours, which stay apart under colour blindness, and two greys. Then four more, for
+/// contenders of the user's own.
+const COLOURS: [RGBColor; 12] = [
     RGBColor(120, 120, 120),
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -29,6 +30,10 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(230, 159, 0),
     RGBColor(86, 180, 233),
     RGBColor(0, 0, 0),
+    RGBColor(110, 50, 160),
+    RGBColor(150, 170, 30),
+    RGBColor(130, 70, 20),
+    RGBColor(220, 30, 110),
 ];
 
 type Area<'a> = DrawingArea<BitMapBackend<'a>, Shift>;
@@ -216,7 +221,7 @@ fn ticks(least: f64, most: f64) -> Vec<f64> {
     all[(all.partition_point(|tick| *tick <= least) - 1).min(last - 1)..=last].to_vec()
 }
 
-/// A PNG of 16 colours: the chart's own, and shades of ink for the edges of letters.
+/// A PNG of few colours: the chart's own, and shades of ink for the edges of letters.
 fn encode(pixels: &[u8], width: u32, height: u32) -> Result<Vec<u8>> {
     let pixels = pixels.as_chunks::<3>().0;
     let shade = |step: u32| {
@@ -225,19 +230,19 @@ fn encode(pixels: &[u8], width: u32, height: u32) -> Result<Vec<u8>> {
     let own = COLOURS.iter().chain([&GRID]).map(|colour| [colour.0, colour.1, colour.2]);
     let palette: Vec<_> = (0..=6).map(shade).chain(own).collect();
     let mut nearest = BTreeMap::new();
-    let mut index = |pixel: &[u8; 3]| {
+    let index = |pixel: &[u8; 3]| {
         *nearest.entry(*pixel).or_insert_with(|| {
             let distance =
                 |entry: &[u8; 3]| (0..3).map(|c| u32::from(entry[c].abs_diff(pixel[c])).pow(2)).sum::<u32>();
             (0..).zip(&palette).min_by_key(|entry| distance(entry.1)).map_or(0_u8, |entry| entry.0)
         })
     };
-    let packed: Vec<_> = pixels.as_chunks::<2>().0.iter().map(|[a, b]| index(a) << 4 | index(b)).collect();
+    let packed: Vec<_> = pixels.iter().map(index).collect();
 
     let mut file = Vec::new();
     let mut encoder = png::Encoder::new(&mut file, width, height);
     encoder.set_color(png::ColorType::Indexed);
-    encoder.set_depth(png::BitDepth::Four);
+    encoder.set_depth(png::BitDepth::Eight);
     encoder.set_palette(palette.concat());
     encoder.set_compression(png::Compression::High);
     encoder.set_filter(png::Filter::NoFilter);

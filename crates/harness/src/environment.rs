@@ -51,6 +51,7 @@ pub fn environment(build: &Build) -> Environment {
         libraries.push(Library { name: "the system's OpenSlide".to_owned(), version, bytes: 0 });
     }
     let routes = [slidegate_route_tiff_cuda::DECLARATION, slidegate_route_dicom_cuda::DECLARATION];
+    let needs = routes.iter().map(|route| format!("{} needs {}", route.name, route.needs));
     Environment {
         machine: format!("{:08x}", crate::derive_seed(0, identity) >> 32),
         date: time::UtcDateTime::now().date().to_string(),
@@ -66,6 +67,6 @@ pub fn environment(build: &Build) -> Environment {
         no_gpu: found.as_ref().err().map(ToString::to_string),
         gpu: found.ok(),
         libraries,
-        requirements: routes.iter().map(|route| format!("{} needs {}", route.name, route.needs)).collect(),
+        requirements: needs.chain(["the decoder native needs no nvImageCodec".to_owned()]).collect(),
     }
 }

@@ -5,13 +5,15 @@
 //! ```
 //!
 //! Each word after the fixture is one variant. A variant's first batch is compared with the CPU's pixels.
-//! `whole=1` reads whole tiles instead of random patches. Settings that start with `jpeg` go to `native`.
+//! `whole=1` reads whole tiles instead of random patches, and `cores` confines all its threads. Settings
+//! that start with `jpeg` go to `native`.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use slidegate::{DecoderName, Options, Reader, Region, Stats, Target, prefetch};
 use slidegate_core::{Patch, Route, TiledImage, Workers};
 use slidegate_cuda::{Device, DeviceDecoder, Pipeline, Probes, Shared};
@@ -54,6 +56,13 @@ fn variant(text: &str) -> Result<Variant> {
         }
     }
     Ok(variant)
+}
+
+/// Confines this thread, and those that it starts from now on, to the first `cores` of `allowed`; 0 is all.
+fn confine(allowed: &CpuSet, cores: usize) -> Result<()> {
+    let (mut chosen, count) = (CpuSet::new(), if cores == 0 { usize::MAX } else { cores });
+    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count).for_each(|core| chosen.set(core));
+    Ok(sched_setaffinity(None, &chosen)?)
 }
 
 /// A read's pixels, its cost, and the seconds that it waited for the compose kernel.
@@ -170,11 +179,14 @@ fn main() -> Result<()> {
         _ => slidegate_dicom::open(&slide.path, Default::default())?,
     };
     let (device, image) = (&Device::open(0, false)?, &container.levels[0]);
+    let allowed = sched_getaffinity(None)?;
     for text in words {
         let label = format!("{fixture} {text}");
-        if let Err(error) =
-            variant(&text).and_then(|variant| Bench { device, image, variant: &variant }.run(&slide, &label))
-        {
+        let run = |variant: Variant| {
+            confine(&allowed, variant.cores)?;
+            Bench { device, image, variant: &variant }.run(&slide, &label)
+        };
+        if let Err(error) = variant(&text).and_then(run) {
             println!("{label}: {error:#}");
         }
     }

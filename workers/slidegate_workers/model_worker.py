@@ -18,7 +18,7 @@ from .feeds import Batch, Feed, Round
 from .model_check import Errors, Outputs, Preprocess, load_inputs, turned
 from .model_clock import clock_round
 from .networks import Network
-from .patch_pool import PatchPool
+from .patch_pool import PatchPool, ServerLost
 from .protocol import Message, Open, Region, Unavailable, parse_regions
 
 # A round's inputs are all kept for checking, so it goes through the regions at most this often.
@@ -215,10 +215,10 @@ class ModelWorker:
             torch.cuda.synchronize()
 
     def exit_if_broken(self, error: Exception) -> None:
-        """After a fault in CUDA or the death of a worker, only a new process can go on."""
+        """After a fault in CUDA or the death of a worker or its server, only a new process can go on."""
         try:
             self._drain()
-            if all(pool.is_whole() for pool in self._pools.values()):
+            if not isinstance(error, ServerLost) and all(pool.is_whole() for pool in self._pools.values()):
                 return
         except RuntimeError:
             pass

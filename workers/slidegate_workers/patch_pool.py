@@ -90,6 +90,10 @@ def end_with_owner(_worker: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+class ServerLost(RuntimeError):
+    """The process that workers are forked from has ended. It wrote the cause to standard error."""
+
+
 class PatchPool:
     def __init__(self, size: int, pin: bool) -> None:
         self.size = size
@@ -106,7 +110,10 @@ class PatchPool:
             multiprocessing_context="forkserver",
         )
         others = set(multiprocessing.active_children())
-        iter(self._loader)
+        try:
+            iter(self._loader)
+        except (EOFError, ConnectionError) as error:
+            raise ServerLost("the DataLoader's fork server ended before it had started the workers") from error
         self._workers = set(multiprocessing.active_children()) - others
         self.helpers = [worker.pid for worker in self._workers if worker.pid]
 

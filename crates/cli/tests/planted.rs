@@ -171,3 +171,12 @@ fn faults_in_a_models_inputs_and_outputs() {
     let Some((status, results)) = model_trial("inputs", &["--only=train"]) else { return };
     assert_eq!((status, gates(&results, "openslide", GateStatus::Failed)), (1, [GateKind::Pixels].into()));
 }
+
+#[test]
+fn a_lost_fork_server_gives_its_cause_and_costs_only_the_dataloader() {
+    let Some((status, results)) = model_trial("server", &["--only=infer"]) else { return };
+    assert_eq!((status, model_cells(&results, CEILING)), (0, vec![Status::Measured]));
+    let cell = results.cells.iter().find(|cell| cell.contender.route == DATALOADER).unwrap();
+    let reason = cell.reason.as_deref().unwrap();
+    assert!(reason.contains("no room for a context") && reason.contains("fork server ended"), "{reason}");
+}

@@ -1,6 +1,8 @@
 """A tiny model. Importing it plants a fault in one contender of the process that it is imported in."""
 
 import os
+from multiprocessing import forkserver
+from pathlib import Path
 
 import torch
 
@@ -8,6 +10,11 @@ from slidegate_workers import feeds
 
 FAULT = os.environ["PLANTED_FAULT"]
 feeding = None
+
+if FAULT == "server":
+    Path("fatal.py").write_text("raise SystemExit('no room for a context')")
+    forkserver.set_forkserver_preload(["fatal"])
+    forkserver._forkserver._stop()
 
 
 def planted(flow):

@@ -219,6 +219,11 @@ impl Process {
         }
     }
 
+    /// Leaves the unit in hand undone, for a cause that is no contender's fault.
+    pub fn spoil(&self, why: &str) {
+        self.incidents.spoil(why);
+    }
+
     fn without_path(&self, trouble: Trouble) -> Trouble {
         let Some((open, _)) = &self.slide else { return trouble };
         Trouble { error: without_path(&trouble.error, &open.slide), ..trouble }

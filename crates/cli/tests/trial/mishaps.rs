@@ -100,6 +100,34 @@ fn what_a_killed_trial_leaves_is_cleared_by_the_next() {
 }
 
 #[test]
+fn a_crash_while_a_model_is_made_ready_leaves_its_unit_undone() {
+    let lab =
+        Lab::new(&format!("{SMALL}[models]\ninfer = ['resnet50']\nbatch = 4\npatches = 4\ndevice = 'cpu'\n"));
+    let package = format!("CODE = '{}'", env!("SLIDEGATE_CODE"));
+    let run = |torch: &str| {
+        for (name, text) in [
+            ("slidegate/_native.py", package.as_str()),
+            ("slidegate/__init__.py", ""),
+            ("torch/__init__.py", torch),
+        ] {
+            let path = lab.path("modules").join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let mut command = lab.command();
+        command.envs([("PYTHONPATH", "modules"), ("PYTHONDONTWRITEBYTECODE", "1")]);
+        finish(command.args("trial small.toml --only models --out out".split(' ')))
+    };
+    let (status, text) = run("raise SystemExit('no room for a context')");
+    assert!(status == 2 && text.contains("no room for a context") && text.contains(RESUME), "{text}");
+    assert_eq!((lab.saved().finished.len(), lab.saved().cells.len()), (0, 0));
+    // A process that lives to say what it lacks has given its answer.
+    let (status, text) = run("raise ImportError('half installed')");
+    assert_eq!((status, lab.saved().finished.len()), (0, 1), "{text}");
+    assert!(lab.saved().cells.iter().all(|cell| cell.reason.as_ref().unwrap().contains("half installed")));
+}
+
+#[test]
 fn a_killed_worker_or_a_cleared_cache_is_no_routes_fault() {
     let kill = "for id in $(cat /proc/$TRIAL/task/*/children); do grep -q route=pinned-cpu /proc/$id/cmdline && kill -9 $id; done";
     for (strike, cause) in [(kill, "a worker was killed from outside"), ("rm \"$SCALED\"", "has vanished")] {

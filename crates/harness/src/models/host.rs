@@ -91,13 +91,23 @@ impl Host {
         if !self.is_running() {
             self.growth.clear();
         }
-        self.process.open(open).map(drop)
+        self.process.open(open).map(drop).map_err(|trouble| self.blameless(trouble))
+    }
+
+    /// What goes wrong while no contender is at work is none's fault. If it ended the process, another try may work.
+    fn blameless(&self, trouble: Trouble) -> Trouble {
+        if !trouble.unavailable && !self.is_running() {
+            self.process.spoil(&format!("the model could not be made ready: {}", trouble.error));
+        }
+        Trouble::unavailable(trouble.error)
     }
 
     /// Gives the versions of PyTorch and timm.
     pub fn prepare(&mut self, prepare: Prepare) -> Answer<Vec<Library>> {
-        let prepare = Prepare { pixels: self.process.ready(1)?, ..prepare };
-        self.process.ask(&Request::Prepare(prepare)).map(|prepared: Prepared| prepared.libraries)
+        let pixels = self.process.ready(1);
+        let prepared =
+            pixels.and_then(|pixels| self.process.ask(&Request::Prepare(Prepare { pixels, ..prepare })));
+        prepared.map(|prepared: Prepared| prepared.libraries).map_err(|trouble| self.blameless(trouble))
     }
 
     /// Runs a round. The memory is what the contender has added to a process that held the model already.

@@ -90,14 +90,13 @@ impl Studio {
     /// Readies the point's model. What goes wrong here is no contender's fault.
     fn prepare(&mut self, heat: &mut Heat<'_>) -> Answer<Vec<Library>> {
         let (experiment, point) = (heat.experiment, heat.point);
-        let no_fault = |trouble: Trouble| Trouble::unavailable(trouble.error);
         let slide = heat.stage.path.clone();
         let open = Open { slide, threads: point.threads, tile_cache_bytes: 0, poison: false };
-        self.host.open(&open).map_err(no_fault)?;
+        self.host.open(&open)?;
         let (models, side) = (&experiment.models, experiment.matrix.patch);
         let seed = derive_seed(experiment.seed, format!("{}/models", point.fixture));
         let regions = heat.stage.ground.regions(Access::Random, Size::new(side, side), models.patches, seed);
-        self.load(heat, &regions).map_err(no_fault)?;
+        self.load(heat, &regions).map_err(|trouble| Trouble::unavailable(trouble.error))?;
         let asked = |(workload, model): &(_, &Model)| {
             (*workload, Some(model.name())) == (point.workload, point.model.as_deref())
         };
@@ -112,7 +111,7 @@ impl Studio {
             regions,
             pixels: PathBuf::new(),
         };
-        self.host.prepare(prepare).map_err(no_fault)
+        self.host.prepare(prepare)
     }
 
     fn round(&mut self, heat: &mut Heat<'_>, entry: &mut Entry, round: u32) -> Answer<()> {

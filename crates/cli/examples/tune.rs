@@ -5,8 +5,8 @@
 //! ```
 //!
 //! Each word after the fixture is one variant. A variant's first batch is compared with the CPU's pixels.
-//! `whole=1` reads whole tiles instead of random patches, and `cores` confines all its threads. Settings
-//! that start with `jpeg` go to `native`.
+//! `whole=1` reads whole tiles instead of random patches, and `cores` confines all but the driver's threads.
+//! Settings that start with `jpeg` go to `native`.
 
 use std::sync::Arc;
 use std::time::Instant;

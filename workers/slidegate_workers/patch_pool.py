@@ -113,7 +113,7 @@ class PatchPool:
         try:
             iter(self._loader)
         except (EOFError, ConnectionError) as error:
-            raise ServerLost("the DataLoader's fork server ended before it had started the workers") from error
+            raise ServerLost("the DataLoader's fork server ended before the workers started") from error
         self._workers = set(multiprocessing.active_children()) - others
         self.helpers = [worker.pid for worker in self._workers if worker.pid]
 

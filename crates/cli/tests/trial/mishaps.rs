@@ -108,6 +108,7 @@ fn a_crash_while_a_model_is_made_ready_leaves_its_unit_undone() {
         for (name, text) in [
             ("slidegate/_native.py", package.as_str()),
             ("slidegate/__init__.py", ""),
+            ("numpy/__init__.py", ""),
             ("torch/__init__.py", torch),
         ] {
             let path = lab.path("modules").join(name);
@@ -115,7 +116,7 @@ fn a_crash_while_a_model_is_made_ready_leaves_its_unit_undone() {
             fs::write(path, text).unwrap();
         }
         let mut command = lab.command();
-        command.envs([("PYTHONPATH", "modules"), ("PYTHONDONTWRITEBYTECODE", "1")]);
+        command.env("PYTHONPATH", "modules");
         finish(command.args("trial small.toml --only models --out out".split(' ')))
     };
     let (status, text) = run("raise SystemExit('no room for a context')");

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use slidegate::{DecoderName, Options, Reader, Region, Stats, Target, prefetch};
 use slidegate_core::{Patch, Route, TiledImage, Workers};
 use slidegate_cuda::{Device, DeviceDecoder, Pipeline, Probes, Shared};
@@ -56,13 +56,6 @@ fn variant(text: &str) -> Result<Variant> {
         }
     }
     Ok(variant)
-}
-
-/// Confines this thread, and those that it starts from now on, to the first `cores` of `allowed`; 0 is all.
-fn confine(allowed: &CpuSet, cores: usize) -> Result<()> {
-    let (mut chosen, count) = (CpuSet::new(), if cores == 0 { usize::MAX } else { cores });
-    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count).for_each(|core| chosen.set(core));
-    Ok(sched_setaffinity(None, &chosen)?)
 }
 
 /// A read's pixels, its cost, and the seconds that it waited for the compose kernel.
@@ -183,7 +176,9 @@ fn main() -> Result<()> {
     for text in words {
         let label = format!("{fixture} {text}");
         let run = |variant: Variant| {
-            confine(&allowed, variant.cores)?;
+            // Threads that start from here on inherit it.
+            let cores = if variant.cores == 0 { usize::MAX } else { variant.cores };
+            sched_setaffinity(None, &slidegate_harness::first_cores(&allowed, cores))?;
             Bench { device, image, variant: &variant }.run(&slide, &label)
         };
         if let Err(error) = variant(&text).and_then(run) {

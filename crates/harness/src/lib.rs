@@ -42,6 +42,7 @@ mod worker;
 pub use environment::{Build, environment};
 pub use experiment::Experiment;
 pub use picture::encode_png;
+pub use process::first_cores;
 pub use run::{Outcome, Progress, Run, run};
 pub use units::Shard;
 pub use worker::serve;

@@ -36,10 +36,16 @@ struct Running {
     killed: bool,
 }
 
+/// The first `count` of the `allowed` cores.
+pub fn first_cores(allowed: &CpuSet, count: usize) -> CpuSet {
+    let mut chosen = CpuSet::new();
+    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count).for_each(|core| chosen.set(core));
+    chosen
+}
+
 /// Confines every thread of a process and its children to the first `cores` of this process's cores.
 fn confine(process: u32, cores: usize) -> std::io::Result<()> {
-    let (allowed, mut chosen) = (sched_getaffinity(None)?, CpuSet::new());
-    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(cores).for_each(|core| chosen.set(core));
+    let chosen = first_cores(&sched_getaffinity(None)?, cores);
     let family = std::iter::once(process).chain(memory::descendants(process));
     let threads = family.flat_map(|process| {
         std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten()

@@ -237,7 +237,7 @@ fn encode(pixels: &[u8], width: u32, height: u32) -> Result<Vec<u8>> {
             (0..).zip(&palette).min_by_key(|entry| distance(entry.1)).map_or(0_u8, |entry| entry.0)
         })
     };
-    let packed: Vec<_> = pixels.iter().map(index).collect();
+    let indexes: Vec<_> = pixels.iter().map(index).collect();
 
     let mut file = Vec::new();
     let mut encoder = png::Encoder::new(&mut file, width, height);
@@ -247,7 +247,7 @@ fn encode(pixels: &[u8], width: u32, height: u32) -> Result<Vec<u8>> {
     encoder.set_compression(png::Compression::High);
     encoder.set_filter(png::Filter::NoFilter);
     let mut writer = encoder.write_header()?;
-    writer.write_image_data(&packed)?;
+    writer.write_image_data(&indexes)?;
     writer.finish()?;
     Ok(file)
 }

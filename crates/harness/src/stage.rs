@@ -28,7 +28,7 @@ pub(crate) struct Stage {
     /// The oracle, or why there is none and whether that is a dispute.
     oracle: Result<Who, (bool, String)>,
     pub stamp: Stamp,
-    /// A scaled slide takes about a second to write and up to a gigabyte to keep, so it goes with the stage.
+    /// A scaled slide takes about a second to write and up to 4 GB to keep, so it goes with the stage.
     _scratch: Scratch,
 }
 

@@ -28,7 +28,7 @@ struct Run {
     /// The side of a patch
     #[arg(long, default_value_t = 16)]
     patch: u32,
-    /// The slides to open and close, of which the first fifth are the warm-up
+    /// The slides to open and close after the warm-up
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1000..))]
     slides: u32,
     /// Divide the patches, tiles and regions by this, to try the program out

@@ -17,7 +17,6 @@ use crate::{Repeated, Run, judge};
 const THREADS: usize = 16;
 const BATCH: usize = 20;
 const ROUNDS: usize = 10;
-const WARM_UP_ROUNDS: usize = 2;
 const PATCHES_A_SLIDE: usize = 1000;
 /// Fixtures with small tiles, and how many of every 50 slides each is. JPEG 2000 is by far the slowest.
 const MIX: [(&str, usize); 5] = [
@@ -96,25 +95,36 @@ fn copy(slide: &Path, folder: &Path) -> Result<PathBuf> {
     Ok(folder.to_owned())
 }
 
-/// Opens, reads and closes slides in rounds, with and without a cache. After the first rounds nothing may grow.
+/// Opens, reads and closes slides in rounds, with and without a cache. After the warm-up nothing may grow.
 pub fn flat(run: &Run) -> Result<bool> {
     let sources = MIX.iter().map(|(name, _)| Repeated::new(name, 36)).collect::<Result<Vec<_>>>()?;
     let turns: Vec<_> =
         sources.iter().zip(MIX).flat_map(|(source, (_, share))| vec![source; share]).collect();
     let readers = [0, 16 << 20].map(|cache| Reader::new(run.options().tile_cache_bytes(cache)));
-    let (slides, batches, mut samples) =
-        (run.slides as usize / ROUNDS, run.shrunk(PATCHES_A_SLIDE / BATCH), Vec::new());
-    let one_slide = |number: usize| {
+    let (slides, batches) = (run.slides as usize / ROUNDS, run.shrunk(PATCHES_A_SLIDE / BATCH));
+    let one_slide = |source: &Repeated, reader: &Reader, number: usize| {
         let (folder, mut random) = (tempfile::tempdir()?, ChaCha8Rng::seed_from_u64(number as u64));
-        // Every 50 slides hold the whole mix, well spread, and each kind meets both readers in 100.
-        let path = copy(turns[number * 17 % turns.len()].path(), folder.path())?;
-        let slide = readers[(number + number / turns.len()) % 2].open(path)?;
+        let slide = reader.open(copy(source.path(), folder.path())?)?;
         let read = |_| run.read(&slide, &run.patches(&slide, BATCH, &mut random));
         (0..batches).map(read).sum()
     };
-    println!("\n  slides   patches  resident MiB  heap MiB  of it Rust  open files  device MiB  decoded by");
-    for round in 0..ROUNDS {
-        let stats = on_threads(slides, |number| one_slide(round * slides + number), || Ok(()))?;
+    // Every 50 slides hold the whole mix, well spread, and each kind meets both readers in 100.
+    let mixed = |number: usize| {
+        one_slide(turns[number * 17 % turns.len()], &readers[(number + number / turns.len()) % 2], number)
+    };
+
+    // A pool grows to the most buffers that were ever out at once. That is when all threads are on one kind of
+    // slide, which a mix would come near only by chance, and late.
+    for (source, reader) in sources.iter().flat_map(|source| readers.iter().map(move |it| (source, it))) {
+        on_threads(THREADS, |number| one_slide(source, reader, number), || Ok(()))?;
+    }
+    println!(
+        "\n  slides   patches  resident MiB  heap MiB  of it Rust  open files  device MiB  allocations  decoded by"
+    );
+    let mut samples = Vec::new();
+    // The first round ends the warm-up.
+    for round in 0..=ROUNDS {
+        let stats = on_threads(slides, |number| mixed(round * slides + number), || Ok(()))?;
         let sample = [
             Some(gauges::resident()?),
             Some(gauges::heap()),
@@ -124,10 +134,11 @@ pub fn flat(run: &Run) -> Result<bool> {
         ];
         let [resident, heap, rust, files, device] =
             sample.map(|value| value.map_or("-".into(), |value| format!("{value:.2}")));
-        let (done, by) = ((round + 1) * slides, stats.tiles.label());
+        let (done, by) = (round * slides, stats.tiles.label());
         println!(
-            "{done:8}{:10}{resident:>14}{heap:>10}{rust:>12}{files:>12}{device:>12}  {by}",
-            done * batches * BATCH
+            "{done:8}{:10}{resident:>14}{heap:>10}{rust:>12}{files:>12}{device:>12}{:13}  {by}",
+            done * batches * BATCH,
+            readers.iter().map(Reader::allocations).sum::<u64>()
         );
         samples.push(sample);
     }
@@ -144,9 +155,9 @@ pub fn flat(run: &Run) -> Result<bool> {
     let mut passed = true;
     for (index, (name, most)) in gauges.into_iter().enumerate() {
         let values: Vec<_> = samples.iter().filter_map(|sample| sample[index]).collect();
-        let Some((warm, later)) = values.split_at_checked(WARM_UP_ROUNDS) else { continue };
-        let highest = |values: &[f64]| values.iter().copied().fold(0.0, f64::max);
-        passed &= judge(&format!("growth of {name} after warm-up"), highest(later) - highest(warm), most);
+        let Some((warm, later)) = values.split_first() else { continue };
+        let highest = later.iter().copied().fold(0.0, f64::max);
+        passed &= judge(&format!("growth of {name} after warm-up"), highest - warm, most);
     }
     Ok(passed)
 }

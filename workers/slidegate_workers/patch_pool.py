@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,10 @@ warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 def open_with_openslide(path: str) -> Callable[[Region], Pixels]:
     import openslide
 
+    if Path(path).is_dir():
+        # OpenSlide takes any one file of a DICOM series, and finds the others beside it.
+        files = map(str, sorted(filter(Path.is_file, Path(path).iterdir())))
+        path = next((file for file in files if openslide.OpenSlide.detect_format(file) == "dicom"), path)
     try:
         slide = openslide.OpenSlide(path)
     except openslide.OpenSlideError as error:

@@ -105,8 +105,12 @@ fn a_crash_or_a_hang_costs_one_cell() {
     }
 }
 
-/// Feeds tiny models on the CPU from the simulated GPU, with a fault in `openslide`. `None` without PyTorch.
 fn model_trial(fault: &str, more: &[&str]) -> Option<(i32, Results)> {
+    model_trial_on("svs-jpeg-420", fault, more)
+}
+
+/// Feeds tiny models on the CPU from the simulated GPU, with a fault in `openslide`. `None` without PyTorch.
+fn model_trial_on(fixture: &str, fault: &str, more: &[&str]) -> Option<(i32, Results)> {
     let machine = Simulated::new(&["libcuda.so", "libcupti.so.13"]);
     let (folder, model) = (machine.0.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/planted_model.py"));
     if !(models::has_torch() && models::has_package(env!("SLIDEGATE_CODE"))) {
@@ -116,7 +120,7 @@ fn model_trial(fault: &str, more: &[&str]) -> Option<(i32, Results)> {
     std::os::unix::fs::symlink(need(Group::DataLoader), folder.join("dataloader")).unwrap();
     let text = format!(
         "version = 1\nname = 'planted'\nroutes = ['openslide', 'pinned-cpu', 'tiff-cuda/native']\n\
-         fixtures = [{{ name = 'svs-jpeg-420', brief = true, models = 'all' }}]\n\
+         fixtures = [{{ name = '{fixture}', brief = true, models = 'all' }}]\n\
          [matrix]\npatch = 64\nbatch = [1]\ntiles = 64\nrounds = 3\nround_seconds = 0.0001\n\
          [models]\ninfer = ['{model}:Tiny']\ntrain = ['{model}:Tiny']\ndevice = 'cpu'\n\
          batch = 4\npatches = 16\nfewer_rounds = 3\nround_seconds = 0.03\n"
@@ -170,6 +174,12 @@ fn faults_in_a_models_inputs_and_outputs() {
 
     let Some((status, results)) = model_trial("inputs", &["--only=train"]) else { return };
     assert_eq!((status, gates(&results, "openslide", GateStatus::Failed)), (1, [GateKind::Pixels].into()));
+}
+
+#[test]
+fn the_dataloader_reads_a_dicom_folder() {
+    let Some((status, results)) = model_trial_on("dicom-jpeg", "none", &["--only=infer"]) else { return };
+    assert_eq!((status, model_cells(&results, DATALOADER)), (0, vec![Status::Measured]));
 }
 
 #[test]

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -27,6 +28,22 @@ fn status(field: &str) -> Result<f64> {
 
 pub fn resident() -> Result<f64> {
     status("VmRSS:")
+}
+
+/// Starts the program again without glibc's cache for each thread, unless `GLIBC_TUNABLES` already sizes it.
+///
+/// [`heap`] counts the freed blocks in those caches as in use. They are bounded, but fill over thousands of
+/// slides, which looks like a leak that grows with the number of cores.
+pub fn without_thread_caches() -> Result<()> {
+    const COUNT: &str = "glibc.malloc.tcache_count";
+    let others = env::var("GLIBC_TUNABLES").ok();
+    if others.as_ref().is_some_and(|tunables| tunables.contains(COUNT)) {
+        return Ok(());
+    }
+    let tunables = others.map_or(format!("{COUNT}=0"), |others| format!("{others}:{COUNT}=0"));
+    let mut again = Command::new(env::current_exe()?);
+    Err(again.args(env::args_os().skip(1)).env("GLIBC_TUNABLES", tunables).exec())
+        .context("cannot start again")
 }
 
 /// Allocated and not yet freed, by Rust or by C. Unlike resident memory, it shows a leak of a few bytes.

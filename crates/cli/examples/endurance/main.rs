@@ -96,6 +96,7 @@ fn judge(what: &str, found: f64, most: f64) -> bool {
 
 fn main() -> Result<ExitCode> {
     let run = Run::parse();
+    gauges::without_thread_caches()?;
     if run.simulated {
         slidegate_simulator::load_driver();
     }

@@ -17,7 +17,7 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use slidegate::{DecoderName, Options, Reader, Region, Stats, Target, prefetch};
 use slidegate_core::{Patch, Route, TiledImage, Workers};
 use slidegate_cuda::{Device, DeviceDecoder, Pipeline, Probes, Shared};
-use slidegate_fixtures::{Scaled, Store};
+use slidegate_fixtures::{Scaled, Store, Temporary};
 use slidegate_kernels::Native;
 use slidegate_nvimgcodec::NvImageCodec;
 use slidegate_tiff::Detected;
@@ -164,9 +164,8 @@ impl Bench<'_> {
 
 fn main() -> Result<()> {
     let mut words = std::env::args().skip(1);
-    let (store, fixture) = (Store::from_env(), words.next().context("name a fixture, then the variants")?);
-    let slide =
-        store.scale(&store.obtain(&fixture, 1)?.path, 6400, 1)?.context("the fixture cannot be scaled")?;
+    let fixture = words.next().context("name a fixture, then the variants")?;
+    let slide = Temporary::new(&Store::from_env(), &fixture, 6400, 1)?;
     let container = match slidegate_tiff::open(&slide.path) {
         Ok(Detected::Slide(container)) => *container,
         _ => slidegate_dicom::open(&slide.path, Default::default())?,
@@ -185,5 +184,5 @@ fn main() -> Result<()> {
             println!("{label}: {error:#}");
         }
     }
-    slide.remove()
+    Ok(())
 }

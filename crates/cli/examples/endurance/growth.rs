@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use slidegate::{Reader, Region};
 
 use crate::gauges::cpu_seconds;
-use crate::{Repeated, Run, judge};
+use crate::{Run, judge, repeated};
 
 /// The larger job outgrows the processor's caches. Quadratic work would give 100.
 const MOST: f64 = 15.0;
@@ -29,15 +29,15 @@ pub fn in_step(run: &Run) -> Result<bool> {
     let (reader, mut passed) = (Reader::new(run.options()), true);
     let counts = [1600, 16_000].map(|count| run.shrunk(count));
     for (format, name) in [("TIFF", "svs-gt450"), ("DICOM", "dicom-odd-tiles")] {
-        let sources = [Repeated::new(name, counts[0])?, Repeated::new(name, counts[1])?];
-        let open = |size: usize| reader.open(sources[size].path());
+        let sources = [repeated(name, counts[0])?, repeated(name, counts[1])?];
+        let open = |size: usize| reader.open(&sources[size].path);
         passed &= compare(&format!("{format} tiles, opening"), |size| {
             (0..10).try_for_each(|_| Ok(open(size).map(drop)?))
         })?;
 
         let slides = [open(0)?, open(1)?];
         passed &= compare(&format!("{format} tiles, a pixel of each in one read"), |size| {
-            let (grid, tile) = (sources[size].0.grid, sources[size].0.tile);
+            let (grid, tile) = (sources[size].grid, sources[size].tile);
             let corner = |at: u32| {
                 Region::new(
                     0,

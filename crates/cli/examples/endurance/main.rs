@@ -5,14 +5,13 @@ mod gauges;
 mod growth;
 mod memory;
 
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 use rand::Rng;
 use slidegate::{DecoderName, Options, Region, Slide, Stats};
-use slidegate_fixtures::{Scaled, Store};
+use slidegate_fixtures::{Store, Temporary};
 
 #[derive(Parser)]
 struct Run {
@@ -67,25 +66,9 @@ impl Run {
     }
 }
 
-/// A fixture's tiles, repeated. It is removed when it is dropped.
-struct Repeated(Scaled);
-
-impl Repeated {
-    fn new(name: &str, tiles: usize) -> Result<Self> {
-        let store = Store::from_env();
-        let scaled = store.scale(&store.obtain(name, 1)?.path, tiles as u64, 8)?;
-        scaled.map(Self).with_context(|| format!("{name} cannot be scaled"))
-    }
-
-    fn path(&self) -> &Path {
-        &self.0.path
-    }
-}
-
-impl Drop for Repeated {
-    fn drop(&mut self) {
-        self.0.remove().ok();
-    }
+/// A fixture's tiles, repeated.
+fn repeated(name: &str, tiles: usize) -> Result<Temporary> {
+    Temporary::new(&Store::from_env(), name, tiles as u64, 8)
 }
 
 /// Prints one finding, and gives whether it is within `most`.

@@ -10,9 +10,10 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use slidegate::{Reader, Stats};
+use slidegate_fixtures::Temporary;
 
 use crate::gauges::{self, MIB};
-use crate::{Repeated, Run, judge};
+use crate::{Run, judge, repeated};
 
 const THREADS: usize = 16;
 const BATCH: usize = 20;
@@ -50,10 +51,10 @@ fn on_threads(
 
 /// Reads several times a cache's budget through it. Memory may grow by the budget, and a little for each thread.
 pub fn budget(run: &Run) -> Result<bool> {
-    let (budget, source) = (run.shrunk(128 << 20), Repeated::new("svs-gt450", run.shrunk(20_000))?);
+    let (budget, source) = (run.shrunk(128 << 20), repeated("svs-gt450", run.shrunk(20_000))?);
     let batches = run.shrunk(10_000) / BATCH;
     let through = |cache: usize, batches: usize, watch: &mut dyn FnMut() -> Result<()>| -> Result<_> {
-        let slide = Reader::new(run.options().tile_cache_bytes(cache)).open(source.path())?;
+        let slide = Reader::new(run.options().tile_cache_bytes(cache)).open(&source.path)?;
         let read = |number| {
             run.read(&slide, &run.patches(&slide, BATCH, &mut ChaCha8Rng::seed_from_u64(number as u64)))
         };
@@ -65,7 +66,7 @@ pub fn budget(run: &Run) -> Result<bool> {
     let (host, device, mut peak) = (gauges::resident()?, gauges::device(run)?, 0.0f64);
     let (stats, _open) =
         through(budget, batches, &mut || gauges::resident().map(|now| peak = peak.max(now)))?;
-    let decoded = stats.cache_misses as usize * source.0.tile.rgb_bytes();
+    let decoded = stats.cache_misses as usize * source.tile.rgb_bytes();
     ensure!(decoded > 2 * budget && stats.cache_hits > 0, "the cache was not put to work: {stats:?}");
 
     let budget = (budget as f64 / MIB).ceil();
@@ -74,7 +75,7 @@ pub fn budget(run: &Run) -> Result<bool> {
         decoded as f64 / MIB
     );
     // A thread holds a batch and its tiles. A GPU's pools hold pairs of each, with headroom.
-    let working = (BATCH * (run.patch as usize + 2 * source.0.tile.width as usize).pow(2) * 3) as f64 / MIB;
+    let working = (BATCH * (run.patch as usize + 2 * source.tile.width as usize).pow(2) * 3) as f64 / MIB;
     let spare = THREADS as f64 * if run.gpu.is_some() { 4.0 * working } else { working / 4.0 }.ceil();
     let on_host = if device.is_some() { spare } else { budget + spare };
     let on_device = device.zip(gauges::device(run)?).map(|(before, after)| after - before);
@@ -97,14 +98,14 @@ fn copy(slide: &Path, folder: &Path) -> Result<PathBuf> {
 
 /// Opens, reads and closes slides in rounds, with and without a cache. After the warm-up nothing may grow.
 pub fn flat(run: &Run) -> Result<bool> {
-    let sources = MIX.iter().map(|(name, _)| Repeated::new(name, 36)).collect::<Result<Vec<_>>>()?;
+    let sources = MIX.iter().map(|(name, _)| repeated(name, 36)).collect::<Result<Vec<_>>>()?;
     let turns: Vec<_> =
         sources.iter().zip(MIX).flat_map(|(source, (_, share))| vec![source; share]).collect();
     let readers = [0, 16 << 20].map(|cache| Reader::new(run.options().tile_cache_bytes(cache)));
     let (slides, batches) = (run.slides as usize / ROUNDS, run.shrunk(PATCHES_A_SLIDE / BATCH));
-    let one_slide = |source: &Repeated, reader: &Reader, number: usize| {
+    let one_slide = |source: &Temporary, reader: &Reader, number: usize| {
         let (folder, mut random) = (tempfile::tempdir()?, ChaCha8Rng::seed_from_u64(number as u64));
-        let slide = reader.open(copy(source.path(), folder.path())?)?;
+        let slide = reader.open(copy(&source.path, folder.path())?)?;
         let read = |_| run.read(&slide, &run.patches(&slide, BATCH, &mut random));
         (0..batches).map(read).sum()
     };

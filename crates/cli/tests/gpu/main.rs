@@ -6,6 +6,7 @@ mod common;
 use common::{cases, device_checks as checks, fixture, largest_error};
 use libtest_mimic::{Arguments, Trial};
 use slidegate::{Codec, DecoderName, ErrorKind, Options, Policy, Reader, Region, RouteName, Slide};
+use slidegate_fixtures::{Store, Temporary};
 use slidegate_libraries::Group;
 
 /// A reader that prefers `decoder`, whatever the project's own trials have said, and falls back as usual.
@@ -79,8 +80,7 @@ fn compressed_tiles_are_decoded_on_the_gpu_and_go_up_compressed(decoder: Decoder
 }
 
 fn a_read_of_several_passes_is_whole(decoder: DecoderName) {
-    let scaled =
-        slidegate_fixtures::Store::from_env().scale(&fixture("svs-jpeg-420").path, 2500, 1).unwrap().unwrap();
+    let scaled = Temporary::new(&Store::from_env(), "svs-jpeg-420", 2500, 1).unwrap();
     let [slide, cpu] =
         [reader(decoder), Reader::new(Options::default())].map(|reader| reader.open(&scaled.path).unwrap());
     let regions: Vec<_> =
@@ -88,7 +88,6 @@ fn a_read_of_several_passes_is_whole(decoder: DecoderName) {
     let batch = slide.read_device(&regions).unwrap();
     assert_eq!(batch.outcome.stats.tiles.total(), 2500);
     assert!(largest_error(&batch.pixels.to_vec().unwrap(), &cpu.read(&regions).unwrap().pixels) <= 5);
-    scaled.remove().unwrap();
 }
 
 fn one_bad_tile_fails_only_its_own_patches(decoder: DecoderName) {

@@ -1,5 +1,7 @@
 //! The findings that the page, the summary, the terminal and the ADRs all state, each worked out once.
 
+use std::collections::BTreeSet;
+
 use slidegate_evidence::{
     CEILING, Cell, Contender, DATALOADER, Gate, GateStatus, Role, Ruling, Status, Verdict, Workload,
     log_ratios, rate, ratio,
@@ -7,7 +9,7 @@ use slidegate_evidence::{
 
 use crate::table::{Entry, Table};
 use crate::text::{count, group, list, number, percent};
-use crate::view::{View, is_cold_random, speedup, times, workload};
+use crate::view::{View, describe, is_cold_random, speedup, times, workload};
 
 /// Verdicts that say the same of one candidate.
 pub struct Finding<'a> {
@@ -96,9 +98,30 @@ pub struct Trouble<'a> {
 }
 
 impl Trouble<'_> {
-    /// `tiff-cuda/nvimgcodec: 48 cells unavailable`.
-    pub fn title(&self) -> String {
-        format!("{}: {} {}", self.cells[0].contender, count(self.cells.len(), "cell"), self.status)
+    /// `tiff-cuda/nvimgcodec: 48 cells unavailable`. A fault also says where it was.
+    pub fn title(&self, view: &View) -> String {
+        let what =
+            format!("{}: {} {}", self.cells[0].contender, count(self.cells.len(), "cell"), self.status);
+        if self.status == Status::Unavailable {
+            return what;
+        }
+        format!("{what} on {} ({})", self.slides(view), self.points())
+    }
+
+    pub fn slides(&self, view: &View) -> String {
+        list(self.cells.iter().map(|cell| view.place(&cell.point.fixture, &cell.machine)), 6)
+    }
+
+    /// The whole point of one cell, or the workloads and batch sizes of several.
+    pub fn points(&self) -> String {
+        match self.cells.as_slice() {
+            [only] => describe(&only.point),
+            cells => format!(
+                "{}; batch {}",
+                list(cells.iter().map(|cell| workload(&cell.point)), 6),
+                list(cells.iter().map(|cell| cell.point.batch).collect::<BTreeSet<_>>(), 6)
+            ),
+        }
     }
 }
 

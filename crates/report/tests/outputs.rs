@@ -88,6 +88,13 @@ fn a_peer_is_rated_where_it_lost_no_patches_with_its_error_beside_it() {
 }
 
 #[test]
+fn the_summary_says_where_a_cell_went_wrong() {
+    let (_, summary) = draw(&matrix(1, 0.0, 3, 1, 0).results);
+    let line = summary.lines().find(|line| line.contains("64 patches are all zero")).unwrap();
+    assert!(line.contains("wrong-pixels on timed-slide-0.svs (decode, tensor; batch 128)"), "{line}");
+}
+
+#[test]
 fn plots_are_small_and_only_our_own_stale_ones_are_removed() {
     let folder = tempfile::tempdir().unwrap();
     let mut results = matrix(1, 0.03, 3, 6, 0).results;

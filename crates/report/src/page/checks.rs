@@ -8,7 +8,7 @@ use slidegate_evidence::{Gate, GateStatus};
 use super::Page;
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, group, list, markup, number, percent};
-use crate::view::{self, View};
+use crate::view::View;
 use crate::{charts, digest};
 
 pub fn sections(page: &mut Page, view: &View) -> Result<()> {
@@ -173,16 +173,7 @@ fn unmeasured(view: &View) -> Table {
     let mut table = Table::new(["Contender", "Status", ">Cells", "Reason"]);
     for trouble in digest::troubles(view) {
         let cells = &trouble.cells;
-        let slides = list(cells.iter().map(|cell| view.place(&cell.point.fixture, &cell.machine)), 6);
-        let case = match cells.as_slice() {
-            [only] => view::describe(&only.point),
-            _ => format!(
-                "{}; batch {}",
-                list(cells.iter().map(|cell| view::workload(&cell.point)), 6),
-                list(cells.iter().map(|cell| cell.point.batch).collect::<BTreeSet<_>>(), 6)
-            ),
-        };
-        let reason = Entry::new(trouble.reason).note(slides).note(case);
+        let reason = Entry::new(trouble.reason).note(trouble.slides(view)).note(trouble.points());
         table.row([
             Entry::new(&cells[0].contender),
             Entry::state(trouble.status),

@@ -64,7 +64,7 @@ impl Report {
         let out = if out.as_os_str().is_empty() { ".".into() } else { out };
         if !in_place {
             let (_claim, path) = (folder::claim(&out)?, out.join("results.json"));
-            if path.exists() && Results::load(&path).ok().as_ref() != Some(&results) {
+            if path.exists() && !results.is_saved_at(&path) {
                 tell(format!("the earlier results are in {}", set_aside(&path)?.display()));
             }
             results.save(&path)?;

@@ -23,13 +23,23 @@ impl Results {
     ///
     /// The verdicts are saved as they are: call [`crate::judge`] first.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let mut bytes = Vec::new();
-        self.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Lines::default()))?;
-        bytes.push(b'\n');
+        let bytes = self.bytes()?;
         // JSON has no NaN or infinity. A file that holds one could not be read again, so keep the last one.
         parse(&bytes)
             .with_context(|| format!("not replacing {} with results that would not load", path.display()))?;
         write_atomically(path, &bytes)
+    }
+
+    /// Whether the file at `path` holds exactly what [`Self::save`] would write.
+    pub fn is_saved_at(&self, path: &Path) -> bool {
+        std::fs::read(path).is_ok_and(|saved| self.bytes().is_ok_and(|bytes| bytes == saved))
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Lines::default()))?;
+        bytes.push(b'\n');
+        Ok(bytes)
     }
 }
 

@@ -123,6 +123,16 @@ fn shards_and_resumed_runs_add_up_to_the_whole() {
 }
 
 #[test]
+fn results_that_are_written_again_unchanged_are_not_set_aside() {
+    // Its verdicts hold ratios, which have more digits when they are worked out than when they are saved.
+    let measured = concat!(env!("CARGO_MANIFEST_DIR"), "/../../reports/philips/results.json");
+    let lab = Lab::new(SMALL);
+    std::fs::copy(measured, lab.path("measured.json")).unwrap();
+    assert_eq!(lab.results("report measured.json", "out"), lab.results("report measured.json", "out"));
+    assert!(!lab.path("out/results.previous.json").exists());
+}
+
+#[test]
 fn a_folder_of_the_users_slides_is_tried_and_its_path_stays_out_of_the_results() {
     let lab = Lab::new(SMALL);
     std::fs::create_dir_all(lab.path("ward-7/inner")).unwrap();

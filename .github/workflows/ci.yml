@@ -30,7 +30,7 @@ jobs:
             ~/.cache/slidegate/libraries
             target/debug
             target/tools
-          key: ci-${{ hashFiles('Cargo.lock', 'crates/libraries/pins.txt', 'ci/common.sh') }}
+          key: ci-${{ hashFiles('Cargo.lock', 'crates/trial/libraries/pins.txt', 'ci/common.sh') }}
           restore-keys: ci-
       - run: ci/packages
       - run: ci/lint

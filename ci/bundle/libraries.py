@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-PINS = Path(__file__).resolve().parents[2] / "crates/libraries/pins.txt"
+PINS = Path(__file__).resolve().parents[2] / "crates/trial/libraries/pins.txt"
 # slidegate takes a group as installed when this file holds exactly what it would have written itself.
 RECEIPT = "slidegate-requirements.txt"
 GROUPS = ("openslide", "nvimgcodec", "cupti", "oracles", "cucim", "tiffslide", "dataloader")
@@ -34,7 +34,7 @@ CODECS = ("shared", "shared_cython", "imcd", "jpeg", "jpeg8", "ljpeg", "jpeg2k",
 
 
 def requirements(group: str, python: str, cuda: str) -> str:
-    """The group's receipt, as crates/libraries/src/pins.rs makes it."""
+    """The group's receipt, as crates/trial/libraries/src/pins.rs makes it."""
     rows = [row for row in map(str.split, PINS.read_text().splitlines()) if row[:1] == [group]]
     text = f"# Python {python}\n" if any(row[3] != "-" for row in rows) else ""
     for _, name, version, pythons, build, _ in rows:

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+/// Build scripts run in their crate's folder.
+const WORKSPACE: &str = "../..";
+
 /// The libraries that are compiled in and that parse or decode.
 const LINKED_LIBRARIES: [&str; 7] =
     ["cudarc", "dicom-object", "jpeg2k", "openjpeg-sys", "tiff", "zlib-rs", "zune-jpeg"];
@@ -27,25 +30,32 @@ fn watch(path: impl AsRef<Path>) {
     println!("cargo::rerun-if-changed={}", path.as_ref().display());
 }
 
-/// Adds the folder of a crate, and those of our crates that it depends on.
-fn gather(name: &str, crates: &mut BTreeSet<String>) -> std::io::Result<()> {
-    if !crates.insert(name.to_owned()) {
+fn manifest(folder: &Path) -> std::io::Result<toml::Table> {
+    fs::read_to_string(folder.join("Cargo.toml"))?.parse().map_err(std::io::Error::other)
+}
+
+/// Adds the folder of a crate, and those of our crates that it depends on. `declared` is the workspace's table
+/// of dependencies, in which ours have a path.
+fn gather(folder: PathBuf, declared: &toml::Value, crates: &mut BTreeSet<PathBuf>) -> std::io::Result<()> {
+    let manifest = manifest(&folder)?;
+    if !crates.insert(folder) {
         return Ok(());
     }
-    let manifest = fs::read_to_string(format!("../{name}/Cargo.toml"))?;
-    let section = manifest.lines().skip_while(|line| *line != "[dependencies]").skip(1);
-    section
-        .take_while(|line| !line.starts_with('['))
-        .filter_map(|line| line.split(['.', ' ']).next()?.strip_prefix("slidegate"))
-        .try_for_each(|suffix| gather(suffix.strip_prefix('-').unwrap_or("reader"), crates))
+    for name in manifest["dependencies"].as_table().into_iter().flat_map(toml::Table::keys) {
+        if let Some(path) = declared.get(name).and_then(|entry| entry.get("path")?.as_str()) {
+            gather(Path::new(WORKSPACE).join(path), declared, crates)?;
+        }
+    }
+    Ok(())
 }
 
 pub fn emit() -> std::io::Result<()> {
     let mut crates = BTreeSet::new();
-    gather("python", &mut crates)?;
+    let workspace = manifest(Path::new(WORKSPACE))?;
+    gather(Path::new(WORKSPACE).join("crates/python"), &workspace["workspace"]["dependencies"], &mut crates)?;
     let folders = crates
         .iter()
-        .flat_map(|name| ["src", "kernels"].map(|folder| Path::new("..").join(name).join(folder)))
+        .flat_map(|root| ["src", "kernels"].map(|folder| root.join(folder)))
         .filter(|folder| folder.is_dir());
     let compiled = folders.inspect(|folder| watch(folder)).flat_map(files);
     // The interpreter writes into this folder, so its sources are watched one by one.

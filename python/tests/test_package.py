@@ -9,7 +9,7 @@ import pytest
 
 import slidegate
 
-PINS = Path(__file__).parents[2] / "crates/libraries/pins.txt"
+PINS = Path(__file__).parents[2] / "crates/trial/libraries/pins.txt"
 
 
 def test_importing_and_reading_load_neither_cuda_nor_torch(python, made, gpu):

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "jpeg2000_ht_bits.h"
-#include "../../codec/src/htj2k/codes.h"
+#include "../../../codecs/codec/src/htj2k/codes.h"
 
 // Mirrors `WIDEST_HT_BLOCK` in src/jpeg2000/tile.rs.
 enum { WIDEST_HT_BLOCK = 128 };

@@ -18,11 +18,11 @@ use crate::typed::{self, Document, expect_one_of};
 const VERSION: u32 = 1;
 
 const BUILT_IN: [(&str, &str); 5] = [
-    ("svs", include_str!("../../../experiments/svs.toml")),
-    ("tiff", include_str!("../../../experiments/tiff.toml")),
-    ("philips", include_str!("../../../experiments/philips.toml")),
-    ("dicom", include_str!("../../../experiments/dicom.toml")),
-    ("fallback", include_str!("../../../experiments/fallback.toml")),
+    ("svs", include_str!("../../../../experiments/svs.toml")),
+    ("tiff", include_str!("../../../../experiments/tiff.toml")),
+    ("philips", include_str!("../../../../experiments/philips.toml")),
+    ("dicom", include_str!("../../../../experiments/dicom.toml")),
+    ("fallback", include_str!("../../../../experiments/fallback.toml")),
 ];
 
 const PEERS: [&str; 4] = ["cucim-cpu", "cucim-gpu", "tiffslide", "wsidicom"];

@@ -181,7 +181,7 @@ fn errors(view: &View) -> Plot {
 
 #[test]
 fn each_contender_of_the_svs_report_has_a_colour_of_its_own() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../reports/svs");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../reports/svs");
     let results = slidegate_evidence::Results::load(path.as_ref()).unwrap();
     let view = View::new(&results);
     let plots = ALL.map(|chart| chart.1(&view));

@@ -16,7 +16,7 @@ const PACKAGE: &str = "slidegate_workers";
 
 macro_rules! scripts {
     ($($name:literal),*) => {
-        &[$(($name, include_str!(concat!("../../../workers/slidegate_workers/", $name)))),*]
+        &[$(($name, include_str!(concat!("../../../../workers/slidegate_workers/", $name)))),*]
     };
 }
 
@@ -183,7 +183,7 @@ mod tests {
     fn every_script_is_embedded() {
         let cache = tempfile::tempdir().unwrap();
         let written = write_scripts(cache.path()).unwrap().join(PACKAGE);
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../workers").join(PACKAGE);
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../workers").join(PACKAGE);
         assert_eq!(file_names(&written), file_names(&source));
     }
 }

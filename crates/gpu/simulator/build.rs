@@ -29,7 +29,7 @@ fn kernel(source: &Path, variant: &str, out: &Path) -> PathBuf {
 fn main() -> std::io::Result<()> {
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let mut driver = ["c/driver.c", "c/threads.c", "c/checker.c"].map(PathBuf::from).to_vec();
-    println!("cargo::rerun-if-changed=../codec/src/htj2k/codes.h");
+    println!("cargo::rerun-if-changed=../../codecs/codec/src/htj2k/codes.h");
     for folder in KERNELS {
         println!("cargo::rerun-if-changed={folder}");
         for source in std::fs::read_dir(folder)?.flatten().map(|entry| entry.path()) {

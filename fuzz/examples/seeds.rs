@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use slidegate_core::{Compression, Container, Plane, Source, TiledImage};
+use slidegate_core::{Compression, Container, Plane, TiledImage};
 use slidegate_fixtures::{Store, catalogue};
 use slidegate_fuzz::{HOLE, NEXT_FILE};
 use slidegate_tiff::Detected;
@@ -20,7 +20,7 @@ fn save(target: &str, name: &str, input: &[u8]) -> Result<()> {
 
 /// A file with holes in the tiles that `images` have in it.
 fn hollow(path: &Path, images: &[&TiledImage]) -> Result<Vec<u8>> {
-    let (bytes, id) = (fs::read(path)?, Source::open(path)?.id());
+    let (bytes, id) = (fs::read(path)?, slidegate_storage::open(path)?.id());
     let mut tiles = Vec::new();
     for image in images {
         let streams = |tile| (0..image.encoding.streams()).filter_map(move |at| image.extent(tile, at));

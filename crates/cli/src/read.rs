@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use slidegate::{Mpp, PatchStatus, Plane, Reader, Region, RgbImage, ScaledRegion, Size, Slide, ToSrgb};
-use slidegate_core::Source;
 use slidegate_evidence::write_atomically;
 
 use crate::Choice;
@@ -72,7 +71,7 @@ fn profile(slide: &Slide) -> Result<Vec<u8>> {
 
 fn is_dicom(path: &Path) -> bool {
     let mut mark = [0; 4];
-    Source::open(path).and_then(|file| file.read_at(128, &mut mark)).is_ok() && &mark == b"DICM"
+    slidegate_storage::open(path).and_then(|file| file.read_at(128, &mut mark)).is_ok() && &mark == b"DICM"
 }
 
 impl Read {

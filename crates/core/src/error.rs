@@ -1,4 +1,4 @@
-//! One error type for every reader crate: a kind to branch on, and a message that names the cause.
+//! One error type for every reader crate: a kind and a class to branch on, and a message that names the cause.
 
 use std::fmt::{self, Display};
 
@@ -50,17 +50,64 @@ pub enum ErrorKind {
     Device,
 }
 
+/// Whose fault an error is, which tells what can be done about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorClass {
+    /// The slide is damaged, or of a kind that cannot be read. Every process meets the same error at the same
+    /// place, so only these errors may be remembered, skipped or turned into warnings.
+    Data,
+    /// Storage, memory, a library or the GPU failed. It says nothing of the slide, and may not happen again.
+    System,
+    /// The caller asked for something that does not exist or cannot be done.
+    Caller,
+}
+
+impl ErrorKind {
+    /// The class of an error of this kind, unless the error says otherwise.
+    fn usual_class(self) -> ErrorClass {
+        match self {
+            Self::Malformed | Self::Unsupported | Self::Limit => ErrorClass::Data,
+            Self::ContainerUnsupported | Self::CodecUnsupported => ErrorClass::Data,
+            Self::Request | Self::RuledOut => ErrorClass::Caller,
+            Self::Io | Self::Changed | Self::OutOfMemory => ErrorClass::System,
+            Self::LibraryMissing | Self::LibraryVersion => ErrorClass::System,
+            Self::NoDriver | Self::DriverTooOld | Self::NoDevice => ErrorClass::System,
+            Self::ProbeFailed | Self::OutOfDeviceMemory | Self::Device => ErrorClass::System,
+        }
+    }
+}
+
+/// The cause of an error, where a caller can word a better remedy than the message has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A system call failed with this `errno`.
+    Os(i32),
+    /// A call of the CUDA driver failed with this `CUresult`.
+    Cuda(u32),
+    /// OpenSlide is not installed.
+    NoOpenSlide,
+    /// nvImageCodec is not installed.
+    NoNvImageCodec,
+}
+
 /// A failure, with the steps that led to it in its message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Set only where it is not the kind's usual class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    class: Option<ErrorClass>,
+    #[serde(skip)]
+    cause: Option<Cause>,
 }
 
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), class: None, cause: None }
     }
 
     /// An [`ErrorKind::Malformed`] error.
@@ -78,20 +125,57 @@ impl Error {
         Self::new(ErrorKind::Request, message)
     }
 
-    /// An [`ErrorKind::Io`] error met during `step`.
+    /// An [`ErrorKind::Io`] error met during `step`. A path that leads nowhere is the caller's mistake, and
+    /// anything else is the system's failure.
     pub fn io(step: impl Display, cause: std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, format!("{step}: {cause}"))
+        use std::io::ErrorKind::{InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound};
+        let mut error = Self::new(ErrorKind::Io, format!("{step}: {cause}"));
+        error.cause = cause.raw_os_error().map(Cause::Os);
+        match cause.kind() {
+            NotFound | NotADirectory | IsADirectory | InvalidFilename | InvalidInput => {
+                error.with_class(ErrorClass::Caller)
+            }
+            std::io::ErrorKind::OutOfMemory => Self { kind: ErrorKind::OutOfMemory, ..error },
+            _ => error,
+        }
+    }
+
+    /// The same error in another class, such as a limit that a request broke and not a file.
+    #[must_use]
+    pub fn with_class(self, class: ErrorClass) -> Self {
+        Self { class: (class != self.kind.usual_class()).then_some(class), ..self }
+    }
+
+    /// The same error, with its cause.
+    #[must_use]
+    pub fn with_cause(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     /// The same error, with the step or place where it happened in front.
     #[must_use]
     pub fn context(self, step: impl Display) -> Self {
-        Self { kind: self.kind, message: format!("{step}: {}", self.message) }
+        Self { message: format!("{step}: {}", self.message), ..self }
     }
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whose fault it is.
+    pub fn class(&self) -> ErrorClass {
+        self.class.unwrap_or(self.kind.usual_class())
+    }
+
+    /// Whether the slide itself is at fault. No other error may be remembered, skipped or made a warning.
+    pub fn is_bad_data(&self) -> bool {
+        self.class() == ErrorClass::Data
+    }
+
+    /// The cause, where it is one of those that [`Cause`] lists.
+    pub fn known_cause(&self) -> Option<Cause> {
+        self.cause
     }
 }
 

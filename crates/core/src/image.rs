@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Error, Result, Size, Source, TileKey, limits, memory};
+use crate::{Error, Result, Size, Source, SourceId, TileKey, limits, memory};
 
 /// How the container says that tiles are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -249,7 +249,8 @@ impl TiledImage {
     /// The key of a tile in any cache.
     pub fn key(&self, tile: u64) -> TileKey {
         // Any part of a concatenation can be replaced by itself.
-        let file = self.sources[1..].iter().fold(self.sources[0].id(), |id, part| id.and(part.id()));
+        let file =
+            self.sources[1..].iter().fold(self.sources[0].id(), |id, part| SourceId::of(&(id, part.id())));
         TileKey { file, level: self.id.0, plane: self.id.1, tile }
     }
 

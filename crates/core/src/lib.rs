@@ -24,11 +24,10 @@ mod plan;
 mod route;
 mod slide;
 mod source;
-mod watch;
 mod workers;
 
 pub use cache::{TileCache, TileKey};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Cause, Error, ErrorClass, ErrorKind, Result};
 pub use geometry::{Patch, Rect, Region, RgbImage, Size};
 pub use image::{Alpha, ColourTag, Compression, Encoding, Extent, TileIndex, TiledImage, Unframe};
 pub use ledger::{DecodedBy, Ledger, Stages, Stats};
@@ -37,6 +36,5 @@ pub use route::{
     Codec, Declaration, DecoderName, DeviceSpan, Outcome, PatchStatus, Route, RouteName, Target,
 };
 pub use slide::{Container, Family, Level, Mpp, Plane, SlideInfo};
-pub use source::{Source, SourceId};
-pub use watch::Watch;
+pub use source::{Backend, Source, SourceId};
 pub use workers::Workers;

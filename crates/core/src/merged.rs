@@ -1,7 +1,5 @@
 //! Reads tiles that lie one after another in a file with one system call.
 
-use std::io::IoSliceMut;
-
 use crate::{Result, TiledImage};
 
 /// Writers pad tiles to a boundary, or frame them. A gap up to this size is read and thrown away.
@@ -22,12 +20,10 @@ impl TiledImage {
             (vec![[0; WIDEST_GAP]; tiles.len()], Vec::with_capacity(2 * tiles.len()));
         for (index, (buffer, sink)) in buffers.iter_mut().zip(&mut sinks).enumerate() {
             let gap = if index == 0 { 0 } else { self.gap(tiles[index - 1], tiles[index])? };
-            parts.push(IoSliceMut::new(&mut sink[..gap]));
-            parts.push(IoSliceMut::new(buffer.get_mut(..self.stored_len(tiles[index], 0).ok()?)?));
+            parts.push(&mut sink[..gap]);
+            parts.push(buffer.get_mut(..self.stored_len(tiles[index], 0).ok()?)?);
         }
-        let wanted: usize = parts.iter().map(|part| part.len()).sum();
-        let file = self.sources[first.source as usize].file()?;
-        Some(rustix::io::preadv(file, &mut parts, first.offset) == Ok(wanted))
+        Some(self.sources[first.source as usize].read_scattered(first.offset, &mut parts).is_ok())
     }
 
     /// As [`Self::read_into`] for the first stream of each tile, but in one call if each has a [`Self::gap`] to
@@ -64,7 +60,7 @@ mod tests {
             tile: Size::new(1, 1),
             grid: Size::new(6, 1),
             encoding: Encoding::new(Compression::Jpeg, ColourTag::Rgb),
-            sources: vec![Arc::new(Source::open(path.as_ref()).unwrap())],
+            sources: vec![Arc::new(Source::from_bytes(bytes.clone()))],
             index: TileIndex::Dense(extents.to_vec()),
             unframe: None,
             id: (0, 0),

@@ -36,7 +36,8 @@ pub use select::{Rejection, Selection};
 pub use slide::Slide;
 pub use slidegate_codec::{Transform, Turn};
 pub use slidegate_core::{
-    Codec, DecodedBy, DecoderName, DeviceSpan, Error, ErrorKind, Ledger, Level, Mpp, Outcome, PatchStatus,
-    Plane, Region, Result, RgbImage, RouteName, Size, SlideInfo, Stages, Stats, Target,
+    Cause, Codec, DecodedBy, DecoderName, DeviceSpan, Error, ErrorClass, ErrorKind, Ledger, Level, Mpp,
+    Outcome, PatchStatus, Plane, Region, Result, RgbImage, RouteName, Size, SlideInfo, Stages, Stats, Target,
 };
 pub use slidegate_cuda::DeviceBuffer;
+pub use slidegate_storage::set_max_open_files;

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use slidegate_codec::Stream;
-use slidegate_core::{Container, Error, ErrorKind, Mpp, Plane, Result, RouteName, SlideInfo, Watch};
+use slidegate_core::{Container, Error, ErrorKind, Mpp, Plane, Result, RouteName, SlideInfo};
 use slidegate_route_openslide::OpenSlide;
+use slidegate_storage::Watch;
 use slidegate_tiff::Detected;
 
 use crate::reader::Resources;

@@ -5,10 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use slidegate_core::{
     Error, Outcome, Patch, PatchStatus, Plan, Plane, Region, Result, RgbImage, Route, SlideInfo, Stats,
-    Target, TiledImage, Watch, memory,
+    Target, TiledImage, memory,
 };
 use slidegate_cuda::DeviceBuffer;
 use slidegate_route_pinned_cpu::{PinnedCpu, Shared};
+use slidegate_storage::Watch;
 
 use crate::open::{self, Content};
 use crate::reader::Resources;

@@ -29,7 +29,7 @@ impl<'a> Instance<'a> {
     }
 
     fn read(member: &'a Member) -> Result<Self> {
-        let source = Arc::new(Source::open(&member.path)?);
+        let source = Arc::new(slidegate_storage::open(&member.path)?);
         if source.id() != member.id {
             return Err(Error::new(ErrorKind::Changed, "the file changed while the slide was being opened"));
         }

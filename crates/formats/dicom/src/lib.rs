@@ -26,13 +26,13 @@ mod walk;
 
 use std::path::Path;
 
-use slidegate_core::{Container, Plane, Result, Source};
+use slidegate_core::{Container, Plane, Result};
 
 /// Whether `path` is for [`open`]: a folder, or a file with the `DICM` mark and the whole-slide SOP class.
 ///
 /// Ask this before trying a file as a TIFF, because one file can be both.
 pub fn detect(path: &Path) -> bool {
-    path.is_dir() || Source::open(path).is_ok_and(|source| identity::is_whole_slide(&source))
+    path.is_dir() || slidegate_storage::open(path).is_ok_and(|source| identity::is_whole_slide(&source))
 }
 
 /// Opens one focal plane and optical path of the series in a folder, or of the series that a file is part of.

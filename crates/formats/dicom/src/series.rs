@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use slidegate_core::{Error, ErrorKind, Result, Source, SourceId, limits};
+use slidegate_core::{Error, ErrorKind, Result, SourceId, limits};
 
 use crate::identity::{self, Identity};
 
@@ -29,7 +29,7 @@ fn file_name(path: &Path) -> String {
 
 impl Member {
     fn read(path: &Path, named: bool) -> Result<Option<Self>> {
-        let source = Source::open(path)?;
+        let source = slidegate_storage::open(path)?;
         let looks_like_one = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("dcm"));
         if (named || looks_like_one) && !identity::has_mark(&source) {
             return Err(Error::malformed(

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Error, Result, Source, limits};
+use slidegate_core::{Error, Result, limits};
 use tiff::tags::Tag;
 
 use crate::detect::{self, Dialect};
@@ -12,7 +12,7 @@ use crate::file::{Directory, TiffFile};
 /// Refuses a TIFF with a tile that is past the limits, or a tile or strip that is longer than the whole file.
 /// Any other fault, and any other kind of file, is left for OpenSlide to judge.
 pub fn check_claims(path: &Path) -> Result<()> {
-    let Some(file) = TiffFile::new(Arc::new(Source::open(path)?))? else { return Ok(()) };
+    let Some(file) = TiffFile::new(Arc::new(slidegate_storage::open(path)?))? else { return Ok(()) };
     // A NanoZoomer keeps the upper halves of its offsets elsewhere, so its tags cannot be read as they stand.
     if matches!(detect::dialect(&file), Ok(Dialect::Foreign("hamamatsu"))) {
         return Ok(());

@@ -30,7 +30,7 @@ mod xml;
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Container, Result, Source};
+use slidegate_core::{Container, Result};
 
 pub use crate::claims::check_claims;
 use crate::detect::Dialect;
@@ -55,7 +55,7 @@ pub enum Detected {
 /// The file cannot be read, is a damaged TIFF, or uses something unsupported. The message does not
 /// repeat `path`.
 pub fn open(path: &Path) -> Result<Detected> {
-    let Some(file) = TiffFile::new(Arc::new(Source::open(path)?))? else {
+    let Some(file) = TiffFile::new(Arc::new(slidegate_storage::open(path)?))? else {
         return Ok(Detected::NotTiff);
     };
     let read = match detect::dialect(&file)? {

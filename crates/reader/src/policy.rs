@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use serde::Deserialize;
-use slidegate_core::{Codec, DecoderName, Error, ErrorKind, Result, RouteName};
+use serde::de::IgnoredAny;
+use slidegate_core::{Codec, DecoderName, Error, ErrorClass, ErrorKind, Result, RouteName};
 
 use crate::Options;
 
@@ -16,14 +17,35 @@ static BUILT_IN: LazyLock<Policy> = LazyLock::new(|| {
     Policy::parse(include_str!("../../../ADRs/policy.json")).expect("the project's own policy is valid")
 });
 
-/// Names are kept as text, so that a file which also covers a newer route or codec still opens.
-#[derive(Debug, Deserialize)]
-struct Rule {
+/// The formats that our containers read, which are those that a trial can give a verdict on.
+const FORMATS: [&str; 5] = ["aperio", "dicom", "generic-tiff", "ome-tiff", "philips"];
+
+/// From the weakest to the one that outweighs the others.
+const VERDICTS: [&str; 3] = ["undecided", "accept", "keep-cpu"];
+
+/// A rule as the file spells it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredRule {
     format: String,
     codec: String,
     route: String,
     decoder: Option<String>,
     verdict: String,
+    break_even_batch: Option<usize>,
+    #[serde(default, rename = "provisional")]
+    _provisional: IgnoredAny,
+    #[serde(default, rename = "experiments")]
+    _experiments: IgnoredAny,
+}
+
+#[derive(Debug)]
+struct Rule {
+    format: &'static str,
+    codec: Codec,
+    route: RouteName,
+    decoder: Option<DecoderName>,
+    verdict: &'static str,
     break_even_batch: Option<usize>,
 }
 
@@ -41,19 +63,49 @@ pub(crate) struct Candidate<'a> {
     pub decoder: Option<DecoderName>,
 }
 
+fn one_of(noun: &str, given: &str, known: &[&'static str]) -> Result<&'static str> {
+    let found = known.iter().copied().find(|name| name.eq_ignore_ascii_case(given.trim()));
+    found.ok_or_else(|| {
+        Error::request(format!("there is no {noun} `{given}`; choose from {}", known.join(", ")))
+    })
+}
+
 impl Rule {
+    /// Refuses a rule that could never apply, since that would silently keep every slide on the CPU.
+    fn check(stored: &StoredRule) -> Result<Self> {
+        let rule = Self {
+            format: one_of("format", &stored.format, &FORMATS)?,
+            codec: stored.codec.trim().parse()?,
+            route: stored.route.trim().parse()?,
+            decoder: stored.decoder.as_deref().map(|name| name.trim().parse()).transpose()?,
+            verdict: one_of("verdict", &stored.verdict, &VERDICTS)?,
+            break_even_batch: stored.break_even_batch,
+        };
+        if !rule.route.is_cuda() {
+            return Err(Error::request(format!(
+                "a policy decides on the CUDA routes, not on {}",
+                rule.route
+            )));
+        }
+        if rule.decoder.is_none() && matches!(rule.codec, Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k) {
+            return Err(Error::request(format!("a rule for {} must name its decoder", rule.codec)));
+        }
+        Ok(rule)
+    }
+
     fn is_about(&self, codec: Option<Codec>, decoder: Option<DecoderName>) -> bool {
-        codec.is_some_and(|codec| self.codec == codec.as_str())
-            && decoder.is_none_or(|decoder| self.decoder.as_deref() == Some(decoder.as_str()))
+        codec == Some(self.codec) && (decoder.is_none() || decoder == self.decoder)
     }
 }
 
 impl Policy {
-    /// Reads a policy file.
+    /// Reads a policy file. A name or a key that this release does not know is an error.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = std::fs::read_to_string(path).map_err(|cause| Error::io("cannot read the policy", cause));
-        text.and_then(|text| Self::parse(&text)).map_err(|error| error.context(path.display()))
+        // No slide is at fault, so this must not pass for bad data, which callers may skip.
+        let parse = |text: String| Self::parse(&text).map_err(|error| error.with_class(ErrorClass::Caller));
+        text.and_then(parse).map_err(|error| error.context(path.display()))
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -63,13 +115,20 @@ impl Policy {
         }
         #[derive(Deserialize)]
         struct File {
-            routes: Vec<Rule>,
+            routes: Vec<StoredRule>,
         }
         let text = text.trim_start_matches('\u{feff}');
         let bad = |cause| Error::malformed(format!("this is not a policy from `slidegate decide`: {cause}"));
         match serde_json::from_str(text).map_err(bad)? {
             Version { schema: ..=SCHEMA } => {
-                Ok(Self(serde_json::from_str::<File>(text).map_err(bad)?.routes.into()))
+                let mut rules = Vec::new();
+                for (number, stored) in (1..).zip(serde_json::from_str::<File>(text).map_err(bad)?.routes) {
+                    rules.push(
+                        Rule::check(&stored)
+                            .map_err(|why| Error::malformed(format!("rule {number}: {why}")))?,
+                    );
+                }
+                Ok(Self(rules.into()))
             }
             Version { schema } => Err(Error::unsupported(format!(
                 "a policy of version {schema}; this release reads up to {SCHEMA}"
@@ -79,9 +138,9 @@ impl Policy {
 
     fn rule(&self, candidate: Candidate<'_>) -> Option<&Rule> {
         let Candidate { format, codec, route, decoder } = candidate;
-        let rules = self.0.iter().filter(|rule| rule.format == format && rule.route == route.as_str());
+        let rules = self.0.iter().filter(|rule| rule.format == format && rule.route == route);
         let rules = rules.filter(|rule| rule.is_about(codec, decoder));
-        rules.max_by_key(|rule| (rule.verdict == "accept", rule.verdict == "keep-cpu"))
+        rules.max_by_key(|rule| VERDICTS.iter().position(|verdict| *verdict == rule.verdict))
     }
 
     /// The rules that accept `decoder`, or any decoder, on `codec` in any format.
@@ -100,7 +159,7 @@ fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> R
     let codec = candidate.codec.map_or("an unknown codec", Codec::as_str);
     let (format, policy) = (candidate.format, options.policy.as_ref().unwrap_or(built_in));
     let rule = policy.rule(candidate);
-    let verdict = rule.map(|rule| rule.verdict.as_str());
+    let verdict = rule.map(|rule| rule.verdict);
     if options.policy.is_some() && verdict != Some("accept") {
         return refuse(format!(
             "the policy's verdict for {format} {codec} is {}",
@@ -118,17 +177,22 @@ fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> R
     if verdict == Some("keep-cpu") && (native || options.route.is_none()) {
         return refuse(format!("the trials' verdict for {format} {codec} is keep-cpu; {name_it}"));
     }
-    let (Some(batch), None) = (options.batch, options.route) else { return Ok(()) };
-    // Without a break-even of its own, a candidate would take every batch that a measured one has lost.
+    if options.route.is_some() {
+        return Ok(());
+    }
+    // With nothing to decode, the GPU has no work to win back the time of its copies.
+    if candidate.codec == Some(Codec::Uncompressed) && verdict != Some("accept") {
+        return refuse(format!("no trial has accepted it on uncompressed {format} tiles; {name_it}"));
+    }
+    let Some(batch) = options.batch else { return Ok(()) };
+    // Without a break-even of its own, a decoder would take every batch that the format's other one has lost.
     let own = rule.and_then(|rule| rule.break_even_batch);
-    let borrowed =
-        |decoder| policy.accepted(candidate.codec, decoder).filter_map(|rule| rule.break_even_batch).max();
-    match own.or_else(|| borrowed(candidate.decoder)).or_else(|| borrowed(None)) {
+    let same_format = policy.accepted(candidate.codec, None).filter(|rule| rule.format == format);
+    match own.or_else(|| same_format.filter_map(|rule| rule.break_even_batch).max()) {
         Some(least) if batch < least => {
-            let what =
-                if own.is_some() { format!("{format} {codec} it") } else { format!("{codec} the GPU") };
+            let who = if own.is_some() { "it" } else { "the GPU" };
             refuse(format!(
-                "on {what} was measured to beat the CPU from batches of {least}, and the batch size is {batch}; name the route to use it anyway"
+                "on {format} {codec} {who} was measured to beat the CPU from batches of {least}, and the batch size is {batch}; name the route to use it anyway"
             ))
         }
         _ => Ok(()),
@@ -154,11 +218,11 @@ mod tests {
             ("aperio", "htj2k", "nvimgcodec", "keep-cpu", Some(32)),
         ];
         let rules = rules.map(|(format, codec, decoder, verdict, break_even_batch)| Rule {
-            format: format.into(),
-            codec: codec.into(),
-            route: "tiff-cuda".into(),
-            decoder: Some(decoder.into()),
-            verdict: verdict.into(),
+            format,
+            codec: codec.parse().unwrap(),
+            route: RouteName::TiffCuda,
+            decoder: decoder.parse().ok(),
+            verdict,
             break_even_batch,
         });
         let built_in = Policy(rules.into());
@@ -190,13 +254,11 @@ mod tests {
     }
 
     #[test]
-    fn a_batch_below_the_break_even_goes_to_no_unmeasured_decoder_or_format() {
+    fn a_break_even_holds_for_every_decoder_of_its_own_format_and_no_other() {
         let batch = |size| Options::default().batch(size);
-        for format in ["aperio", "philips"] {
-            assert_eq!(first(&batch(7), format, Codec::Jpeg2000), None);
-            assert_eq!(first(&batch(8), format, Codec::Jpeg2000), Some(Native));
-            assert_eq!(first(&batch(7).route(RouteName::TiffCuda), format, Codec::Jpeg2000), Some(Native));
-            assert_eq!(first(&batch(1), format, Codec::Jpeg), Some(Native));
-        }
+        assert_eq!(first(&batch(7), "aperio", Codec::Jpeg2000), None);
+        assert_eq!(first(&batch(8), "aperio", Codec::Jpeg2000), Some(Native));
+        assert_eq!(first(&batch(7).route(RouteName::TiffCuda), "aperio", Codec::Jpeg2000), Some(Native));
+        assert_eq!(first(&batch(7), "philips", Codec::Jpeg2000), Some(Native));
     }
 }

@@ -42,7 +42,7 @@ fn only_what_the_policy_accepts_is_used() {
         assert_eq!(choice(&path, under([rule("native", verdict, Some(1))])), (None, why));
     }
     for (key, other) in
-        [("format", "philips"), ("codec", "jpeg-xl"), ("route", "dicom-cuda"), ("decoder", "newer")]
+        [("format", "philips"), ("codec", "htj2k"), ("route", "dicom-cuda"), ("decoder", "nvimgcodec")]
     {
         let mut elsewhere = rule("native", "accept", None);
         elsewhere[key] = other.into();
@@ -85,4 +85,53 @@ fn a_bad_policy_file_is_named_with_its_fault() {
         let error = load(text).unwrap_err().to_string();
         assert!(error.contains(words) && error.starts_with(file.path().to_str().unwrap()), "{error}");
     }
+}
+
+#[test]
+fn a_rule_that_could_never_apply_is_refused_and_letter_case_changes_nothing() {
+    for (key, value, words) in [
+        ("format", json!("apreio"), "rule 2: there is no format `apreio`"),
+        ("codec", json!("jpg"), "rule 2: there is no codec `jpg`"),
+        ("route", json!("tif-cuda"), "rule 2: there is no route `tif-cuda`"),
+        ("route", json!("pinned-cpu"), "rule 2: a policy decides on the CUDA routes"),
+        ("decoder", json!("naive"), "rule 2: there is no decoder `naive`"),
+        ("decoder", Value::Null, "rule 2: a rule for jpeg must name its decoder"),
+        ("verdict", json!("accepted"), "rule 2: there is no verdict `accepted`"),
+        ("break_even", json!(8), "unknown field `break_even`"),
+    ] {
+        let mut misspelt = rule("native", "accept", None);
+        misspelt[key] = value;
+        let error =
+            Policy::load(common::policy_file([rule("native", "accept", None), misspelt])).unwrap_err();
+        assert!(error.to_string().contains(words) && !error.is_bad_data(), "{error}");
+    }
+    assert_eq!(
+        choice(&fixture(SLIDE).path, under([rule("Native", "ACCEPT", None)])).0,
+        Some(DecoderName::Native)
+    );
+}
+
+#[test]
+fn a_policy_may_name_every_format_that_our_containers_read() {
+    common::need(slidegate_libraries::Group::OpenSlide);
+    for entry in common::readable() {
+        let slide = common::open(&fixture(&entry.name).path, Options::default());
+        if slide.selection(0).unwrap().codec.is_some() {
+            let mut rule = rule("native", "accept", None);
+            rule["format"] = slide.info().format.clone().into();
+            Policy::load(common::policy_file([rule])).unwrap();
+        }
+    }
+}
+
+#[test]
+fn uncompressed_tiles_take_the_cpu_unless_the_route_is_named_or_accepted() {
+    slidegate_simulator::load_driver();
+    let route =
+        |options| common::open(&fixture("tiff-uncompressed").path, options).selection(0).unwrap().route;
+    assert_eq!(route(Options::default().gpu(0)), RouteName::PinnedCpu);
+    assert_eq!(route(Options::default().gpu(0).route(RouteName::TiffCuda)), RouteName::TiffCuda);
+    let accepted =
+        json!({"format": "generic-tiff", "codec": "uncompressed", "route": "tiff-cuda", "verdict": "accept"});
+    assert_eq!(route(under([accepted])), RouteName::TiffCuda);
 }

@@ -1,6 +1,7 @@
 """The conversation with the harness: one JSON object a line, each way."""
 
 import ctypes
+import errno
 import json
 import os
 import signal
@@ -14,9 +15,23 @@ Message = dict[str, Any]
 
 PR_SET_PDEATHSIG = 1
 
+SYSTEM_ERRNOS = {
+    errno.EIO,
+    errno.ESTALE,
+    errno.ENOMEM,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOSPC,
+    errno.ETIMEDOUT,
+}
+
 
 class Unavailable(Exception):
     """The reader cannot do this at all, as opposed to having failed at it."""
+
+
+class SystemFailure(RuntimeError):
+    """The machine failed a child process, which says nothing of the reader."""
 
 
 class Region(NamedTuple):
@@ -86,11 +101,17 @@ def failure(error: Exception) -> Message:
     if isinstance(error, Unavailable):
         return {"error": str(error), "unavailable": True}
     traceback.print_exception(error)
-    return {"error": str(error) if type(error) is RuntimeError else f"{type(error).__name__}: {error}"}
+    relayed = type(error) in (RuntimeError, SystemFailure)
+    answer: Message = {"error": str(error) if relayed else f"{type(error).__name__}: {error}"}
+    if isinstance(error, MemoryError | SystemFailure) or getattr(error, "errno", None) in SYSTEM_ERRNOS:
+        answer["class"] = "system"
+    return answer
 
 
 def checked(answer: Message) -> Message:
     """Undoes `failure`, for an answer that came from a child process."""
+    if answer.get("class") == "system":
+        raise SystemFailure(answer["error"])
     if "error" in answer:
         raise (Unavailable if answer.get("unavailable") else RuntimeError)(answer["error"])
     return answer

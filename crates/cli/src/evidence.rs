@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use slidegate_evidence::{Results, set_aside};
 use slidegate_report::{Current, Mode};
@@ -91,6 +91,10 @@ impl Compare {
     pub fn run(self) -> Result<bool> {
         let comparison = slidegate_report::compare(&Results::load(&self.old)?, &Results::load(&self.new)?);
         say(comparison.text);
+        ensure!(
+            comparison.compared || comparison.regressed,
+            "nothing was compared: the runs share no checked gate and no timed cell of the same slide"
+        );
         Ok(!comparison.regressed)
     }
 }

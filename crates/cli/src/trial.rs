@@ -1,5 +1,6 @@
 //! `slidegate trial` and `slidegate gate`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -45,8 +46,8 @@ pub struct Trial {
     /// Start no unit after this many seconds; the same command then goes on from there
     #[arg(long, value_name = "SECONDS")]
     time_budget: Option<u64>,
-    /// Keep readers' error messages and crops of disputed tissue in a report on your slides. They may identify
-    /// a patient
+    /// Keep file names, readers' error messages and crops of disputed tissue in a report on your slides. They
+    /// may identify a patient
     #[arg(long, requires = "slides")]
     disclose: bool,
 }
@@ -135,13 +136,17 @@ fn execute(run: Run, conclude: impl FnOnce(Results) -> Result<bool>) -> Result<b
 }
 
 impl Trial {
-    /// The command that reproduces the run. It leaves out folders, since reports are shared.
+    /// The command that reproduces the run. Reports are shared, so it names no folder, and a slide only on request.
     fn command(&self) -> String {
         let leaf = |path: &Path| path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
         let mut words = vec!["slidegate".to_owned(), "trial".to_owned(), leaf(Path::new(&self.experiment))];
         let threads =
             self.threads.iter().map(usize::to_string).reduce(|list, count| format!("{list},{count}"));
-        let slide = |path: &Path| if path.is_dir() { "FOLDER".to_owned() } else { leaf(path) };
+        let slide = |path: &Path| match (path.is_dir(), self.disclose) {
+            (true, _) => "FOLDER".to_owned(),
+            (false, false) => "SLIDE".to_owned(),
+            (false, true) => leaf(path),
+        };
         words.extend(self.slides.iter().flat_map(|path| ["--slide".to_owned(), slide(path)]));
         words.extend(self.disclose.then(|| "--disclose".to_owned()));
         words.extend(threads.into_iter().flat_map(|list| ["--threads".to_owned(), list]));
@@ -151,7 +156,6 @@ impl Trial {
             words.extend(["--model".to_owned(), format!("{mode}{}", leaf(Path::new(model)))]);
         }
         words.extend(self.quick.then(|| "--quick".to_owned()));
-        words.extend(self.only.iter().flat_map(|filter| ["--only".to_owned(), filter.clone()]));
         words.extend(
             self.shard
                 .into_iter()
@@ -188,7 +192,12 @@ impl Trial {
         };
         execute(run, |results| {
             let _claim = claim;
-            crate::evidence::present(&results, &out)
+            let held = crate::evidence::present(&results, &out)?;
+            ensure!(
+                !results.lacks_oracle(),
+                "no pixel could be checked, because no slide has an oracle; the report's oracle gates say why"
+            );
+            Ok(held)
         })
     }
 }
@@ -214,11 +223,21 @@ impl Gate {
         }
         self.junit
             .map_or(Ok(()), |path| write_atomically(&path, slidegate_report::junit(&results).as_bytes()))?;
-        let checked = |gate: &slidegate_evidence::Gate| {
-            gate.kind == GateKind::Pixels && gate.status != GateStatus::Skipped
-        };
         say(summary(&results));
-        ensure!(results.gates.iter().any(checked), "no pixel could be checked");
+        let pixel_gates = || results.gates.iter().filter(|gate| gate.kind == GateKind::Pixels);
+        ensure!(pixel_gates().any(slidegate_evidence::Gate::was_checked), "no pixel could be checked");
+        if self.require_gpu {
+            let candidates: BTreeSet<_> = pixel_gates().filter_map(|gate| gate.contender.as_ref()).collect();
+            for candidate in candidates.into_iter().filter(|contender| contender.role == Role::Candidate) {
+                if !pixel_gates().any(|gate| gate.contender.as_ref() == Some(candidate) && gate.was_checked())
+                {
+                    say(format!(
+                        "FAILED {candidate}: a GPU is required, and none of its pixels could be checked"
+                    ));
+                    return Ok(false);
+                }
+            }
+        }
         Ok(results.failed_gates().is_empty())
     }
 }
@@ -229,7 +248,7 @@ fn summary(results: &Results) -> String {
     let who = |gate: &slidegate_evidence::Gate| {
         gate.contender.as_ref().map_or(gate.kind.to_string(), ToString::to_string)
     };
-    let mut skips = std::collections::BTreeMap::<_, usize>::new();
+    let mut skips = BTreeMap::<_, usize>::new();
     with(GateStatus::Skipped).for_each(|gate| *skips.entry((who(gate), &gate.detail)).or_default() += 1);
     let mut lines: Vec<_> =
         skips.iter().map(|((who, why), count)| format!("SKIPPED {count} gates of {who}: {why}")).collect();

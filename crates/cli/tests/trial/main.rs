@@ -4,6 +4,7 @@
 mod common;
 mod files;
 mod mishaps;
+mod users_slides;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -140,7 +141,7 @@ fn a_folder_of_the_users_slides_is_tried_and_its_path_stays_out_of_the_results()
     {
         std::fs::copy(fixture(name).path, lab.path("ward-7").join(to)).unwrap();
     }
-    let (status, text) = lab.run("trial small.toml --slide ward-7 --only gates,viewer --out out");
+    let (status, text) = lab.run("trial small.toml --slide ward-7 --only gates,viewer --disclose --out out");
     assert!(status == 0 && text.contains("deep.tif") && text.contains("16-bit"), "{text}");
     let results = Results::load(&lab.path("out")).unwrap();
     let slides: Vec<_> = results.fixtures.iter().map(|slide| (slide.name.as_str(), slide.origin)).collect();
@@ -159,8 +160,13 @@ fn oracles_that_disagree_leave_the_cells_disputed() {
     // OpenSlide and wsidicom differ on frames of several fragments, and a user's slide has no source pixels.
     let (lab, slide) = (Lab::new(SMALL), fixture("dicom-fragments").path);
     let words = format!("trial small.toml --slide {} --only gates", slide.display());
-    assert!(lab.results(&words, "out").pictures.is_empty(), "the user's tissue is shown only on request");
-    let results = lab.results(&format!("{words},viewer --disclose"), "out");
+    let run = |words: &str| {
+        let (status, text) = lab.run(&format!("{words} --out out"));
+        assert!(status == 2 && text.contains("no pixel could be checked"), "{text}");
+        Results::load(&lab.path("out")).unwrap()
+    };
+    assert!(run(&words).pictures.is_empty(), "the user's tissue is shown only on request");
+    let results = run(&format!("{words},viewer --disclose"));
     assert!(
         !results.cells.is_empty() && results.cells.iter().all(|cell| cell.status == Status::OracleDisputed)
     );

@@ -9,7 +9,7 @@ use slidegate_evidence::{Results, Ruling, Status};
 use crate::common::{finish, fixture};
 use crate::{Lab, SMALL};
 
-const TRIAL: &str = "trial small.toml --slide a.svs --out out";
+const TRIAL: &str = "trial small.toml --slide a.svs --disclose --out out";
 const RESUME: &str = "the same command goes on from there";
 
 /// A trial of three units: the gates, one point at which `strike` is run, and the resources.
@@ -153,11 +153,11 @@ fn a_slide_that_vanishes_is_waited_for_and_one_that_changes_starts_again() {
     assert!(!text.contains("starts again"), "{text}");
     let before = lab.saved();
     let (status, text) = lab.run(TRIAL);
-    assert!(status == 0 && text.contains("a.svs has changed, and starts again"), "{text}");
+    assert!(status == 0 && text.contains("a.svs has changed and starts again"), "{text}");
     assert_eq!(Results::load(&lab.path("out/results.previous.json")).unwrap(), before);
     let after = lab.saved();
     assert_eq!((after.selections.len(), after.finished.len()), (before.selections.len(), 3));
-    assert_ne!(after.fixtures[0].stamp, before.fixtures[0].stamp);
+    assert_ne!(after.fixtures[0].sha256, before.fixtures[0].sha256);
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn a_gpu_that_is_out_of_memory_decides_nothing() {
 }
 
 #[test]
-fn a_report_keeps_a_slides_name_as_text_and_nothing_else_of_the_patient() {
+fn a_slides_name_stays_text_and_the_report_holds_nothing_else_of_the_patient() {
     let lab = lab("");
     let (name, folder) = ("é <b>|\u{1b}[2J\n1.svs", lab.path("Jane Doe"));
     fs::create_dir(&folder).unwrap();
@@ -218,7 +218,8 @@ fn a_report_keeps_a_slides_name_as_text_and_nothing_else_of_the_patient() {
             lab.command().args(["trial", "small.toml", "--slide", "Jane Doe", "--out=out"]).args(more),
         );
         assert!(status == 0 && text.contains("is not Jane Doe's") && !text.contains('\u{1b}'), "{text}");
-        assert!(!text.contains("\n1.svs") && lab.saved().fixtures[0].name == name, "{text}");
+        assert!(!text.contains("\n1.svs"), "{text}");
+        assert_eq!(lab.saved().fixtures[0].name == name, !more.is_empty());
         ["results.json", "index.html", "summary.md"]
             .map(|file| fs::read_to_string(lab.path("out").join(file)).unwrap())
     };

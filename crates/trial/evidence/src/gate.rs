@@ -17,7 +17,7 @@ pub enum GateKind {
     Pixels,
     /// A model that the contender feeds gives the outputs that it gives for the oracle's pixels.
     Outputs,
-    /// A slide that must be refused is refused, with its cause.
+    /// A slide that must be refused is refused, as bad data.
     Refusal,
     /// With the GPU hidden, automatic selection still reads the right pixels.
     CpuOnly,
@@ -137,6 +137,11 @@ pub struct Gate {
 }
 
 impl Gate {
+    /// Whether the check was made, and either held or failed.
+    pub fn was_checked(&self) -> bool {
+        matches!(self.status, GateStatus::Passed | GateStatus::Failed)
+    }
+
     /// Whether it checks someone else's reader, and so cannot fail the run.
     pub fn is_a_peers(&self) -> bool {
         self.contender.as_ref().is_some_and(|contender| contender.role == Role::Peer)

@@ -62,10 +62,15 @@ impl<'a> Case<'a> {
             .any(|cell| cell.point.fixture == fixture && cell.tiles.is_some_and(|tiles| tiles.cpu > 0))
     }
 
+    fn is_own(&self, gate: &Gate) -> bool {
+        gate.contender.as_ref() == Some(self.candidate) && self.fixtures.contains(gate.fixture.as_str())
+    }
+
     /// Why the candidate did not run at all, if that is so.
     fn absence(&self) -> Option<String> {
         let ran = self.cells.iter().any(|cell| cell.status != Status::Unavailable)
-            || self.gates(GateKind::Pixels).any(|gate| gate.status != GateStatus::Skipped);
+            || self.gates(GateKind::Pixels).any(|gate| gate.status != GateStatus::Skipped)
+            || self.results.gates.iter().any(|gate| self.is_own(gate) && gate.status == GateStatus::Failed);
         let reason = self.cells.iter().find_map(|cell| cell.reason.as_ref());
         let reason = reason.or_else(|| self.gates(GateKind::Pixels).next().map(|gate| &gate.detail));
         reason
@@ -120,12 +125,15 @@ impl<'a> Case<'a> {
             found.map(|finding| finding.evidence.as_str()).collect::<Vec<_>>().join(" ")
         };
         let (failed, missing) = (evidence(Standing::Failed), evidence(Standing::NotMeasured));
-        let (verdict, mut reason) = if !failed.is_empty() {
+        let (verdict, mut reason) = if let Some(absence) = self.absence() {
+            // A gate on the slide alone, such as `cpu-only`, may have failed, but not through this candidate.
+            (Ruling::Undecided, absence)
+        } else if !failed.is_empty() {
             (Ruling::KeepCpu, failed)
         } else if self.cells.is_empty() {
-            (Ruling::Undecided, self.absence().unwrap_or_else(|| untimed(&criteria)))
+            (Ruling::Undecided, untimed(&criteria))
         } else if !missing.is_empty() {
-            (Ruling::Undecided, self.absence().unwrap_or(missing))
+            (Ruling::Undecided, missing)
         } else {
             (Ruling::Accept, criteria.worth_it.evidence.clone())
         };

@@ -17,7 +17,7 @@ pub fn merge(parts: Vec<Results>) -> Result<Results> {
         let (ours, theirs) = (&all.trial, &part.trial);
         ensure!(
             ours.fingerprint == theirs.fingerprint,
-            "cannot merge `{}` (fingerprint {}) with `{}` (fingerprint {}): the experiment or its options differ",
+            "cannot merge `{}` (fingerprint {}) with `{}` (fingerprint {}): the experiment, its options or the slides differ",
             ours.name,
             ours.fingerprint,
             theirs.name,
@@ -84,12 +84,9 @@ fn add_fixture(all: &mut Vec<FixtureRecord>, new: FixtureRecord) -> Result<()> {
         all.push(new);
         return Ok(());
     };
-    fn clash<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
-        a.is_some() && b.is_some() && a != b
-    }
     let sizes = [&*known, &new].map(|fixture| fixture.timed.as_ref().map(|timed| timed.size));
     ensure!(
-        known.origin == new.origin && !clash(&known.sha256, &new.sha256) && !clash(&sizes[0], &sizes[1]),
+        known.is_same_slide(&new) && sizes[0].zip(sizes[1]).is_none_or(|(ours, theirs)| ours == theirs),
         "cannot merge runs in which `{}` is not the same slide",
         new.name
     );

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use slidegate_core::{Codec, Size};
 
-use crate::{Cell, Gate, GateStatus, Verdict};
+use crate::{Cell, Gate, GateKind, GateStatus, Verdict};
 
 /// The format version that this build writes.
 pub const SCHEMA: u32 = 1;
@@ -66,6 +66,15 @@ impl Results {
         self.gates.iter().filter(|gate| gate.status == GateStatus::Failed && !gate.is_a_peers()).collect()
     }
 
+    /// Whether work was done, but no slide had an oracle, so that no reader's pixels were checked.
+    pub fn lacks_oracle(&self) -> bool {
+        let decisive =
+            |gate: &Gate| matches!(gate.kind, GateKind::Pixels | GateKind::Refusal) && gate.was_checked();
+        !self.finished.is_empty()
+            && !self.fixtures.iter().any(FixtureRecord::has_oracle)
+            && !self.gates.iter().any(decisive)
+    }
+
     /// Every machine.
     pub fn environments(&self) -> impl Iterator<Item = &Environment> {
         std::iter::once(&self.environment).chain(&self.other_environments)
@@ -91,7 +100,8 @@ pub struct Trial {
     pub title: String,
     /// The commands that reproduce these results, one for each run that was merged.
     pub commands: Vec<String>,
-    /// A hash of the experiment and of the options that change what a cell means. Only equal ones merge.
+    /// A hash of the experiment, the options that change what a cell means, and the user's slides.
+    /// Only equal ones merge.
     pub fingerprint: String,
     /// The seed of the generated slides and of the regions.
     pub seed: u64,
@@ -201,19 +211,35 @@ pub struct FixtureRecord {
     pub description: String,
     /// The credit and terms of a public slide.
     pub credit: Option<String>,
-    /// The hash of a public or generated slide.
+    /// The hash of a public or generated slide. Of a user's slide, it covers each file's size and samples of its bytes.
     pub sha256: Option<String>,
-    /// A hash of the sizes and times of a user's slide's files, by which a resumed run knows them again.
+    /// A hash of the sizes and times of a user's slide's files, by which a resumed run sees that they were written to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
     /// The format, as `slidegate info` names it; empty if the slide was refused.
     pub format: String,
     /// The codec of level 0; `None` when only OpenSlide opens the slide.
     pub codec: Option<Codec>,
-    /// The reader that pixels were compared with, and why, if it is not OpenSlide.
+    /// The reader that pixels were compared with, or `none`; and after a comma why, if it is not OpenSlide.
     pub oracle: String,
     /// The slide that was timed; `None` if this one was only checked.
     pub timed: Option<Timed>,
+}
+
+impl FixtureRecord {
+    /// Whether something says what its pixels should be.
+    pub fn has_oracle(&self) -> bool {
+        self.oracle.split(',').next() != Some("none")
+    }
+
+    /// Whether `other`, a record of the same name from another run, is of the same slide.
+    pub fn is_same_slide(&self, other: &Self) -> bool {
+        self.origin == other.origin
+            && match (&self.sha256, &other.sha256) {
+                (Some(ours), Some(theirs)) => ours == theirs,
+                _ => self.stamp == other.stamp,
+            }
+    }
 }
 
 /// The slide that cells were timed on.

@@ -131,3 +131,17 @@ fn runs_of_different_things_do_not_merge() {
     }
     assert!(merge(Vec::new()).is_err());
 }
+
+#[test]
+fn users_slides_that_have_no_hash_merge_only_if_their_stamps_agree() {
+    let stamped = |stamp: &str| {
+        let mut results = trial(2.0).results;
+        let slide = &mut results.fixtures[0];
+        (slide.origin, slide.sha256, slide.stamp) = (Origin::User, None, Some(stamp.into()));
+        results
+    };
+    assert!(merge(vec![stamped("01"), stamped("01")]).is_ok());
+    assert!(
+        merge(vec![stamped("01"), stamped("02")]).unwrap_err().to_string().contains("not the same slide")
+    );
+}

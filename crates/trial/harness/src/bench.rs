@@ -1,15 +1,18 @@
 //! The work on one slide: getting it, asking its oracles, and carrying out its units.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use slidegate::RouteName;
 use slidegate_evidence::{
-    Cell, DATALOADER, GateKind, GateStatus, Origin, Point, Results, Role, Status, Workload,
+    Cell, DATALOADER, FixtureRecord, GateKind, GateStatus, Origin, Point, Results, Role, Status, Workload,
 };
 use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
 use crate::cast::Cast;
 use crate::gates::{Check, Examiner, resources};
+use crate::incidents::{FailedRead, Incidents};
 use crate::models::Studio;
 use crate::oracle::{Finding, Oracles};
 use crate::stage::Stage;
@@ -22,6 +25,7 @@ use crate::units::Task;
 /// The processes of a run, which go from slide to slide.
 pub(crate) struct Crew<'a> {
     experiment: &'a Experiment,
+    incidents: Arc<Incidents>,
     store: Store,
     oracles: Oracles,
     examiner: Examiner<'a>,
@@ -37,6 +41,7 @@ impl<'a> Crew<'a> {
             (Oracles::new(cast, most_threads), Examiner::new(cast), Runner::all(cast));
         Self {
             experiment: cast.experiment,
+            incidents: cast.incidents.clone(),
             store: Store::from_env(),
             oracles,
             examiner,
@@ -76,7 +81,7 @@ impl Bench {
         let stamp = Stamp::of(&subject.path, subject.container.as_ref())?;
         subject.record.stamp = (subject.record.origin == Origin::User).then(|| stamp.digest());
         let (readable, tolerance) = (
-            subject.refusal.is_none() && subject.info.is_some(),
+            !subject.must_be_refused && subject.info.is_some(),
             subject.tolerance(usize::MAX, None, crew.experiment),
         );
         let finding = readable.then(|| crew.oracles.consult(&subject, tolerance));
@@ -103,12 +108,42 @@ impl Bench {
         self.stage.iter().try_for_each(|stage| stage.stamp.check())
     }
 
+    /// The readers that share one of these failures, if a slide of the user's turns out to be damaged.
+    pub fn damage(&self, crew: &mut Crew<'_>, failed: &[FailedRead]) -> Option<&'static str> {
+        if self.subject.record.origin != Origin::User {
+            return None;
+        }
+        failed
+            .iter()
+            .find_map(|read| crate::damage::shared_by(read, &self.subject, &self.finding, &mut crew.oracles))
+    }
+
+    /// Records that the slide is damaged, and that nothing more is tried on it.
+    pub fn record_damage(&self, why: &str, results: &mut Results) {
+        let record = &self.subject.record;
+        if results.fixture(&record.name).is_none() {
+            results.fixtures.push(FixtureRecord { oracle: "none".to_owned(), ..record.clone() });
+        }
+        Check::skipped(why).save(GateKind::Oracle, &record.name, None, results);
+    }
+
     pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
-        let Crew { experiment, oracles, examiner, runners, studio, track, most_threads, .. } = crew;
+        let Crew { experiment, incidents, oracles, examiner, runners, studio, track, most_threads, .. } =
+            crew;
         let (subject, fixture) = (&self.subject, &self.subject.record.name);
         if let Task::Gates = task {
             let players = Runner::players(runners, subject);
+            let earlier = results.gates.len();
             examiner.examine(subject, &self.finding, oracles, players, self.tiles.is_some(), results);
+            if subject.record.origin == Origin::User && self.finding.witness.is_none() {
+                for gate in
+                    results.gates[earlier..].iter_mut().filter(|gate| gate.status == GateStatus::Failed)
+                {
+                    gate.status = GateStatus::Skipped;
+                    gate.detail =
+                        format!("it failed, but no oracle shows that the slide is sound: {}", gate.detail);
+                }
+            }
             return Ok(());
         }
         let stage = match &mut self.stage {
@@ -120,6 +155,7 @@ impl Bench {
                     &results.environment.machine,
                     self.tiles.unwrap_or(0),
                     experiment.seed,
+                    incidents.clone(),
                 )?;
                 let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);
                 records.for_each(|record| record.timed = Some(stage.timed.clone()));

@@ -1,14 +1,30 @@
 //! What befalls a run from outside, which every process of the run shares.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use slidegate::Region;
+
+use crate::privacy::{PrivateNames, without_path};
+
+/// Each is read again to see whether the slide is damaged, so a unit keeps only its first few.
+const MOST_FAILED_READS: usize = 8;
 
 pub(crate) struct Incidents {
     stop: Arc<AtomicBool>,
     /// The slides are the user's, and what readers say of them stays out of the results.
     pub private: bool,
+    private_names: Mutex<PrivateNames>,
     log: Mutex<Log>,
+}
+
+/// A read in which a worker of ours met bad data.
+#[derive(PartialEq)]
+pub(crate) struct FailedRead {
+    pub slide: PathBuf,
+    pub regions: Vec<Region>,
 }
 
 #[derive(Default)]
@@ -17,11 +33,12 @@ pub(crate) struct Log {
     pub mishap: Option<String>,
     /// Messages that are for the terminal alone.
     pub withheld: BTreeSet<String>,
+    pub failed_reads: Vec<FailedRead>,
 }
 
 impl Incidents {
     pub fn new(stop: Arc<AtomicBool>, private: bool) -> Self {
-        Self { stop, private, log: Mutex::default() }
+        Self { stop, private, private_names: Mutex::default(), log: Mutex::default() }
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -35,6 +52,29 @@ impl Incidents {
     /// Marks the unit in hand as one that says nothing of its contenders.
     pub fn spoil(&self, why: &str) {
         self.log().mishap.get_or_insert_with(|| why.to_owned());
+    }
+
+    pub fn record_failed_read(&self, read: FailedRead) {
+        let reads = &mut self.log().failed_reads;
+        if reads.len() < MOST_FAILED_READS && !reads.contains(&read) {
+            reads.push(read);
+        }
+    }
+
+    fn private_names(&self) -> MutexGuard<'_, PrivateNames> {
+        self.private_names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sets the paths of the slide that the next units work on.
+    pub fn set_private_paths(&self, paths: &[PathBuf]) {
+        *self.private_names() = PrivateNames::of(paths);
+    }
+
+    /// What results may hold of the reason why a reader or a route does not take `slide`.
+    pub fn screen_reason(&self, reason: &str, slide: &Path) -> String {
+        let reason = without_path(reason, slide);
+        let names_a_file = self.private_names().appear_in(&reason);
+        if names_a_file { self.screen(reason) } else { reason }
     }
 
     /// What results may hold of a reader's own words, which can quote any of a slide's metadata.

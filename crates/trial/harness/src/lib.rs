@@ -11,6 +11,7 @@
 
 mod bench;
 mod cast;
+mod damage;
 mod environment;
 mod experiment;
 mod fidelity;
@@ -22,6 +23,7 @@ mod oracle;
 mod page_cache;
 mod picture;
 mod pixel_file;
+mod privacy;
 mod process;
 mod protocol;
 mod reference;
@@ -37,6 +39,8 @@ mod tiles;
 mod timing;
 mod typed;
 mod units;
+mod unknown_name;
+mod user_slides;
 mod worker;
 
 pub use environment::{Build, environment};

@@ -14,11 +14,12 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::de::DeserializeOwned;
 use slidegate::{RgbImage, Size};
-use slidegate_core::limits;
+use slidegate_core::{ErrorClass, limits};
 
-use crate::incidents::Incidents;
+use crate::incidents::{FailedRead, Incidents};
 use crate::memory;
 use crate::pixel_file::PixelFile;
+use crate::privacy::without_path;
 use crate::protocol::{Answer, Done, Open, Opened, Read, Request, Trouble};
 
 /// Makes the command that starts a contender, or says why it cannot run here.
@@ -65,19 +66,17 @@ fn lines(pipe: impl std::io::Read) -> impl Iterator<Item = String> {
         .map(|line| String::from_utf8_lossy(&line).into_owned())
 }
 
-/// Reports are shared, so their messages do not say where a slide, or the files beside it, lie.
-pub(crate) fn without_path(message: &str, slide: &std::path::Path) -> String {
-    let path = slide.display().to_string();
-    let message = message.replace(&format!("{path}: "), "").replace(&path, "the slide");
-    let folder = slide.parent().filter(|folder| folder.parent().is_some());
-    folder.map_or(message.clone(), |folder| message.replace(&folder.display().to_string(), "…"))
-}
-
 impl Running {
     fn start(mut command: Command) -> Answer<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = command.spawn().map_err(|cause| {
-            Trouble::unavailable(format!("cannot start {}: {cause}", command.get_program().display()))
+            let why = format!("cannot start {}: {cause}", command.get_program().display());
+            match Errno::from_io_error(&cause) {
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::NOEXEC) => {
+                    Trouble::unavailable(why)
+                }
+                _ => Trouble::system(why),
+            }
         })?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.expect("all three were piped");
@@ -179,7 +178,27 @@ impl Process {
         self.running.as_ref().map(|running| running.child.id())
     }
 
+    /// A failure of the system leaves the unit undone, unless it is a peer's, which must not hold up the others.
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
+        let mut trouble = match self.send(request) {
+            Ok(answer) => return Ok(answer),
+            Err(trouble) => trouble,
+        };
+        let slide = self.slide.as_ref().map(|(open, _)| open.slide.clone());
+        match (trouble.class, request, &slide) {
+            _ if trouble.unavailable => {}
+            (Some(ErrorClass::System), ..) if self.is_a_peers => trouble.unavailable = true,
+            (Some(ErrorClass::System), ..) => self.spoil(&format!("the system failed: {}", trouble.error)),
+            (Some(ErrorClass::Data), Request::Read(read), Some(slide)) if !self.is_a_peers => {
+                let failed = FailedRead { slide: slide.clone(), regions: read.regions.clone() };
+                self.incidents.record_failed_read(failed);
+            }
+            _ => {}
+        }
+        Err(trouble)
+    }
+
+    fn send<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
         if self.incidents.is_stopped() {
             return Err(Trouble::failed("the trial was stopped"));
         }
@@ -189,7 +208,7 @@ impl Process {
         };
         if let Request::Open(open) = request {
             confine(running.child.id(), open.threads).map_err(|cause| {
-                Trouble::failed(format!("confining it to {} cores: {cause}", open.threads))
+                Trouble::system(format!("confining it to {} cores: {cause}", open.threads))
             })?;
         }
         let (started, answer) = (Instant::now(), running.exchange(request, self.timeout, &self.incidents));
@@ -206,7 +225,7 @@ impl Process {
                 self.incidents.spoil("a worker was killed from outside, as happens when memory runs out");
             }
             self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
-            self.without_path(Trouble::failed(why))
+            Trouble::failed(self.without_path(&why))
         })?;
         let malformed = |cause: serde_json::Error| {
             Trouble::failed(format!(
@@ -214,14 +233,28 @@ impl Process {
                 self.incidents.screen(cause.to_string())
             ))
         };
-        match answer.get("error").is_some_and(|error| !error.is_null()) {
-            true => {
-                let Trouble { error, unavailable } = serde_json::from_value(answer).map_err(malformed)?;
-                // What a reader lacks is worded by its worker. An error may come from any library.
-                let error = if unavailable { error } else { self.incidents.screen(error) };
-                Err(self.without_path(Trouble { error, unavailable }))
-            }
-            false => serde_json::from_value(answer).map_err(malformed),
+        if answer.get("error").is_none_or(serde_json::Value::is_null) {
+            return serde_json::from_value(answer).map_err(malformed);
+        }
+        let mut trouble: Trouble = serde_json::from_value(answer).map_err(malformed)?;
+        trouble.error = if trouble.unavailable {
+            // What a reader lacks is worded by its worker.
+            self.screen_reason(&trouble.error)
+        } else if trouble.class == Some(ErrorClass::System) && !self.is_a_peers {
+            // The unit will not be saved, so the message goes only to the terminal.
+            trouble.error
+        } else {
+            // An error may come from any library.
+            self.without_path(&self.incidents.screen(trouble.error))
+        };
+        Err(trouble)
+    }
+
+    /// What results may hold of a reason that concerns the open slide.
+    pub fn screen_reason(&self, reason: &str) -> String {
+        match &self.slide {
+            Some((open, _)) => self.incidents.screen_reason(reason, &open.slide),
+            None => self.incidents.screen(reason.to_owned()),
         }
     }
 
@@ -230,9 +263,8 @@ impl Process {
         self.incidents.spoil(why);
     }
 
-    fn without_path(&self, trouble: Trouble) -> Trouble {
-        let Some((open, _)) = &self.slide else { return trouble };
-        Trouble { error: without_path(&trouble.error, &open.slide), ..trouble }
+    fn without_path(&self, message: &str) -> String {
+        self.slide.as_ref().map_or_else(|| message.to_owned(), |(open, _)| without_path(message, &open.slide))
     }
 
     /// Opens a slide, unless it is open already with the same settings.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use slidegate::{Region, Selection, Stats};
+use slidegate_core::ErrorClass;
 use slidegate_evidence::Workload;
 
 use crate::models::{Feed, Prepare};
@@ -143,11 +144,19 @@ pub(crate) struct Trouble {
     /// The reader cannot do this at all, as against having tried and failed.
     #[serde(default)]
     pub unavailable: bool,
+    /// Whose fault it is, where the worker knows. A crash, a hang or a wrong answer has no class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<ErrorClass>,
 }
 
 impl Trouble {
     pub fn failed(error: impl std::fmt::Display) -> Self {
-        Self { error: format!("{error:#}"), unavailable: false }
+        Self { error: format!("{error:#}"), unavailable: false, class: None }
+    }
+
+    /// A failure of the machine, which says nothing of the reader.
+    pub fn system(error: impl std::fmt::Display) -> Self {
+        Self { class: Some(ErrorClass::System), ..Self::failed(error) }
     }
 
     pub fn unavailable(error: impl std::fmt::Display) -> Self {

@@ -1,6 +1,13 @@
-//! Takes back results that no longer count: a spoilt unit's, and those of a slide that has since changed.
+//! Takes back results that no longer count: a spoilt unit's, and those of a slide that has changed or gone.
 
-use slidegate_evidence::Results;
+use std::collections::HashMap;
+
+use anyhow::Result;
+use slidegate_evidence::{Environment, Library, Origin, Results};
+
+use crate::stamp::Stamp;
+use crate::subject;
+use crate::user_slides::UserSlide;
 
 /// How much the results held before a unit. A unit only adds to them.
 pub(crate) struct Mark([usize; 6]);
@@ -20,6 +27,32 @@ impl Mark {
         results.selections.truncate(selections);
         results.pictures.truncate(pictures);
     }
+}
+
+/// Whether a library has changed its version, so that the two runs did not measure the same thing.
+pub(crate) fn has_other_versions(old: &Environment, new: &Environment) -> bool {
+    let differs =
+        |was: &Library| new.libraries.iter().any(|now| now.name == was.name && now.version != was.version);
+    old.libraries.iter().any(differs)
+}
+
+/// The names of the user's slides in `old` that are not among `slides`, or that have been written to since.
+pub(crate) fn outdated(old: &Results, slides: &[UserSlide]) -> Result<Vec<String>> {
+    let slides: HashMap<_, _> = slides.iter().map(|slide| (&slide.name, slide)).collect();
+    let mut names = Vec::new();
+    for record in old.fixtures.iter().filter(|record| record.origin == Origin::User) {
+        let is_current = match slides.get(&record.name) {
+            // The digest samples the files, so only their times tell of a small edit.
+            Some(UserSlide { path, digest, .. }) if record.sha256.as_ref() == Some(digest) => {
+                record.stamp == Some(Stamp::of(path, subject::container(path)?.as_ref())?.digest())
+            }
+            _ => false,
+        };
+        if !is_current {
+            names.push(record.name.clone());
+        }
+    }
+    Ok(names)
 }
 
 /// Drops all that is known of a slide.

@@ -1,13 +1,12 @@
 //! Takes a trial through its units of work, and saves after each.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use slidegate::{Options, Reader};
 use slidegate_evidence::{Results, Trial, set_aside};
 
 use crate::bench::{Bench, Crew};
@@ -15,9 +14,9 @@ use crate::cast::Cast;
 use crate::incidents::Incidents;
 use crate::models::Coverage;
 use crate::resume::{self, Mark};
-use crate::stamp::Stamp;
-use crate::subject::{self, Source};
+use crate::subject::Source;
 use crate::units::{self, Shard, Task};
+use crate::user_slides::{self, UserSlide};
 use crate::{Build, Experiment, derive_seed, environment};
 
 /// One invocation of an experiment.
@@ -27,7 +26,7 @@ pub struct Run {
     pub experiment: Experiment,
     /// The binary that runs it.
     pub build: Build,
-    /// The command line, for the report.
+    /// The command line, for the report. The filters are added to it, since they may name a slide.
     pub command: String,
     /// Slides to use instead of the experiment's.
     pub slides: Vec<PathBuf>,
@@ -43,7 +42,7 @@ pub struct Run {
     pub time_budget: Option<Duration>,
     /// The `results.json` to save to, and to resume from if it is unfinished.
     pub results: Option<PathBuf>,
-    /// Results on the user's slides keep readers' error messages, and crops of disputed tissue.
+    /// Results on the user's slides keep file names, readers' error messages, and crops of disputed tissue.
     pub disclose: bool,
     /// Once this is set, the unit in hand is dropped and no other starts.
     pub stop: Arc<AtomicBool>,
@@ -78,14 +77,6 @@ struct Agenda {
 }
 
 impl Agenda {
-    /// Whether it is a slide of the user's, and no longer the one that `old` knows by its name.
-    fn has_changed(&self, old: &Results) -> bool {
-        let Source::User { name, path } = &self.source else { return false };
-        let now = || Stamp::of(path, subject::container(path).as_ref()).ok();
-        let then = old.fixture(name).and_then(|record| record.stamp.as_ref());
-        then.is_some_and(|then| now().is_some_and(|now| now.digest() != *then))
-    }
-
     /// Carries out one unit. The first gets the slide, and leaves it in `bench` for the others.
     fn work(
         &self,
@@ -105,35 +96,8 @@ impl Agenda {
     }
 }
 
-/// The slides that `path` stands for: itself, or those in a folder that is not one DICOM series.
-/// What is in such a folder and cannot be opened goes to `skip`, with the reason.
-fn find_slides(path: &Path, skip: &mut impl FnMut(&str)) -> Result<Vec<PathBuf>> {
-    let Err(refusal) = Reader::new(Options::default()).open(path) else {
-        // Workers are given the path in JSON.
-        ensure!(
-            path.canonicalize()?.to_str().is_some(),
-            "{}: its path is not UTF-8; rename it",
-            path.display()
-        );
-        return Ok(vec![path.to_owned()]);
-    };
-    let mut inside: Vec<_> =
-        path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    inside.retain(|entry| !entry.is_symlink() || entry.is_file());
-    inside.sort();
-    let mut slides = Vec::new();
-    for entry in inside {
-        match find_slides(&entry, skip) {
-            Ok(found) => slides.extend(found),
-            Err(why) => skip(&format!("left out: {why}")),
-        }
-    }
-    ensure!(!slides.is_empty(), refusal);
-    Ok(slides)
-}
-
 impl Run {
-    fn agendas(&self, threads: &[usize], skip: &mut impl FnMut(&str)) -> Result<Vec<Agenda>> {
+    fn agendas(&self, threads: &[usize], slides: &[UserSlide]) -> Result<Vec<Agenda>> {
         let Experiment { matrix, models, .. } = &self.experiment;
         let timed = |source, tiles: Option<u64>, brief, coverage| {
             // Models come last: cuCIM keeps a slide's pages mapped, and cold reads need them evicted.
@@ -141,17 +105,10 @@ impl Run {
             tasks.extend(models.points(coverage, threads).into_iter().map(Task::Time));
             Agenda { source, tiles: tiles.or(Some(matrix.tiles)), tasks }
         };
-        let (mut agendas, mut taken) = (Vec::new(), HashSet::new());
-        for path in
-            self.slides.iter().map(|path| find_slides(path, skip)).collect::<Result<Vec<_>>>()?.concat()
-        {
-            // A link keeps its own name, which is how a slide is given a neutral one.
-            let (given, path) = (path.file_name(), path.canonicalize()?);
-            let stem = given.or(path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-            let names = std::iter::once(stem.clone()).chain((2..).map(|copy| format!("{stem} ({copy})")));
-            let name = { names }.find(|name| taken.insert(name.clone())).unwrap_or(stem);
+        let mut agendas = Vec::new();
+        for slide in slides {
             let coverage = if agendas.is_empty() { Coverage::All } else { Coverage::First };
-            agendas.push(timed(Source::User { name, path }, None, false, coverage));
+            agendas.push(timed(Source::User(slide.clone()), None, false, coverage));
         }
         for choice in &self.experiment.fixtures {
             let stand_in = choice.stand_in.as_ref().map(|name| name.get_ref().clone());
@@ -170,30 +127,36 @@ impl Run {
         Ok(agendas)
     }
 
+    /// A hash of the experiment and its options. After a hyphen, one of the user's slides follows, if there are any.
+    fn fingerprint(&self, slides: &[UserSlide]) -> Result<String> {
+        // A title changes no result, so rewording it does not start a long run again.
+        let mut untitled = self.experiment.clone();
+        untitled.title.clear();
+        // What was disclosed must not be resumed or merged into results that are taken to be clean.
+        let privacy = if self.disclose { "disclosed" } else { "neutral" };
+        let privacy = Vec::from_iter((!slides.is_empty()).then_some(privacy));
+        let experiment = derive_seed(0, serde_json::to_string(&(&untitled, self.quick, privacy))?);
+        if slides.is_empty() {
+            return Ok(format!("{experiment:016x}"));
+        }
+        let cohort: Vec<_> = slides.iter().map(|slide| (&slide.name, &slide.digest)).collect();
+        Ok(format!("{experiment:016x}-{:016x}", derive_seed(0, serde_json::to_string(&cohort)?)))
+    }
+
     /// Fresh results, or the unfinished ones of the same trial by the same code on the same machine.
     fn begin(
         &self,
         environment: slidegate_evidence::Environment,
-        agendas: &[Agenda],
+        slides: &[UserSlide],
         names: Vec<String>,
         tell: &mut impl FnMut(&str),
     ) -> Result<Results> {
         let experiment = &self.experiment;
-        // A title changes no result, so rewording it does not start a long run again.
-        let mut untitled = experiment.clone();
-        untitled.title.clear();
-        let mut identity = serde_json::to_string(&(
-            &untitled,
-            self.quick,
-            self.slides.iter().map(|path| path.file_name()).collect::<Vec<_>>(),
-        ))?;
-        // What was disclosed must not be resumed or merged into results that are taken to be clean.
-        identity.extend((self.disclose && !self.slides.is_empty()).then_some("disclosed"));
         let trial = Trial {
             name: experiment.name.clone(),
             title: experiment.title.clone(),
             commands: vec![self.command.clone()],
-            fingerprint: format!("{:016x}", derive_seed(0, identity)),
+            fingerprint: self.fingerprint(slides)?,
             seed: experiment.seed,
             quick: self.quick,
             patch: experiment.matrix.patch,
@@ -203,24 +166,24 @@ impl Run {
         if let Some(path) = self.results.as_ref().filter(|path| path.exists()) {
             let same = |old: &Results| {
                 let there = &old.environment;
-                old.trial.fingerprint == trial.fingerprint
+                // Slides are compared one by one, so that a changed one does not start the others again.
+                old.trial.fingerprint.split('-').next() == trial.fingerprint.split('-').next()
                     && (&there.machine, &there.code, there.optimised)
                         == (&environment.machine, &environment.code, environment.optimised)
+                    && !resume::has_other_versions(there, &environment)
             };
             if let Some(mut old) = Results::load(path).ok().filter(|old| same(old) && !old.pending.is_empty())
             {
-                let changed: Vec<_> = agendas.iter().filter(|agenda| agenda.has_changed(&old)).collect();
-                if !changed.is_empty() {
+                let outdated = resume::outdated(&old, slides)?;
+                if !outdated.is_empty() {
                     let kept = set_aside(path)?;
-                    for name in changed.iter().map(|agenda| agenda.source.name()) {
-                        tell(&format!(
-                            "{name} has changed, and starts again; its old results are in {}",
-                            kept.display()
-                        ));
+                    for name in &outdated {
+                        let what = "has changed and starts again, or is no longer given";
+                        tell(&format!("{name} {what}; its old results are in {}", kept.display()));
                         resume::forget(&mut old, name);
                     }
                 }
-                old.trial.title = trial.title;
+                (old.trial.title, old.trial.fingerprint) = (trial.title, trial.fingerprint);
                 let finished: HashSet<_> = old.finished.iter().collect();
                 old.pending = names.into_iter().filter(|name| !finished.contains(name)).collect();
                 old.trial
@@ -265,11 +228,17 @@ pub fn run(
         "--threads must be from 1 to {cores}, the cores that this process may use"
     );
 
-    let mut agendas = run.agendas(&threads, &mut tell)?;
+    let slides = user_slides::find(&run.slides, run.disclose, &run.stop, &mut tell)?;
+    let mut agendas = run.agendas(&threads, &slides)?;
     let names: Vec<_> = agendas
         .iter()
         .flat_map(|agenda| agenda.tasks.iter().map(|task| task.name(agenda.source.name())))
         .collect();
+    run.filters = units::settle_filters(&run.filters, &names, &slides, &mut tell);
+    for filter in &run.filters {
+        let words: Vec<_> = filter.split(',').map(shlex::try_quote).collect::<Result<_, _>>()?;
+        run.command += &format!(" --only {}", words.join(","));
+    }
     let mut wanted: Vec<_> = names.iter().filter(|name| units::passes(name, &run.filters)).cloned().collect();
     ensure!(
         !wanted.is_empty(),
@@ -280,7 +249,7 @@ pub fn run(
     wanted.retain(|_| {
         positions.next().zip(run.shard).is_none_or(|(position, shard)| shard.holds(position, count))
     });
-    let mut results = run.begin(environment, &agendas, names, &mut tell)?;
+    let mut results = run.begin(environment, &slides, names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
     agendas
@@ -296,14 +265,34 @@ pub fn run(
     let (mut done, mut spoilt) = (0, 0);
     for agenda in &agendas {
         let (slide, mut bench, mut told) = (agenda.source.name(), None, HashSet::new());
+        if let Source::User(slide) = &agenda.source {
+            incidents.set_private_paths(&slide.private_paths);
+        }
         for (index, task) in agenda.tasks.iter().enumerate().take_while(|_| !is_over()) {
             let (unit, mark) = (task.name(slide), Mark::of(&results));
             progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit });
             let worked = agenda.work(task, &mut bench, &mut crew, &mut results);
-            let log = incidents.take();
-            if worked.is_ok() && log.mishap.is_none() && !incidents.is_stopped() {
+            let mut log = incidents.take();
+            let sound =
+                bench.as_ref().and_then(Option::as_ref).filter(|bench| bench.check_unchanged().is_ok());
+            let damage = sound.and_then(|bench| Some((bench, bench.damage(&mut crew, &log.failed_reads)?)));
+            log.mishap = log.mishap.or(incidents.take().mishap);
+            if (worked.is_ok() || damage.is_some()) && log.mishap.is_none() && !incidents.is_stopped() {
                 let fresh = log.withheld.into_iter().filter(|words| told.insert(words.clone()));
                 fresh.for_each(|words| tell(&format!("{unit}: a reader said: {words}")));
+                if let Some((bench, readers)) = damage {
+                    let why =
+                        format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
+                    tell(&format!("{unit}: {why}"));
+                    mark.restore(&mut results);
+                    bench.record_damage(&why, &mut results);
+                    let rest: Vec<_> = agenda.tasks[index..].iter().map(|task| task.name(slide)).collect();
+                    results.pending.retain(|name| !rest.contains(name));
+                    done += rest.len();
+                    results.finished.extend(rest);
+                    run.save(&results)?;
+                    break;
+                }
                 if incidents.private {
                     results.pictures.clear();
                 }

@@ -1,11 +1,13 @@
 //! The slide that cells are timed on: a scaled copy of a small slide, or a large slide as it is.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use slidegate::{Options, Reader, Region};
 use slidegate_evidence::{Cell, GateStatus, PageCache, Status, Timed};
 
+use crate::incidents::Incidents;
 use crate::oracle::{Finding, Oracles, Who};
 use crate::page_cache;
 use crate::protocol::{Answer, Trouble};
@@ -28,12 +30,20 @@ pub(crate) struct Stage {
     /// The oracle, or why there is none and whether that is a dispute.
     oracle: Result<Who, (bool, String)>,
     pub stamp: Stamp,
+    incidents: Arc<Incidents>,
     /// A scaled slide takes about a second to write and up to 4 GB to keep, so it goes with the stage.
     _scratch: Scratch,
 }
 
 impl Stage {
-    pub fn set(subject: &Subject, finding: &Finding, machine: &str, tiles: u64, seed: u64) -> Result<Self> {
+    pub fn set(
+        subject: &Subject,
+        finding: &Finding,
+        machine: &str,
+        tiles: u64,
+        seed: u64,
+        incidents: Arc<Incidents>,
+    ) -> Result<Self> {
         let slide = Reader::new(Options::default()).open(&subject.path)?;
         let level = slide.info().levels[0];
         let own_tiles = match &subject.container {
@@ -54,7 +64,7 @@ impl Stage {
             }
             None => (subject.path.clone(), Ground::survey(&slide)?, Reference::new(vec![level.size()])),
         };
-        let container = subject::container(&path);
+        let container = subject::container(&path)?;
         let stamp = Stamp::of(&path, container.as_ref())?;
         let files = container.map_or_else(|| vec![path.clone()], |container| container.files);
         let timed = Timed {
@@ -66,12 +76,16 @@ impl Stage {
         };
         let no_oracle = || (finding.status == GateStatus::Disputed, finding.detail.clone());
         let oracle = finding.witness.as_ref().map(|witness| witness.who).ok_or_else(no_oracle);
-        Ok(Self { path, files, ground, timed, reference, oracle, stamp, _scratch: scratch })
+        Ok(Self { path, files, ground, timed, reference, oracle, stamp, incidents, _scratch: scratch })
     }
 
     /// Brings the slide into the page cache or evicts it, and gives the share of it that is there.
     pub fn settle(&self, cache: PageCache) -> Answer<f64> {
-        let resident = page_cache::prepare(&self.files, cache).map_err(Trouble::failed)?;
+        let resident = page_cache::prepare(&self.files, cache).map_err(|cause| {
+            let why = format!("the system failed while the page cache was prepared: {cause}");
+            self.incidents.spoil(&why);
+            Trouble::system(why)
+        })?;
         let (state, astray) =
             if cache == PageCache::Cold { ("evicted from", resident) } else { ("held in", 1.0 - resident) };
         if astray > STRAY_PAGES {

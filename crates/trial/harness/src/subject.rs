@@ -7,23 +7,24 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use slidegate::{DecoderName, Options, Plane, Reader, SlideInfo};
 use slidegate_codec::Stream;
-use slidegate_core::Container;
+use slidegate_core::{Container, ErrorClass};
 use slidegate_evidence::{FixtureRecord, Origin, Tolerance};
 use slidegate_fixtures::{Fixture, Store, Truth};
 use slidegate_tiff::Detected;
 
 use crate::Experiment;
+use crate::user_slides::UserSlide;
 
 /// How a slide is come by.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
     Fixture { name: String, stand_in: Option<String> },
-    User { name: String, path: PathBuf },
+    User(UserSlide),
 }
 
 impl Source {
     pub fn name(&self) -> &str {
-        let (Self::Fixture { name, .. } | Self::User { name, .. }) = self;
+        let (Self::Fixture { name, .. } | Self::User(UserSlide { name, .. })) = self;
         name
     }
 }
@@ -32,8 +33,8 @@ pub(crate) struct Subject {
     pub record: FixtureRecord,
     pub path: PathBuf,
     pub truth: Option<Truth>,
-    /// Words that its refusal must hold, if it is to be refused.
-    pub refusal: Option<String>,
+    /// It is a fixture that readers must report as bad data.
+    pub must_be_refused: bool,
     /// `None` if nothing opens it.
     pub info: Option<SlideInfo>,
     /// `None` if only OpenSlide opens it.
@@ -42,50 +43,66 @@ pub(crate) struct Subject {
     pub streams: Vec<Stream>,
 }
 
-pub(crate) fn container(path: &Path) -> Option<Container> {
-    if slidegate_dicom::detect(path) {
-        return slidegate_dicom::open(path, Plane::default()).ok();
+/// `None` for bad data or a mistaken request. A failure of the system says nothing of the slide, and stays an error.
+fn unless_refused<T>(result: slidegate::Result<T>) -> slidegate::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.class() == ErrorClass::System => Err(error),
+        Err(_) => Ok(None),
     }
-    match slidegate_tiff::open(path) {
-        Ok(Detected::Slide(container)) => Some(*container),
-        _ => None,
+}
+
+/// `None` if none of our containers opens the slide.
+pub(crate) fn container(path: &Path) -> slidegate::Result<Option<Container>> {
+    if slidegate_dicom::detect(path) {
+        return unless_refused(slidegate_dicom::open(path, Plane::default()));
+    }
+    match unless_refused(slidegate_tiff::open(path))? {
+        Some(Detected::Slide(container)) => Ok(Some(*container)),
+        _ => Ok(None),
     }
 }
 
 impl Subject {
     pub fn obtain(source: &Source, store: &Store, seed: u64) -> Result<Self> {
         match source {
-            Source::User { name, path } => {
+            Source::User(UserSlide { name, path, digest, .. }) => {
                 // It opened when the trial began, so a refusal now is no finding about a route.
                 Reader::new(Options::default()).open(path)?;
-                Ok(Self::inspect(name, Origin::User, "given with --slide".to_owned(), path.clone()))
+                let mut subject =
+                    Self::inspect(name, Origin::User, "given with --slide".to_owned(), path.clone())?;
+                subject.record.sha256 = Some(digest.clone());
+                Ok(subject)
             }
             Source::Fixture { name, stand_in } => match (store.obtain(name, seed), stand_in) {
                 (Err(why), Some(stand_in)) => {
-                    let mut subject = Self::of_fixture(store.obtain(stand_in, seed)?);
+                    let mut subject = Self::of_fixture(store.obtain(stand_in, seed)?)?;
                     subject.record.description +=
                         &format!(". It stands in for {name}, which could not be had: {}", why.root_cause());
                     Ok(subject)
                 }
-                (fixture, _) => fixture.map(Self::of_fixture),
+                (fixture, _) => Self::of_fixture(fixture?),
             },
         }
     }
 
-    fn of_fixture(Fixture { entry, path, sha256, truth }: Fixture) -> Self {
+    fn of_fixture(Fixture { entry, path, sha256, truth }: Fixture) -> Result<Self> {
         let origin = if entry.public { Origin::Public } else { Origin::Generated };
-        let mut subject = Self::inspect(&entry.name, origin, entry.description, path);
+        let mut subject = Self::inspect(&entry.name, origin, entry.description, path)?;
         subject.record.credit =
             entry.credit.zip(entry.licence).map(|(credit, licence)| format!("{credit}; {licence}"));
         subject.record.sha256 = Some(sha256);
-        Self { truth, refusal: entry.refusal, ..subject }
+        Ok(Self { truth, must_be_refused: entry.refusal.is_some(), ..subject })
     }
 
-    fn inspect(name: &str, origin: Origin, description: String, path: PathBuf) -> Self {
-        let info = Reader::new(Options::default()).open(&path).ok().map(|slide| slide.info().clone());
-        let container = container(&path);
-        let levels = container.iter().flat_map(|container| &container.levels);
-        let streams: Vec<_> = levels.filter_map(|image| slidegate_codec::survey(image).ok()?).collect();
+    fn inspect(name: &str, origin: Origin, description: String, path: PathBuf) -> Result<Self> {
+        let slide = unless_refused(Reader::new(Options::default()).open(&path))?;
+        let info = slide.map(|slide| slide.info().clone());
+        let container = container(&path)?;
+        let mut streams = Vec::new();
+        for image in container.iter().flat_map(|container| &container.levels) {
+            streams.extend(unless_refused(slidegate_codec::survey(image))?.flatten());
+        }
         let record = FixtureRecord {
             name: name.to_owned(),
             origin,
@@ -98,7 +115,7 @@ impl Subject {
             oracle: "none".to_owned(),
             timed: None,
         };
-        Self { record, path, truth: None, refusal: None, info, container, streams }
+        Ok(Self { record, path, truth: None, must_be_refused: false, info, container, streams })
     }
 
     /// The tolerance over its first `levels` levels. An experiment can tighten it, and never loosen it.

@@ -50,7 +50,7 @@ impl Tally {
     /// Settles its status. It has a rate and a fidelity only if no trouble ended it.
     pub fn finish(self) -> Cell {
         let (cell, fidelity) = (self.cell, self.errors.against(self.tolerance));
-        if let Some(Trouble { error, unavailable }) = self.trouble {
+        if let Some(Trouble { error, unavailable, .. }) = self.trouble {
             let status = if unavailable { Status::Unavailable } else { Status::Failed };
             return Cell { status, reason: Some(error), ..cell };
         }

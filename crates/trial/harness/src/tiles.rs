@@ -95,7 +95,11 @@ impl Track {
         if let Some(cells) = heat.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, false))) {
             return cells;
         }
-        let mut lap = Lap { container: subject::container(&heat.stage.path), heat, player };
+        let container = subject::container(&heat.stage.path).unwrap_or_else(|error| {
+            player.process.spoil(&format!("the system failed: {error}"));
+            None
+        });
+        let mut lap = Lap { container, heat, player };
         for entry in &mut entries {
             entry.tally.trouble = lap.warm_up(entry).err();
         }

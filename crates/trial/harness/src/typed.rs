@@ -2,26 +2,18 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
+use crate::unknown_name::{self, Fault};
+
 /// A file's text, in UTF-8 or in the encoding that its byte-order mark names.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())
-            .ok()
-            .filter(|_| odd.is_empty())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let text = text.filter(|text| !text.contains('\0')).context("it is not UTF-8 text: save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!has_errors && !text.contains('\0'), "it is not UTF-8 text: save it as UTF-8");
+    Ok(text.into_owned())
 }
 
 /// Refuses `given` unless it is one of `known`, and then names the nearest one that is.
@@ -62,14 +54,22 @@ impl<'a> Document<'a> {
             let shown = number.and_then(|number| text.lines().nth(number - 1)).unwrap_or_default();
             let escape = |c: char| if "\"'\\".contains(c) { c.into() } else { c.escape_debug().to_string() };
             let shown: String = shown.chars().take(120).map(escape).collect();
-            anyhow!("{:#}\n{shown}", explain(text, &error))
+            anyhow!("{:#}\n{shown}", with_line(text, &error, anyhow!("{}", error.message())))
         })?;
         lower_table(table.get_mut(), words, text)?;
         Ok(Self { text, table })
     }
 
     pub fn read<T: Deserialize<'a>>(&self) -> Result<T> {
-        T::deserialize(Deserializer::from(self.table.clone())).map_err(|error| explain(self.text, &error))
+        T::deserialize(Deserializer::from(self.table.clone())).map_err(|error| {
+            let fault =
+                error.span().map(|place| unknown_name::fault_at::<T>(self.table.get_ref(), place.start));
+            let suggestion = match fault {
+                Some(Fault::Unknown { noun, given, known }) => expect_one_of(noun, &given, known).err(),
+                _ => None,
+            };
+            with_line(self.text, &error, suggestion.unwrap_or_else(|| anyhow!("{}", error.message())))
+        })
     }
 }
 
@@ -95,15 +95,7 @@ fn lower_value(value: &mut DeValue<'_>, is_word: bool, words: &[&str], text: &st
     Ok(())
 }
 
-fn explain(text: &str, error: &toml::de::Error) -> Error {
-    let message = error.message();
-    // Serde quotes the unknown name, and then each name that it knows.
-    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    let kinds = [("unknown field", "key"), ("unknown variant", "choice")];
-    let unknown = kinds.iter().find(|kind| message.starts_with(kind.0)).zip(quoted.split_first());
-    let cause = unknown
-        .and_then(|((_, noun), (given, known))| expect_one_of(noun, given, known).err())
-        .unwrap_or_else(|| anyhow!("{message}"));
+fn with_line(text: &str, error: &toml::de::Error, cause: Error) -> Error {
     match error.span().filter(|place| *place != (0..0)) {
         Some(place) => cause.context(line(text, place)),
         None => cause,

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use slidegate_evidence::{Access, PageCache, Point, Workload};
 
 use crate::experiment::Matrix;
+use crate::user_slides::UserSlide;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Task {
@@ -74,6 +75,35 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
     tasks.retain(|task| !brief || !matches!(task, Task::Time(point) if !needed(point)));
     tasks.push(Task::Resources);
     tasks
+}
+
+/// `filters` in the words of `units`, so that they can be saved with the command.
+///
+/// A slide's file name becomes the name that its units have. A word that no unit has goes to `tell`.
+pub(crate) fn settle_filters(
+    filters: &[String],
+    units: &[String],
+    slides: &[UserSlide],
+    tell: &mut impl FnMut(&str),
+) -> Vec<String> {
+    let mut settled = Vec::new();
+    for filter in filters {
+        let mut words = Vec::new();
+        for word in filter.split(',').map(str::trim) {
+            let before = words.len();
+            if units.iter().any(|unit| passes(unit, &[word.to_owned()])) {
+                words.push(word);
+            } else {
+                let named = slides.iter().filter(|slide| slide.file_name.eq_ignore_ascii_case(word));
+                words.extend(named.map(|slide| slide.name.as_str()));
+            }
+            if words.len() == before {
+                tell(&format!("--only: no unit has the word `{word}`"));
+            }
+        }
+        settled.push(words.join(","));
+    }
+    settled
 }
 
 /// Whether a unit passes `filters`: each must match, and each is a list of words of which one will do.

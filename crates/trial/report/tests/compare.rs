@@ -105,3 +105,20 @@ fn losing_the_gpu_or_running_quickly_is_not_a_regression() {
     slow_down(&mut new, 3.0, |_| true);
     expect(&new, false, "--quick");
 }
+
+#[test]
+fn runs_that_share_no_slide_are_not_compared() {
+    let users = |digest: &str| {
+        let mut results = run(1);
+        for slide in &mut results.fixtures {
+            (slide.origin, slide.sha256) = (Origin::User, Some(digest.into()));
+        }
+        results
+    };
+    assert!(compare(&users("ab"), &users("ab")).compared);
+    let empty = Results::new(run(1).trial, run(1).environment);
+    for (old, new) in [(users("ab"), users("cd")), (run(1), empty)] {
+        let comparison = compare(&old, &new);
+        assert!(!comparison.compared && comparison.text.contains("Nothing in common"), "{}", comparison.text);
+    }
+}

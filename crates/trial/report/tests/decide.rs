@@ -193,6 +193,8 @@ fn a_bad_marker_is_refused_with_its_line_and_nothing_is_written() {
         ("\n<!-- decided-by: experiments=svs -->\n", "line 2: the block has no `<!-- end -->`"),
         ("<!-- decided-by: experiment=svs -->\n<!-- end -->", "line 1: `experiment=svs`"),
         ("<!-- decided-by: experiments=svs route=tif-cuda -->\n<!-- end -->", "no route `tif-cuda`"),
+        ("<!-- decided-by: experiments=svs decoder=naive -->\n<!-- end -->", "no decoder `naive`"),
+        ("See <!-- decided-by: experiments=svs --> <!-- end -->", "line 1: a marker must have one line"),
         ("<!-- storage-wait: -->\n<!-- end -->", "names no experiments"),
         ("<!-- decidedby: experiments=svs -->\n<!-- end -->", "line 2: `<!-- end -->` ends nothing"),
     ] {
@@ -201,8 +203,41 @@ fn a_bad_marker_is_refused_with_its_line_and_nothing_is_written() {
         assert!(error.contains("2.md") && error.contains(cause), "{error}");
         assert!(project.get("1.md").contains("\nold\n"));
     }
-    let example = format!("```\n{MARKER}\n```\n");
+    let example = format!("Write `{MARKER}`:\n\n````\n```\n{MARKER}\n```\n````");
     project.put("2.md", &example);
     project.run(Mode::Write);
     assert_eq!(project.get("2.md"), example);
+}
+
+#[test]
+fn backticks_before_a_marker_do_not_hide_it_from_the_check() {
+    for before in ["```inline``` code starts this line.", "~~~\n```\n~~~", "```\nThis fence is never closed."]
+    {
+        let project = Project::new(&format!("{before}\n\n{MARKER}"));
+        project.report("svs", trial(2.0).results);
+        project.run(Mode::Write);
+        assert_eq!(project.checks(), [true; 2], "{before}");
+        project.put("1.md", &project.get("1.md").replace("accept", "keep-cpu"));
+        assert_eq!(project.checks(), [false; 2], "{before}");
+    }
+}
+
+#[test]
+fn a_check_with_no_marker_and_no_report_does_not_pass() {
+    let project = Project::new(MARKER);
+    project.put("1.md", "# Title\n");
+    project.run(Mode::Write);
+    let error = decide(project.0.path(), &project.1, Mode::Check).unwrap_err();
+    assert!(error.to_string().contains("nothing to check"), "{error}");
+}
+
+#[test]
+fn a_run_in_which_the_route_never_ran_does_not_overturn_an_accept() {
+    let (project, mut laptop) = (Project::new(MARKER), trial(2.0).results);
+    remove_gpu(&mut laptop, "no driver");
+    laptop.gates.iter_mut().find(|gate| gate.kind == GateKind::CpuOnly).unwrap().status = GateStatus::Failed;
+    project.report("svs", trial(2.0).results);
+    project.report("tiff", laptop);
+    project.run(Mode::Write);
+    assert_eq!(project.policy()["routes"][0]["verdict"], "accept");
 }

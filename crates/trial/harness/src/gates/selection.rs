@@ -1,12 +1,13 @@
 //! The gates on automatic selection: it falls back without a GPU, and it refuses what it must.
 
 use slidegate::{Region, Rejection};
+use slidegate_core::ErrorClass;
 use slidegate_evidence::{Results, Selection};
 
 use super::pixels::Exam;
 use super::{Check, open};
 use crate::oracle;
-use crate::process::{Process, without_path};
+use crate::process::Process;
 use crate::protocol::{Answer, Read, Trouble};
 use crate::subject::Subject;
 
@@ -21,9 +22,8 @@ pub(super) fn record(
     let chosen = |found: &slidegate::Selection| {
         found.decoder.map_or(found.route.to_string(), |decoder| format!("{}/{decoder}", found.route))
     };
-    let reason = |rejection: &Rejection| {
-        (rejection.candidate(), without_path(&rejection.reason.to_string(), &subject.path))
-    };
+    let reason =
+        |rejection: &Rejection| (rejection.candidate(), process.screen_reason(&rejection.reason.to_string()));
     results.selections.push(Selection {
         fixture: subject.record.name.clone(),
         gpu_hidden,
@@ -51,11 +51,11 @@ pub(super) fn cpu_only(process: &mut Process, exam: &Exam<'_>, results: &mut Res
 pub(super) fn refusal(process: &mut Process, subject: &Subject) -> Check {
     let first_tile = Read::plain(vec![Region::new(0, 0, 0, 64, 64)], 1);
     let outcome = process.open(&open(subject, 0)).and_then(|_| process.read(&first_tile).map(drop));
-    match (outcome, &subject.refusal) {
-        (Ok(()), _) => Check::judged(false, "it was read, and should have been refused"),
-        (Err(Trouble { error, .. }), Some(words)) => {
-            Check::judged(error.to_lowercase().contains(&words.to_lowercase()), error)
+    match outcome {
+        Ok(()) => Check::judged(false, "it was read, and should have been refused"),
+        Err(Trouble { error, class: Some(ErrorClass::Data), .. }) if subject.must_be_refused => {
+            Check::judged(true, error)
         }
-        (Err(Trouble { error, .. }), None) => Check::judged(false, format!("it cannot be read: {error}")),
+        Err(Trouble { error, .. }) => Check::judged(false, format!("it cannot be read: {error}")),
     }
 }

@@ -25,21 +25,29 @@ struct Worker {
 
 impl From<slidegate::Error> for Trouble {
     fn from(error: slidegate::Error) -> Self {
-        use ErrorKind::{Device, Io, Limit, Malformed, OutOfDeviceMemory, ProbeFailed, Request};
+        use ErrorKind::{
+            Changed, Device, Io, Limit, Malformed, OutOfDeviceMemory, OutOfMemory, ProbeFailed, Request,
+        };
+        let class = Some(error.class());
         match error.kind() {
             // Another job may hold the memory, so this says nothing of the route.
             OutOfDeviceMemory => {
-                Self::unavailable(format!("{error}; free the GPU or lower `batch`, and run the trial again"))
+                let advice = "free the GPU or lower `batch`, and run the trial again";
+                Self { class, ..Self::unavailable(format!("{error}; {advice}")) }
             }
-            Io | Malformed | Limit | Request | ProbeFailed | Device => Self::failed(error),
-            _ => Self::unavailable(error),
+            // Wrong pixels from the probe are the very thing that a trial looks for.
+            ProbeFailed => Self::failed(error),
+            Io | Changed | OutOfMemory | Device | Malformed | Limit | Request => {
+                Self { class, ..Self::failed(error) }
+            }
+            _ => Self { class, ..Self::unavailable(error) },
         }
     }
 }
 
 fn pixel_file<'a>(slot: &'a mut Option<PixelFile>, path: &Path) -> Answer<&'a mut PixelFile> {
     let file = slot.take().filter(|file| file.path == path).map_or_else(|| PixelFile::open(path), Ok);
-    Ok(slot.insert(file.map_err(Trouble::failed)?))
+    Ok(slot.insert(file.map_err(Trouble::system)?))
 }
 
 /// Works on each item on a thread of its own.
@@ -108,7 +116,7 @@ impl Worker {
             )?),
             (Request::Associated { name, pixels }, Some((_, slide, _))) => {
                 let (image, file) = (slide.associated(&name)?, pixel_file(&mut self.pixels, &pixels)?);
-                file.bytes(image.pixels.len()).map_err(Trouble::failed)?.copy_from_slice(&image.pixels);
+                file.bytes(image.pixels.len()).map_err(Trouble::system)?.copy_from_slice(&image.pixels);
                 json(image.size)
             }
         }

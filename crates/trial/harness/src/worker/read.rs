@@ -62,7 +62,7 @@ pub(super) fn run(
     let batches = (0..count).step_by(size).map(|first| first..count.min(first + size));
     let bytes = |positions: &Range<usize>| ranges[positions.start].start..ranges[positions.end - 1].end;
     // SAFETY: the prefetchers below join their threads when they are dropped, before this function returns.
-    let mut host = unsafe { file.bytes_for_threads(request.output_size()) }.map_err(Trouble::failed)?;
+    let mut host = unsafe { file.bytes_for_threads(request.output_size()) }.map_err(Trouble::system)?;
     let (selection, shared) = (slide.selection(0)?, (slide.clone(), request.clone()));
     let on_device = match request.workload {
         Workload::Decode => decodes_to_device(selection),

@@ -31,7 +31,7 @@ pub(super) struct Decoders {
 impl Decoders {
     pub fn new(slide: &Path, threads: usize) -> Answer<Self> {
         let container =
-            crate::subject::container(slide).ok_or_else(|| Trouble::unavailable("no container of ours"))?;
+            crate::subject::container(slide)?.ok_or_else(|| Trouble::unavailable("no container of ours"))?;
         let device = Device::open(0, false)?;
         let shared = Shared::new(device.clone(), Arc::new(Workers::new(threads)), [255; 3], 0)?;
         Ok(Self {

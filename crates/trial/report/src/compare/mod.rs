@@ -4,7 +4,7 @@ mod rates;
 
 use std::collections::BTreeMap;
 
-use slidegate_evidence::{Cell, Gate, GateStatus, Results, Role, Ruling, Status};
+use slidegate_evidence::{Cell, Gate, GateStatus, Origin, Results, Role, Ruling, Status};
 
 use crate::digest::gate_name;
 use crate::text::{count, group, list, plain, wrap};
@@ -17,6 +17,8 @@ pub struct Comparison {
     pub text: String,
     /// Whether something of ours got worse. A peer's loss is only mentioned.
     pub regressed: bool,
+    /// Whether a gate or a cell of the old run was held against the new one. If not, `regressed` shows nothing.
+    pub compared: bool,
 }
 
 #[derive(Default)]
@@ -24,6 +26,7 @@ struct Findings {
     worse: Vec<String>,
     better: Vec<String>,
     notes: Vec<String>,
+    compared: bool,
 }
 
 impl Findings {
@@ -36,10 +39,11 @@ impl Findings {
 ///
 /// On different hardware, rates are compared only as ratios to the baseline within each run.
 pub fn compare(old: &Results, new: &Results) -> Comparison {
-    let (old, new) = (View::new(old), View::new(new));
     let mut findings = Findings::default();
+    let old = without_namesakes(old, new, &mut findings);
+    let (old, new) = (View::new(&old), View::new(new));
     if old.results.trial.fingerprint != new.results.trial.fingerprint {
-        findings.notes.push("The experiment or its options differ between the runs.".to_owned());
+        findings.notes.push("The experiment, its options or the slides differ between the runs.".to_owned());
     }
     gates(&old, &new, &mut findings);
     let compared = cells(&old, &new, &mut findings);
@@ -75,13 +79,32 @@ pub fn compare(old: &Results, new: &Results) -> Comparison {
             text.extend(lines.iter().map(|line| wrap(line, 4).replacen("    ", "  - ", 1)));
         }
     }
-    let found = if findings.worse.is_empty() {
+    findings.compared |= compared > 0;
+    let found = if findings.worse.is_empty() && !findings.compared {
+        "Nothing in common".to_owned()
+    } else if findings.worse.is_empty() {
         "No regression".to_owned()
     } else {
         count(findings.worse.len(), "regression")
     };
     text += &format!("\n{found}. The rates of {} were compared.\n", count(compared, "cell"));
-    Comparison { text, regressed: !findings.worse.is_empty() }
+    Comparison { text, regressed: !findings.worse.is_empty(), compared: findings.compared }
+}
+
+/// `old`, less the user's slides whose names stand for other slides in `new`.
+fn without_namesakes(old: &Results, new: &Results, findings: &mut Findings) -> Results {
+    let mut kept = old.clone();
+    for was in &old.fixtures {
+        let Some(now) = new.fixture(&was.name) else { continue };
+        if [was.origin, now.origin].contains(&Origin::User) && !was.is_same_slide(now) {
+            findings
+                .notes
+                .push(format!("{} is not the same slide in both runs, and is not compared.", was.name));
+            kept.gates.retain(|gate| gate.fixture != was.name);
+            kept.cells.retain(|cell| cell.point.fixture != was.name);
+        }
+    }
+    kept
 }
 
 fn same_hardware(old: &View, was: &str, new: &View, now: &str) -> bool {
@@ -99,6 +122,7 @@ fn gates(old: &View, new: &View, findings: &mut Findings) {
     let mut skipped = Vec::new();
     for (key, gates) in &after {
         let (was, now) = (before.get(key).map(|gates| worst(gates)), worst(gates));
+        findings.compared |= was.is_some_and(Gate::was_checked) && now.was_checked();
         let (name, state) = (gate_name(new, now), was.map_or("absent", |was| was.status.as_str()));
         let line = format!("The {name} went from {state} to {}: {}", now.status, now.detail);
         match (was.map(|was| (was.status, was)), now.status) {

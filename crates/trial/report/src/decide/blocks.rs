@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use slidegate_core::{Codec, RouteName};
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
+use slidegate_core::{Codec, DecoderName, RouteName};
+
+const OWN_LINE: &str = "a marker must have one line to itself";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -23,17 +26,33 @@ pub struct Block {
     pub body: Range<usize>,
 }
 
-/// A marker has a line to itself. One in a fenced code block is only an example.
+/// The fenced code blocks and code spans, in which a marker is only an example.
+///
+/// A fence that is never closed is left out. It runs to the end of the file, and would hide every later marker.
+fn examples(text: &str) -> Vec<Range<usize>> {
+    // Only a block that is still open takes in a line after the end of the text.
+    let extended = format!("{}\n.", text.replacen('\u{feff}', "   ", 1));
+    let code = Parser::new(&extended).into_offset_iter().filter(|(event, _)| {
+        matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))))
+    });
+    code.map(|(_, place)| place).filter(|place| place.end < extended.len()).collect()
+}
+
+/// A marker has a line to itself. One that is set as code is only an example.
 pub fn find(text: &str) -> Result<Vec<Block>> {
-    let (mut blocks, mut open, mut fenced, mut end) = (Vec::new(), None::<(usize, Block)>, false, 0);
+    let examples = examples(text);
+    let (mut blocks, mut open, mut end) = (Vec::new(), None::<(usize, Block)>, 0);
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         let start = end;
         end += line.len();
-        let line = line.trim_start_matches('\u{feff}').trim();
-        fenced ^= open.is_none() && (line.starts_with("```") || line.starts_with("~~~"));
-        let Some(comment) = line.strip_prefix("<!--").filter(|_| !fenced).map(str::trim_start) else {
+        let mut comments = line.match_indices("<!--").map(|(at, _)| at);
+        let is_example = |at: &usize| examples.iter().any(|example| example.contains(&(start + at)));
+        let Some(at) = comments.find(|at| open.is_some() || !is_example(at)) else { continue };
+        let comment = line[at + "<!--".len()..].trim();
+        if !line[..at].trim_start_matches('\u{feff}').trim().is_empty() {
+            ensure!(matches!(marker(comment, end), Ok(None)), "line {number}: {OWN_LINE}");
             continue;
-        };
+        }
         if comment.strip_suffix("-->").is_some_and(|word| word.trim() == "end") {
             let (_, mut block) =
                 open.take().with_context(|| format!("line {number}: `<!-- end -->` ends nothing"))?;
@@ -67,14 +86,16 @@ fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
         codecs: Vec::new(),
         body: body..body,
     };
-    for setting in settings.context("a marker must have one line to itself")?.split_whitespace() {
+    for setting in settings.context(OWN_LINE)?.split_whitespace() {
         match (setting.split_once('='), kind) {
             (Some(("experiments", names)), _) => {
                 block.experiments =
                     names.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect();
             }
             (Some(("route", name)), Kind::DecidedBy) => block.route = Some(name.parse()?),
-            (Some(("decoder", name)), Kind::DecidedBy) => block.decoder = Some(name.to_ascii_lowercase()),
+            (Some(("decoder", name)), Kind::DecidedBy) => {
+                block.decoder = Some(name.parse::<DecoderName>()?.to_string())
+            }
             (Some(("codec", names)), Kind::DecidedBy) => {
                 block.codecs = names.split(',').map(str::parse).collect::<Result<_, _>>()?;
             }

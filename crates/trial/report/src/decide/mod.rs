@@ -6,7 +6,7 @@ mod policy;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use slidegate_evidence::{Results, Verdict, write_atomically};
 
 use crate::text::plain;
@@ -95,7 +95,14 @@ pub fn decide(root: &Path, current: &Current, mode: Mode) -> Result<Decision> {
     }
 
     let folder = root.join("ADRs");
-    for Draft { name, status, old, new } in drafts(&folder, &reports)? {
+    let drafts = drafts(&folder, &reports)?;
+    // The policy is always among the drafts.
+    ensure!(
+        mode == Mode::Write || drafts.len() > 1 || !reports.is_empty(),
+        "there is nothing to check in {}: no ADR has a marker, and reports/ holds no full run",
+        root.display()
+    );
+    for Draft { name, status, old, new } in drafts {
         let counts =
             |line: &&str| !line.is_empty() && (mode == Mode::Fresh || !line.starts_with(evidence::STALE));
         let outcome = match mode {
@@ -119,8 +126,9 @@ fn drafts(folder: &Path, reports: &[Report]) -> Result<Vec<Draft>> {
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
     };
     let mut drafts = Vec::new();
-    for (name, path) in
-        entries(folder)?.into_iter().filter(|(name, path)| name.ends_with(".md") && path.is_file())
+    for (name, path) in entries(folder)?
+        .into_iter()
+        .filter(|(name, path)| name.to_lowercase().ends_with(".md") && path.is_file())
     {
         let old = read(&path)?;
         let (mut new, mut statuses) = (old.clone(), Vec::new());

@@ -1,6 +1,6 @@
 //! What was run: slides, machines, versions, unfinished work and commands.
 
-use slidegate_evidence::{Environment, FixtureRecord};
+use slidegate_evidence::{Environment, FixtureRecord, Origin};
 
 use super::Page;
 use crate::table::{Entry, Table, Tone};
@@ -58,10 +58,11 @@ pub fn sections(page: &mut Page, view: &View) {
 fn slides<'a>(fixtures: impl Iterator<Item = &'a FixtureRecord>) -> Table {
     let mut table = Table::new(["Slide", "Format", "What it is", "Timed on", "Oracle"]);
     for fixture in fixtures {
+        let kind = if fixture.origin == Origin::User { "hash of samples" } else { "SHA-256" };
         let hash = fixture
             .sha256
             .as_ref()
-            .map(|hash| format!("SHA-256 {}…", hash.chars().take(12).collect::<String>()));
+            .map(|hash| format!("{kind} {}…", hash.chars().take(12).collect::<String>()));
         let format = if fixture.format.is_empty() { "refused" } else { &fixture.format };
         let timed = fixture.timed.as_ref().map_or_else(Entry::none, |timed| {
             let entry = Entry::new(format!("{}{}", timed.size, if timed.scaled { ", scaled" } else { "" }));

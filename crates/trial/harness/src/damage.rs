@@ -1,0 +1,40 @@
+//! Tells a damaged slide from a faulty route, when a read of a user's slide has reported bad data.
+
+use slidegate::{Options, Reader, Size};
+
+use crate::incidents::FailedRead;
+use crate::oracle::{Finding, Oracles, Who, beyond_openslide};
+use crate::reference::Reference;
+use crate::subject::Subject;
+
+/// The readers that fail on the same regions, if that shows the slide to be at fault and not the route.
+pub(crate) fn shared_by(
+    read: &FailedRead,
+    subject: &Subject,
+    finding: &Finding,
+    oracles: &mut Oracles,
+) -> Option<&'static str> {
+    let Some(witness) = &finding.witness else {
+        return cpu_fails(read).then_some("the CPU route");
+    };
+    if oracle_fails(witness.who, read, oracles) {
+        return Some(witness.who.name());
+    }
+    // The second oracle decodes some damaged tiles without complaint, and OpenSlide refuses some sound ones.
+    let openslide_counts = witness.who != Who::OpenSlide && beyond_openslide(subject).is_none();
+    (openslide_counts && cpu_fails(read) && oracle_fails(Who::OpenSlide, read, oracles))
+        .then_some("OpenSlide and the CPU route")
+}
+
+fn cpu_fails(read: &FailedRead) -> bool {
+    let slide = Reader::new(Options::default()).open(&read.slide);
+    let pixels = slide.and_then(|slide| slide.read(&read.regions)?.outcome.check());
+    pixels.is_err_and(|error| error.is_bad_data())
+}
+
+fn oracle_fails(who: Who, read: &FailedRead, oracles: &mut Oracles) -> bool {
+    let Ok((process, opened)) = oracles.open(who, &read.slide) else { return false };
+    let levels: Vec<_> = opened.levels.iter().map(|&(width, height)| Size::new(width, height)).collect();
+    read.regions.iter().all(|region| (region.level as usize) < levels.len())
+        && Reference::new(levels).prepare(process, &read.regions).is_err()
+}

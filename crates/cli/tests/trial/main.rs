@@ -294,3 +294,21 @@ fn the_committed_experiments_are_the_built_in_ones() {
         assert_eq!(serde_json::to_value(file).unwrap(), serde_json::to_value(built_in).unwrap());
     }
 }
+
+#[test]
+fn every_slide_that_must_be_refused_is_refused_as_bad_data() {
+    let refused = slidegate_fixtures::catalogue().iter().filter(|entry| entry.refusal.is_some());
+    let names: Vec<_> = refused.map(|entry| &entry.name).collect();
+    let lab = Lab::new(&format!("version = 1\nname = 'refused'\nroutes = ['pinned-cpu']\ncheck = {names:?}"));
+    let gates = lab.results("trial small.toml", "out").gates;
+    assert_eq!(gates.iter().filter(|gate| gate.status == GateStatus::Passed).count(), names.len());
+}
+
+#[test]
+fn a_required_gpu_on_which_no_route_ran_fails_the_gate() {
+    let machine = Simulated::new(&["libcuda.so", "libnvimgcodec.so.0"]);
+    let mut command = machine.slidegate();
+    command.envs([("CUDA_VISIBLE_DEVICES", "0"), ("SIMULATED_FREE_BYTES", "1000")]);
+    let (status, text) = finish(command.args(["gate", "philips", "--require-gpu"]));
+    assert!(status == 1 && text.contains("none of its pixels could be checked"), "{text}");
+}

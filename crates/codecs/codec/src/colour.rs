@@ -26,6 +26,9 @@ pub(crate) enum Evidence {
     MarkedRgb,
     /// JPEG's JFIF marker, its Adobe marker with transform 1, or a JP2 box that says sYCC.
     MarkedYCbCr,
+    /// JPEG's JFIF marker on components that share one quantisation table, as Aperio's RGB ones do. Export
+    /// tools add the marker to such tiles without converting them.
+    JfifWithOneTable,
     Nothing,
 }
 
@@ -39,6 +42,8 @@ pub(crate) fn decide(evidence: Evidence, tag: ColourTag) -> Result<(Colour, Opti
         // TIFF has no tag for the transform, so plain RGB is the honest tag there.
         (Evidence::ColourTransform, Rgb | Ict | Rct) => (Colour::Rgb, None),
         (Evidence::ColourTransform, _) => (Colour::Rgb, Some("its colour transform on")),
+        (Evidence::JfifWithOneTable, Rgb) => (Colour::Rgb, None),
+        (Evidence::JfifWithOneTable, _) => return decide(Evidence::MarkedYCbCr, tag),
         (Evidence::SubsampledChroma | Evidence::MarkedYCbCr | Evidence::Nothing, YCbCr) => {
             (Colour::YCbCr, None)
         }
@@ -81,6 +86,8 @@ mod tests {
             (Evidence::SubsampledChroma, ColourTag::Rgb, Colour::YCbCr, true),
             (Evidence::MarkedRgb, ColourTag::YCbCr, Colour::Rgb, true),
             (Evidence::MarkedYCbCr, ColourTag::Rgb, Colour::YCbCr, true),
+            (Evidence::JfifWithOneTable, ColourTag::Rgb, Colour::Rgb, false),
+            (Evidence::JfifWithOneTable, ColourTag::YCbCr, Colour::YCbCr, false),
             (Evidence::Nothing, ColourTag::Rgb, Colour::Rgb, false),
             (Evidence::Nothing, ColourTag::YCbCr, Colour::YCbCr, false),
             (Evidence::Nothing, ColourTag::Ict, Colour::YCbCr, true),

@@ -79,12 +79,14 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Header> {
     }
     let sampling = sampling(components)?;
     let named_rgb = components.iter().map(|component| component[0]).take(3).eq(*b"RGB");
+    let one_table = components.iter().all(|component| component[2] == components[0][2]);
     let evidence = match adobe {
         _ if count < 3 => Evidence::OneComponent,
         _ if sampling != Sampling::FULL => Evidence::SubsampledChroma,
         Some(0) => Evidence::MarkedRgb,
         Some(_) => Evidence::MarkedYCbCr,
         None if named_rgb => Evidence::MarkedRgb,
+        None if jfif && one_table => Evidence::JfifWithOneTable,
         None if jfif => Evidence::MarkedYCbCr,
         None => Evidence::Nothing,
     };

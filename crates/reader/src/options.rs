@@ -67,7 +67,7 @@ impl Options {
     }
 
     /// The budget for decoded tiles: on the host for `pinned-cpu`, on the device for the CUDA routes, and
-    /// for each slide for `openslide`. 0, the default, turns the cache off.
+    /// in the process for `openslide`. 0, the default, turns the cache off.
     pub fn tile_cache_bytes(self, tile_cache_bytes: usize) -> Self {
         Self { tile_cache_bytes, ..self }
     }

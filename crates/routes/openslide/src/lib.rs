@@ -13,11 +13,15 @@
 #[cfg_attr(feature = "openslide-rs", path = "linked.rs")]
 #[cfg_attr(not(feature = "openslide-rs"), path = "loaded.rs")]
 mod binding;
+mod failure;
+mod files;
+mod handles;
 mod slide;
 
-use slidegate_core::{Declaration, Error, ErrorKind, RouteName};
+use slidegate_core::{Declaration, Error, RouteName};
 
 pub use binding::version;
+pub use files::files;
 pub use slide::{OpenSlide, OpenSlideLevel};
 
 /// Whether this build links the system's OpenSlide.
@@ -32,13 +36,9 @@ pub const DECLARATION: Declaration = Declaration {
     needs: "OpenSlide",
 };
 
+/// OpenSlide has no error codes, so its errors count as bad data until `failure` finds the system at fault.
 fn refused(cause: impl std::fmt::Display) -> Error {
-    // OpenSlide has no error codes, and says this of every codec and colour tag that it lacks.
-    let message = format!("OpenSlide: {cause}");
-    Error::new(
-        if message.contains("Unsupported") { ErrorKind::Unsupported } else { ErrorKind::Malformed },
-        message,
-    )
+    Error::malformed(format!("OpenSlide: {cause}"))
 }
 
 fn unrecognised() -> Error {

@@ -5,11 +5,18 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock, Weak};
 
-use slidegate_core::{Error, ErrorKind, Level, Result, Size, limits, locate, memory};
+use parking_lot::Mutex;
+use slidegate_core::{Cause, Error, ErrorKind, Level, Result, Size, limits, locate, memory};
 
 use crate::{refused, unrecognised};
+
+/// OpenSlide draws a coarse tile of these vendors in as many pieces as level 0 has tiles under it. With no cache
+/// at all, it would decode the tile again for each piece.
+const DRAWN_IN_PIECES: [&str; 2] = ["mirax", "ventana"];
+/// The room for their tiles of one region while the tile cache is off. It is the size of OpenSlide's own default.
+const REGION_CACHE_BYTES: usize = 32 << 20;
 
 type Raw = *mut c_void;
 type Text = *const c_char;
@@ -58,6 +65,7 @@ fn functions() -> Result<&'static Functions> {
             ErrorKind::LibraryMissing,
             "OpenSlide 4 was not found: `slidegate setup libraries` installs it",
         )
+        .with_cause(Cause::NoOpenSlide)
     };
     let paths = locate::library("openslide", "openslide_bin", "libopenslide.so.1");
     // SAFETY: the library's initialisers have no preconditions.
@@ -93,10 +101,55 @@ pub fn version() -> Result<String> {
     Ok(unsafe { string((functions()?.get_version)()) }.unwrap_or_default())
 }
 
+/// An `openslide_cache_t`.
+struct Cache {
+    functions: &'static Functions,
+    raw: Raw,
+    bytes: usize,
+    process: u32,
+}
+
+// SAFETY: OpenSlide locks a cache in every call on it.
+unsafe impl Send for Cache {}
+// SAFETY: as above.
+unsafe impl Sync for Cache {}
+
+impl Cache {
+    fn new(functions: &'static Functions, bytes: usize) -> Self {
+        // SAFETY: the function takes any size.
+        let raw = unsafe { (functions.cache_create)(bytes) };
+        Self { functions, raw, bytes, process: std::process::id() }
+    }
+
+    /// This process's cache of that size. A forked child makes its own, since a thread may have held the parent's.
+    fn shared(functions: &'static Functions, bytes: usize) -> Arc<Self> {
+        static SHARED: Mutex<Vec<Weak<Cache>>> = Mutex::new(Vec::new());
+        let mut shared = SHARED.lock();
+        shared.retain(|cache| cache.strong_count() > 0);
+        let fits = |cache: &Arc<Self>| cache.bytes == bytes && cache.process == std::process::id();
+        shared.iter().filter_map(Weak::upgrade).find(fits).unwrap_or_else(|| {
+            let cache = Arc::new(Self::new(functions, bytes));
+            shared.push(Arc::downgrade(&cache));
+            cache
+        })
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        // SAFETY: this is the one release of our reference. Handles hold their own.
+        unsafe { (self.functions.cache_release)(self.raw) }
+    }
+}
+
 /// An `openslide_t`. After one error, every call on it fails.
 pub(crate) struct Handle {
     functions: &'static Functions,
     raw: Raw,
+    /// Held so that other slides find it. `None` while the tile cache is off.
+    shared_cache: Option<Arc<Cache>>,
+    /// Set where tiles are kept for the length of a region. It counts the regions that are being read.
+    regions: Option<Mutex<usize>>,
 }
 
 // SAFETY: OpenSlide allows every call but `close` from any threads at once.
@@ -108,16 +161,42 @@ impl Handle {
     pub fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
         let (functions, path) =
             (functions()?, CString::new(path.as_os_str().as_bytes()).map_err(Error::request)?);
-        // SAFETY: the path is a C string, and the handle takes its own reference to the cache.
-        unsafe {
-            let raw = Some((functions.open)(path.as_ptr()))
-                .filter(|raw| !raw.is_null())
-                .ok_or_else(unrecognised)?;
-            let cache = (functions.cache_create)(cache_bytes);
-            (functions.set_cache)(raw, cache);
-            (functions.cache_release)(cache);
-            let handle = Self { functions, raw };
-            handle.check().map(|()| handle)
+        // SAFETY: the path is a C string.
+        let raw = unsafe { (functions.open)(path.as_ptr()) };
+        if raw.is_null() {
+            return Err(unrecognised());
+        }
+        let mut handle = Self { functions, raw, shared_cache: None, regions: None };
+        handle.check()?;
+        // SAFETY: the handle is open, and the result is null or a C string.
+        let vendor = unsafe { string((functions.get_property_value)(raw, c"openslide.vendor".as_ptr())) };
+        if cache_bytes > 0 {
+            let cache = Cache::shared(functions, cache_bytes);
+            handle.set_cache(&cache);
+            handle.shared_cache = Some(cache);
+        } else if vendor.is_some_and(|vendor| DRAWN_IN_PIECES.contains(&vendor.as_str())) {
+            handle.set_cache(&Cache::new(functions, REGION_CACHE_BYTES));
+            handle.regions = Some(Mutex::new(0));
+        } else {
+            handle.set_cache(&Cache::new(functions, 0));
+        }
+        Ok(handle)
+    }
+
+    fn set_cache(&self, cache: &Cache) {
+        // SAFETY: both are alive, and the handle takes its own reference to the cache.
+        unsafe { (self.functions.set_cache)(self.raw, cache.raw) }
+    }
+
+    /// Runs `read`, and then drops the tiles that were kept only for it.
+    fn as_region(&self, read: impl FnOnce()) {
+        let Some(regions) = &self.regions else { return read() };
+        *regions.lock() += 1;
+        read();
+        let mut reading = regions.lock();
+        *reading -= 1;
+        if *reading == 0 {
+            self.set_cache(&Cache::new(self.functions, REGION_CACHE_BYTES));
         }
     }
 
@@ -187,9 +266,9 @@ impl Handle {
         resize(argb, size.pixels() as usize)?;
         let (x, y, width, height) = (origin.0.into(), origin.1.into(), size.width.into(), size.height.into());
         // SAFETY: the handle is open, and the buffer has a word for each pixel.
-        unsafe {
+        self.as_region(|| unsafe {
             (self.functions.read_region)(self.raw, argb.as_mut_ptr(), x, y, level as i32, width, height)
-        };
+        });
         self.check()
     }
 }

@@ -1,6 +1,6 @@
 //! A slide that OpenSlide reads, with our coordinates, fill colour and errors for each patch.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,20 +11,14 @@ use slidegate_core::{
 };
 
 use crate::binding::Handle;
+use crate::handles::Handles;
 
 /// A slide opened by OpenSlide.
-///
-/// One bad tile disables a handle for good, so a handle that failed is dropped and another is opened.
-/// With the tile cache off each thread has a handle, which avoids OpenSlide's locks. With it on they
-/// share one, because a cache belongs to its handle.
 pub struct OpenSlide {
-    path: PathBuf,
+    handles: Handles,
     info: SlideInfo,
     workers: Arc<Workers>,
     fill: [u8; 3],
-    cache_bytes: usize,
-    /// Handles share file positions with a forked child, so they are kept with the process that opened them.
-    idle: Mutex<(u32, Vec<Arc<Handle>>)>,
 }
 
 fn describe(handle: &Handle) -> Result<SlideInfo> {
@@ -69,12 +63,14 @@ fn flatten(argb: &[u32], rgb: &mut [u8], fill: [u8; 3]) -> bool {
 }
 
 impl OpenSlide {
-    /// Opens a slide file. The tile cache is off when `cache_bytes` is 0.
+    /// Opens a slide file. All slides with the same `cache_bytes` share one tile cache of that size. With 0, no
+    /// tile is kept from one region to the next.
     pub fn open(path: &Path, workers: Arc<Workers>, fill: [u8; 3], cache_bytes: usize) -> Result<Arc<Self>> {
-        let handle = Handle::open(path, cache_bytes)?;
-        let (info, idle) = (describe(&handle)?, Mutex::new((std::process::id(), vec![Arc::new(handle)])));
         let path = std::path::absolute(path).map_err(|cause| Error::io("resolving the path", cause))?;
-        Ok(Arc::new(Self { path, info, workers, fill, cache_bytes, idle }))
+        slidegate_storage::metadata(&path)?;
+        let handles = Handles::new(crate::files(&path)?, cache_bytes);
+        let info = handles.call(describe)?;
+        Ok(Arc::new(Self { handles, info, workers, fill }))
     }
 
     /// The metadata, as OpenSlide sees it.
@@ -90,7 +86,7 @@ impl OpenSlide {
     /// Reads one of the associated images that [`Self::info`] lists.
     pub fn associated(&self, name: &str) -> Result<RgbImage> {
         let mut argb = Vec::new();
-        let size = self.with_handle(|handle| handle.associated(name, &mut argb))?;
+        let size = self.handles.call(|handle| handle.associated(name, &mut argb))?;
         let mut pixels = memory::zeroed(size.rgb_bytes())?;
         flatten(&argb, &mut pixels, self.fill);
         Ok(RgbImage { size, pixels })
@@ -98,32 +94,7 @@ impl OpenSlide {
 
     /// The ICC profile, if there is one.
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
-        self.with_handle(Handle::icc_profile)
-    }
-
-    fn with_handle<T>(&self, mut call: impl FnMut(&Handle) -> Result<T>) -> Result<T> {
-        let shared = self.cache_bytes > 0;
-        let open = || Handle::open(&self.path, self.cache_bytes).map(Arc::new);
-        let found = {
-            let (owner, idle) = &mut *self.idle.lock();
-            if std::mem::replace(owner, std::process::id()) != *owner {
-                idle.clear();
-            }
-            if shared { idle.last().cloned() } else { idle.pop() }
-        };
-        let mut handle = found.map_or_else(open, Ok)?;
-        let mut result = call(&handle);
-        if shared && result.is_err() {
-            // The fault may be another thread's tile, so the call is repeated on a handle of its own.
-            self.idle.lock().1.retain(|other| !Arc::ptr_eq(other, &handle));
-            handle = open()?;
-            result = call(&handle);
-        }
-        let idle = &mut self.idle.lock().1;
-        if result.is_ok() && (!shared || idle.is_empty()) {
-            idle.push(handle);
-        }
-        result
+        self.handles.call(Handle::icc_profile)
     }
 }
 
@@ -149,7 +120,8 @@ impl OpenSlideLevel {
         }
         if size.pixels() > 0 {
             let origin = [left, top].map(|at| (at as f64 * level.downsample).round() as u32).into();
-            if let Err(error) = self.slide.with_handle(|handle| handle.read(self.level, origin, size, argb)) {
+            if let Err(error) = self.slide.handles.call(|handle| handle.read(self.level, origin, size, argb))
+            {
                 clear(pixels);
                 return PatchStatus::Failed(
                     error.context(format!("a tile of the region at {}, {}", region.x, region.y)),

@@ -1,5 +1,8 @@
 //! The route against generated slides. CI runs it with OpenSlide loaded, and again with the system's linked.
 
+mod handles;
+mod vendors;
+
 use std::sync::Arc;
 
 use slidegate_core::{ErrorKind, Patch, PatchStatus, Region, Result, RgbImage, Route, Target, Workers};
@@ -7,10 +10,14 @@ use slidegate_fixtures::{Store, Truth};
 use slidegate_route_openslide::{LINKED, OpenSlide, version};
 
 fn open_path(path: &std::path::Path) -> Result<Arc<OpenSlide>> {
+    open_with_cache(path, 0)
+}
+
+fn open_with_cache(path: &std::path::Path, cache_bytes: usize) -> Result<Arc<OpenSlide>> {
     if !LINKED {
         slidegate_libraries::ensure(slidegate_libraries::Group::OpenSlide, None).unwrap();
     }
-    OpenSlide::open(path, Arc::new(Workers::new(2)), [255, 0, 255], 0)
+    OpenSlide::open(path, Arc::new(Workers::new(2)), [255, 0, 255], cache_bytes)
 }
 
 fn open(name: &str) -> (Arc<OpenSlide>, Truth) {
@@ -56,11 +63,5 @@ fn coordinates_are_the_levels_own_and_the_outside_takes_the_fill_colour() {
 #[test]
 fn a_file_that_is_no_slide_is_refused() {
     let refusal = open_path(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml").as_ref());
-    assert_eq!(refusal.err().unwrap().kind(), ErrorKind::Unsupported);
-}
-
-#[test]
-fn a_codec_that_openslide_lacks_is_unsupported_and_not_malformed() {
-    let refusal = open_path(&Store::from_env().obtain("tiff-jp2-boxed", 1).unwrap().path);
     assert_eq!(refusal.err().unwrap().kind(), ErrorKind::Unsupported);
 }

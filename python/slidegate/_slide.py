@@ -17,7 +17,7 @@ from ._readers import Settings
 
 _Out = TypeVar("_Out")
 # OpenSlide's standard properties that repeat a vendor's.
-_COPIED = {"objective-power": "aperio.AppMag", "comment": "tiff.ImageDescription"}
+_COPIED = {"comment": "tiff.ImageDescription"}
 
 
 @dataclass(frozen=True)

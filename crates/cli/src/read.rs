@@ -69,9 +69,8 @@ fn profile(slide: &Slide) -> Result<Vec<u8>> {
     slide.icc_profile()?.context("the slide has no ICC profile")
 }
 
-fn is_dicom(path: &Path) -> bool {
-    let mut mark = [0; 4];
-    slidegate_storage::open(path).and_then(|file| file.read_at(128, &mut mark)).is_ok() && &mark == b"DICM"
+fn is_part_of_a_series(path: &Path) -> Result<bool> {
+    Ok(path.is_file() && slidegate_formats::detect(path)?.is_some_and(|format| format.is_series))
 }
 
 impl Read {
@@ -98,7 +97,7 @@ impl Read {
             self.out.canonicalize().ok() != self.slide.canonicalize().ok(),
             "--out names the slide itself"
         );
-        ensure!(!is_dicom(&self.out), "--out names a DICOM file, which may be part of the slide");
+        ensure!(!is_part_of_a_series(&self.out)?, "--out names a DICOM file, which may be part of the slide");
         slide.info().warnings.iter().for_each(|warning| tell(format!("warning: {}", one_line(warning))));
         let png = |image: RgbImage| slidegate_harness::encode_png(&image.pixels, image.size);
         let bytes = match &self.associated {

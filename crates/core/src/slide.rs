@@ -74,7 +74,7 @@ pub struct SlideInfo {
     pub format: String,
     /// The pyramid, finest first.
     pub levels: Vec<Level>,
-    /// The scale of level 0, if the file states it.
+    /// The scale of level 0, unless the file states none or a false one.
     pub mpp: Option<Mpp>,
     /// The names of the associated images, sorted: `label`, `macro`, `thumbnail`.
     pub associated: Vec<String>,
@@ -90,6 +90,8 @@ pub struct SlideInfo {
     pub warnings: Vec<String>,
 }
 
+const OBJECTIVE_POWER: &str = "openslide.objective-power";
+
 impl SlideInfo {
     /// A slide with one plane and nothing known but its format and levels.
     pub fn new(format: &str, levels: Vec<Level>) -> Self {
@@ -104,6 +106,21 @@ impl SlideInfo {
             properties: BTreeMap::new(),
             warnings: Vec::new(),
         }
+    }
+
+    /// The magnification of the objective, from the property `openslide.objective-power`.
+    pub fn objective_power(&self) -> Option<f64> {
+        self.properties.get(OBJECTIVE_POWER)?.parse().ok()
+    }
+
+    /// Sets `openslide.objective-power` as OpenSlide does, if `stated` is a number with a point or a comma.
+    pub fn set_objective_power(&mut self, stated: &str) {
+        let number = stated.trim().replace(',', ".").parse::<f64>();
+        let Some(power) = number.ok().filter(|power| power.is_finite()) else { return };
+        // OpenSlide prints 17 significant digits, without the zeros at the end.
+        let decimals = (16.0 - power.abs().log10().floor()).clamp(1.0, 20.0) as usize;
+        let text = format!("{power:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned();
+        self.properties.insert(OBJECTIVE_POWER.to_owned(), text);
     }
 }
 

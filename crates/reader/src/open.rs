@@ -1,13 +1,13 @@
-//! Tells from a file's content who can read it.
+//! Opens a path with one of our containers, or else with OpenSlide.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use slidegate_codec::Stream;
-use slidegate_core::{Container, Error, ErrorKind, Mpp, Plane, Result, RouteName, SlideInfo};
+use slidegate_core::{Container, Error, ErrorKind, Plane, Result, RouteName, SlideInfo};
+use slidegate_formats::Opened;
 use slidegate_route_openslide::OpenSlide;
 use slidegate_storage::Watch;
-use slidegate_tiff::Detected;
 
 use crate::reader::Resources;
 
@@ -18,16 +18,8 @@ pub(crate) enum Content {
     Foreign(Arc<OpenSlide>, Error),
 }
 
-fn detect(path: &Path, plane: Plane) -> Result<Detected> {
-    if slidegate_dicom::detect(path) {
-        return Ok(Detected::Slide(Box::new(slidegate_dicom::open(path, plane)?)));
-    }
-    let detected = slidegate_tiff::open(path)?;
-    match plane == Plane::default() {
-        true => Ok(detected),
-        false => Err(Error::request("the slide has only one focal plane and one optical path")),
-    }
-}
+/// The content, its metadata, and a watch on each file that is handed to OpenSlide.
+type OpenedSlide = (Content, SlideInfo, Vec<Watch>);
 
 /// Reads one tile header of each level, and warns where it overrules the container.
 fn survey(container: &mut Container) -> Result<Vec<Option<Stream>>> {
@@ -35,7 +27,7 @@ fn survey(container: &mut Container) -> Result<Vec<Option<Stream>>> {
     for (index, image) in container.levels.iter().enumerate() {
         let (stream, warning) = match slidegate_codec::survey(image) {
             Ok(stream) => (stream.clone(), stream.and_then(|stream| stream.warning)),
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
+            Err(error) if error.kind() == ErrorKind::Unsupported || !error.is_bad_data() => {
                 return Err(error.context(format!("level {index}")));
             }
             Err(error) => (None, Some(format!("its first tiles cannot be read: {error}"))),
@@ -46,61 +38,89 @@ fn survey(container: &mut Container) -> Result<Vec<Option<Stream>>> {
     Ok(streams)
 }
 
-/// Also gives a watch on each file that is handed to OpenSlide.
-pub(crate) fn open(
-    resources: &Resources,
-    path: &Path,
-    plane: Plane,
-) -> Result<(Content, SlideInfo, Vec<Watch>)> {
+/// Hands the first of a slide's `files` to OpenSlide, because of `why`.
+fn with_openslide(resources: &Resources, files: &[PathBuf], why: Error) -> Result<OpenedSlide> {
     let options = &resources.options;
-    let openslide = |file: &Path| {
-        slidegate_tiff::check_claims(file)?;
-        OpenSlide::open(file, resources.workers.clone(), options.fill, options.tile_cache_bytes)
+    let watches = files.iter().map(|file| Watch::new(file)).collect::<Result<_>>()?;
+    slidegate_tiff::check_claims(&files[0])?;
+    let slide =
+        OpenSlide::open(&files[0], resources.workers.clone(), options.fill, options.tile_cache_bytes)?;
+    let info = slide.info().clone();
+    Ok((Content::Foreign(slide, why), info, watches))
+}
+
+/// Opens a slide that our containers do not read.
+fn foreign(resources: &Resources, path: &Path, plane: Plane, why: &str) -> Result<OpenedSlide> {
+    refuse_other_planes(plane)?;
+    let files = slidegate_route_openslide::files(path)?;
+    with_openslide(resources, &files, Error::new(ErrorKind::ContainerUnsupported, why))
+        .map_err(|error| error.context(why))
+}
+
+fn of_vendor(resources: &Resources, path: &Path, plane: Plane, vendor: &str) -> Result<OpenedSlide> {
+    let opened =
+        foreign(resources, path, plane, &format!("it is a {vendor} slide, which only OpenSlide reads"))?;
+    if opened.1.format == "generic-tiff" {
+        return Err(Error::unsupported(format!(
+            "a {vendor} slide that OpenSlide takes for a generic TIFF, which gives the wrong picture"
+        )));
+    }
+    Ok(opened)
+}
+
+fn refuse_other_planes(plane: Plane) -> Result<()> {
+    if plane != Plane::default() {
+        return Err(Error::request("OpenSlide cannot choose a focal plane or an optical path"));
+    }
+    Ok(())
+}
+
+/// Opens a slide that our containers read, where OpenSlide was asked for by name.
+fn by_request(resources: &Resources, mut container: Container, plane: Plane) -> Result<OpenedSlide> {
+    refuse_other_planes(plane)?;
+    let why = Error::request("openslide was asked for by name");
+    let (content, mut info, watches) = match with_openslide(resources, &container.files, why) {
+        // OpenSlide has no error codes, but what it refuses in a sound slide is a trait that it lacks.
+        Err(error) if error.kind() == ErrorKind::Malformed && container.info.warnings.is_empty() => {
+            return Err(Error::new(ErrorKind::Unsupported, error));
+        }
+        opened => opened?,
     };
-    let foreign = |why: String| -> Result<_> {
-        let why = Error::new(ErrorKind::ContainerUnsupported, why);
-        let watches = vec![Watch::new(path)?];
-        let slide = openslide(path).map_err(|error| error.context(&why))?;
-        let info = slide.info().clone();
-        Ok((Content::Foreign(slide, why), info, watches))
-    };
+    // OpenSlide divides the sizes of padded levels, and trusts colour tags that we found to lie.
+    for (theirs, ours) in info.levels.iter_mut().zip(&container.info.levels) {
+        if theirs.size() == ours.size() {
+            theirs.downsample = ours.downsample;
+        }
+    }
+    if survey(&mut container)?.iter().flatten().any(|stream| stream.warning.is_some()) {
+        info.warnings
+            .push("the colour tag disagrees with the tiles, so OpenSlide's colours may be wrong".to_owned());
+    }
+    Ok((content, info, watches))
+}
+
+/// Also gives a watch on each file that is handed to OpenSlide.
+pub(crate) fn open(resources: &Resources, path: &Path, plane: Plane) -> Result<OpenedSlide> {
+    let openslide_named = resources.options.route == Some(RouteName::OpenSlide);
+    let format = slidegate_formats::detect(path)?;
+    let is_series = format.is_some_and(|format| format.is_series);
     let (content, mut info, watches) =
-        match (detect(path, plane), options.route == Some(RouteName::OpenSlide)) {
-            (Ok(Detected::Vendor(vendor)), _) => {
-                foreign(format!("it is a {vendor} slide, which only OpenSlide reads"))?
-            }
-            (Ok(Detected::NotTiff), _) => foreign("it is neither a TIFF nor a DICOM slide".to_owned())?,
-            (Ok(Detected::Slide(mut container)), false) => {
+        match format.map_or(Ok(Opened::Unknown), |format| (format.open)(path, plane)) {
+            Ok(Opened::Container(container)) if openslide_named => by_request(resources, *container, plane)?,
+            Ok(Opened::Container(mut container)) => {
                 let streams = survey(&mut container)?;
                 let info = container.info.clone();
                 (Content::Ours(container, streams), info, Vec::new())
             }
-            (Ok(Detected::Slide(mut container)), true) => {
-                if plane != Plane::default() {
-                    return Err(Error::request("OpenSlide cannot choose a focal plane or an optical path"));
-                }
-                let watches = container.files.iter().map(|file| Watch::new(file)).collect::<Result<_>>()?;
-                // OpenSlide opens a DICOM series from one of its files, and trusts colour tags that we found to lie.
-                let slide = openslide(&container.files[0])?;
-                let mut info = slide.info().clone();
-                if survey(&mut container)?.iter().flatten().any(|stream| stream.warning.is_some()) {
-                    info.warnings.push(
-                        "the colour tag disagrees with the tiles, so OpenSlide's colours may be wrong"
-                            .to_owned(),
-                    );
-                }
-                (Content::Foreign(slide, Error::request("openslide was asked for by name")), info, watches)
+            Ok(Opened::Vendor(vendor)) => of_vendor(resources, path, plane, vendor)?,
+            Ok(Opened::Unknown) => foreign(resources, path, plane, "it is neither a TIFF nor a DICOM slide")?,
+            // OpenSlide would guess at what our containers call unsupported, and would open a damaged series without
+            // the files that it cannot read. Both stay refused.
+            Err(error) if openslide_named && error.kind() == ErrorKind::Malformed && !is_series => {
+                foreign(resources, path, plane, &error.to_string())?
             }
-            // What our containers call unsupported stays refused, since OpenSlide would guess at it.
-            (Err(error), true) if error.kind() == ErrorKind::Malformed && path.is_file() => {
-                foreign(error.to_string())?
-            }
-            (Err(error), _) => return Err(error),
+            Err(error) => return Err(error),
         };
-    if let Some(Mpp { x, y }) = info.mpp.filter(|mpp| !mpp.is_plausible()) {
-        info.warnings.push(format!(
-            "the stated MPP of {x} x {y} is implausible; a read at a target MPP needs an override"
-        ));
-    }
+    slidegate_formats::drop_false_scale(&mut info);
     Ok((content, info, watches))
 }

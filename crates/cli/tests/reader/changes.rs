@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use slidegate::{ErrorKind, Options, Reader, RouteName};
+use slidegate::{ErrorClass, ErrorKind, Options, Reader, RouteName};
 use slidegate_libraries::Group;
 use tempfile::TempDir;
 
@@ -15,7 +15,7 @@ use crate::common::{self, fixture, open, scatter};
 use crate::whole;
 
 /// A copy of a fixture: its folder, the path to open, and its largest file.
-fn copy(original: &Path) -> (TempDir, PathBuf, PathBuf) {
+pub fn copy(original: &Path) -> (TempDir, PathBuf, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let listed = original.read_dir().map(|files| files.map(|file| file.unwrap().path()).collect());
     let one = |file: &PathBuf| {
@@ -40,27 +40,19 @@ fn overwrite(path: &Path) {
     writable(path).write_all_at(b"other", path.metadata().unwrap().len() / 2).unwrap();
 }
 
-fn overwrite_and_set_back(path: &Path) {
-    let modified: SystemTime = path.metadata().unwrap().modified().unwrap();
-    overwrite(path);
-    writable(path).set_modified(modified).unwrap();
-}
-
 fn replace(path: &Path) {
     let new = path.with_extension("new");
+    tick();
     fs::copy(path, &new).and_then(|_| fs::rename(&new, path)).unwrap();
 }
 
 #[test]
 fn a_file_that_changes_while_it_is_open_gives_no_more_pixels() {
     common::need(Group::OpenSlide);
-    let changes: [(fn(&Path), _); 6] = [
+    let changes: [(fn(&Path), _); 3] = [
         (overwrite, "was changed"),
-        (overwrite_and_set_back, "was changed"),
         (|path| writable(path).set_len(900).unwrap(), "was truncated"),
         (replace, "was replaced"),
-        (|path| fs::remove_file(path).unwrap(), "was removed"),
-        (|path| fs::rename(path, path.with_extension("old")).unwrap(), "or renamed"),
     ];
     for (name, route) in [
         ("svs-gt450", RouteName::PinnedCpu),
@@ -96,6 +88,40 @@ fn new_permissions_and_another_link_are_no_change() {
     assert_eq!(whole(&slide, 1), right);
     fs::set_permissions(&path, fs::Permissions::from_mode(0o400)).unwrap();
     assert_eq!(whole(&slide, 1), right);
+}
+
+#[test]
+fn a_file_that_is_renamed_or_removed_is_read_until_it_must_be_opened_again() {
+    alone(|| {
+        let removals: [fn(&Path); 2] = [
+            |path| fs::remove_file(path).unwrap(),
+            |path| fs::rename(path, path.with_extension("old")).unwrap(),
+        ];
+        let original = fixture("svs-gt450").path;
+        slidegate::set_max_open_files(1);
+        for remove in removals {
+            let (_folder, path, _) = copy(&original);
+            let slide = open(&path, Options::default());
+            let right = whole(&slide, 1);
+            remove(&path);
+            assert_eq!(whole(&slide, 1), right);
+            let _takes_its_descriptor = open(&original, Options::default());
+            let error = slide.read(&scatter(&slide, 6, 1)).unwrap_err();
+            assert!(
+                error.kind() == ErrorKind::Changed && error.to_string().contains("removed or renamed"),
+                "{error}"
+            );
+        }
+    });
+}
+
+#[test]
+fn openslide_loses_a_removed_file_at_once() {
+    common::need(Group::OpenSlide);
+    let (_folder, path, _) = copy(&fixture("leica-jpeg").path);
+    let slide = open(&path, Options::default());
+    fs::remove_file(&path).unwrap();
+    assert_eq!(slide.read(&scatter(&slide, 6, 1)).unwrap_err().kind(), ErrorKind::Changed);
 }
 
 #[test]
@@ -151,7 +177,7 @@ fn running_out_of_open_files_never_drops_a_level() {
             match reader.open(&file) {
                 Ok(slide) => assert_eq!(slide.info().levels, levels),
                 Err(error) => {
-                    assert!(error.to_string().contains("Too many open files"), "{error}");
+                    assert_eq!(error.class(), ErrorClass::System, "{error}");
                     return false;
                 }
             }

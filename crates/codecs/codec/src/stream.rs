@@ -233,6 +233,7 @@ pub fn survey(image: &TiledImage) -> Result<Option<Stream>> {
         let load = |room| load_stream(image, tile, 0, &mut memory::zeroed(room)?);
         match stream_room(image, tile, 0).and_then(load) {
             Ok(stream) => return Ok(Some(stream)),
+            Err(error) if !error.is_bad_data() => return Err(image.blame(tile, error)),
             Err(error) => found = found.and(Err(image.blame(tile, error))),
         }
     }

@@ -102,7 +102,7 @@ fn encapsulated(
         if len as usize == frames * width {
             let mut table = vec![0; len as usize];
             source.read_at(offset, &mut table)?;
-            bounds = by_table(source, &table, width, first);
+            bounds = by_table(source, &table, width, first)?;
         }
         // A basic table wraps round, for one, when the pixel data passes 4 GB.
         if bounds.is_none() {
@@ -173,28 +173,29 @@ fn walk_fragments(
 }
 
 /// The start of each frame and the end of the last, unless the table is plainly wrong.
-fn by_table(source: &Source, table: &[u8], width: usize, first: u64) -> Option<Vec<u64>> {
+fn by_table(source: &Source, table: &[u8], width: usize, first: u64) -> Result<Option<Vec<u64>>> {
     let offset =
         |bytes: &[u8]| first.checked_add(bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)));
-    let mut bounds: Vec<u64> = table.chunks_exact(width).map(offset).collect::<Option<_>>()?;
-    if bounds[0] != first || !bounds.is_sorted_by(|a, b| a < b) {
-        return None;
+    let bounds: Option<Vec<u64>> = table.chunks_exact(width).map(offset).collect();
+    let Some(mut bounds) = bounds.filter(|bounds| bounds[0] == first && bounds.is_sorted_by(|a, b| a < b))
+    else {
+        return Ok(None);
+    };
+    let last = bounds[bounds.len() - 1];
+    match walk_fragments(source, last, |_, _| {}) {
+        Ok((end, _)) if end > last => bounds.push(end),
+        Ok((_, false)) => {}
+        Err(error) if !error.is_bad_data() => return Err(error),
+        Ok((_, true)) | Err(_) => return Ok(None),
     }
-    let last = *bounds.last()?;
-    match walk_fragments(source, last, |_, _| {}).ok()? {
-        (end, _) if end > last => bounds.push(end),
-        (_, true) => return None,
-        (_, false) => {}
-    }
-    Some(bounds)
+    Ok(Some(bounds))
 }
 
 /// Whether the fragment before the item at `offset` ends a stream, with or without a byte of padding.
-fn follows_end_marker(source: &Source, offset: u64) -> bool {
+fn follows_end_marker(source: &Source, offset: u64) -> Result<bool> {
     let mut tail = [0; 3];
-    source.read_at(offset - 3, &mut tail).is_err()
-        || tail.starts_with(&END_MARKER)
-        || tail.ends_with(&END_MARKER)
+    source.read_at(offset - 3, &mut tail)?;
+    Ok(tail.starts_with(&END_MARKER) || tail.ends_with(&END_MARKER))
 }
 
 /// The start of each frame and the end of the last; fewer if the file is cut off.
@@ -220,11 +221,12 @@ fn by_scan(source: &Source, first: u64, frames: usize, compression: Compression)
         (_, count) if count < frames && !complete => {
             // No total confirms these starts, and missing one would move every later frame to the wrong tile.
             // So from a frame that has lost its mark onwards, all count as cut off.
-            let mut unmarked = fragments.iter().filter(|offset| marked.binary_search(offset).is_err());
-            if let Some(&offset) = unmarked.find(|&&offset| follows_end_marker(source, offset)) {
-                marked.truncate(marked.partition_point(|&start| start < offset));
-                marked.push(offset);
-                return Ok(marked);
+            for offset in fragments {
+                if marked.binary_search(&offset).is_err() && follows_end_marker(source, offset)? {
+                    marked.truncate(marked.partition_point(|&start| start < offset));
+                    marked.push(offset);
+                    return Ok(marked);
+                }
             }
             marked
         }

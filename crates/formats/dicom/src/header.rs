@@ -1,15 +1,17 @@
 //! Reads an instance's header into a `dicom-object` data set, and notes where its large parts are.
 //!
 //! The library is given a checked copy: standard attributes only, in explicit VR, with no bulk data but
-//! ICC profiles and with only the first of the per-frame items. Nothing that a file claims reaches it unchecked.
+//! ICC profiles, with only the first of the per-frame items, and with its text in UTF-8. Nothing that a file claims
+//! reaches it unchecked.
 
 use dicom_core::dictionary::{DataDictionary, DataDictionaryEntry};
-use dicom_core::{Tag, VR};
+use dicom_core::{DataElement, PrimitiveValue, Tag, VR};
 use dicom_dictionary_std::{StandardDataDictionary, tags};
 use dicom_object::InMemDicomObject;
 use dicom_transfer_syntax_registry::entries::EXPLICIT_VR_LITTLE_ENDIAN;
 use slidegate_core::{Error, Result, Source, limits};
 
+use crate::charset::CharacterSet;
 use crate::identity::Identity;
 use crate::walk::{Element, ITEM, ITEM_END, SEQUENCE_END, Scope, UNDEFINED, Walker, has_long_length};
 
@@ -26,7 +28,9 @@ pub(crate) struct Header {
 pub(crate) fn read(source: &Source, identity: &Identity) -> Result<Header> {
     let mut walker = Walker::new(source, identity.start);
     let mut copy = CheckedCopy::default();
+    copy.value(tags::SPECIFIC_CHARACTER_SET, VR::CS, b"ISO_IR 192")?;
     let (mut per_frame, mut extended_offsets) = (None, None);
+    let mut character_sets = Vec::new();
     let pixel_data = loop {
         let Some(element) = walker.next(identity.scope(source))? else {
             return Err(Error::malformed("the file is truncated, or has no PixelData"));
@@ -37,14 +41,27 @@ pub(crate) fn read(source: &Source, identity: &Identity) -> Result<Header> {
                 return Err(Error::unsupported("floating-point samples"));
             }
             tags::PER_FRAME_FUNCTIONAL_GROUPS_SEQUENCE => per_frame = Some(element),
+            tags::SPECIFIC_CHARACTER_SET if element.len.is_some_and(|len| len <= LONGEST_VALUE) => {
+                character_sets = terms(walker.value(&element)?)
+            }
             tags::EXTENDED_OFFSET_TABLE => extended_offsets = Some(element),
             _ => {}
         }
         copy.element(&mut walker, &element)?;
     };
-    let object = InMemDicomObject::read_dataset_with_ts(&copy.bytes[..], &EXPLICIT_VR_LITTLE_ENDIAN.erased())
-        .map_err(|error| Error::malformed(format!("reading the header's values: {}", root_cause(&error))))?;
+    let mut object =
+        InMemDicomObject::read_dataset_with_ts(&copy.bytes[..], &EXPLICIT_VR_LITTLE_ENDIAN.erased())
+            .map_err(|error| {
+                Error::malformed(format!("reading the header's values: {}", root_cause(&error)))
+            })?;
+    let stated = PrimitiveValue::Strs(character_sets.into());
+    object.put(DataElement::new(tags::SPECIFIC_CHARACTER_SET, VR::CS, stated));
     Ok(Header { object, per_frame, extended_offsets, pixel_data })
+}
+
+/// The values of a code string, without their padding.
+fn terms(value: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(value).split('\\').map(|term| term.trim_matches([' ', '\0']).to_owned()).collect()
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {
@@ -55,6 +72,8 @@ fn root_cause(error: &dyn std::error::Error) -> String {
 struct CheckedCopy {
     bytes: Vec<u8>,
     profile_bytes: usize,
+    /// That of the data set or item that is being copied.
+    character_set: CharacterSet,
 }
 
 impl CheckedCopy {
@@ -81,7 +100,19 @@ impl CheckedCopy {
             let message = format!("{} bytes are not a whole number of {vr} values", value.len());
             return Err(element.blame(Error::malformed(message)));
         }
-        self.head(element.tag, Some(vr), value.len() as u32)?;
+        if element.tag == tags::SPECIFIC_CHARACTER_SET {
+            self.character_set = CharacterSet::named(&terms(value));
+            return Ok(());
+        }
+        if !matches!(vr, VR::LO | VR::LT | VR::PN | VR::SH | VR::ST | VR::UC | VR::UT) {
+            return self.value(element.tag, vr, value);
+        }
+        let text = self.character_set.decode(value, vr);
+        self.value(element.tag, vr, text.as_bytes())
+    }
+
+    fn value(&mut self, tag: Tag, vr: VR, value: &[u8]) -> Result<()> {
+        self.head(tag, Some(vr), value.len() as u32)?;
         self.bytes.extend(value);
         Ok(())
     }
@@ -109,9 +140,12 @@ impl CheckedCopy {
 
     fn item(&mut self, walker: &mut Walker, item: Scope) -> Result<()> {
         self.head(ITEM, None, UNDEFINED)?;
+        // An item may name a character set of its own.
+        let outer = self.character_set;
         while let Some(element) = walker.next(item)? {
             self.element(walker, &element)?;
         }
+        self.character_set = outer;
         self.head(ITEM_END, None, 0)
     }
 

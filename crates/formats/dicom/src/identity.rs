@@ -32,23 +32,38 @@ impl Identity {
     }
 }
 
-pub(crate) fn has_mark(source: &Source) -> bool {
+pub(crate) fn has_mark(source: &Source) -> Result<bool> {
     let mut mark = [0; 4];
-    source.read_at(MARK_OFFSET, &mut mark).is_ok() && &mark == b"DICM"
+    if source.size() >= MARK_OFFSET + 4 {
+        source.read_at(MARK_OFFSET, &mut mark)?;
+    }
+    Ok(&mark == b"DICM")
+}
+
+/// Whether a file with no mark can be what is left of an instance: it ends before the mark, in a preamble of
+/// zeros or of a TIFF header, or it starts with the zeros that a download reserved.
+pub(crate) fn is_stub(source: &Source) -> Result<bool> {
+    let start = &mut [0; MARK_OFFSET as usize][..source.size().min(MARK_OFFSET) as usize];
+    source.read_at(0, start)?;
+    let cut_tiff = source.size() < MARK_OFFSET + 4 && (start.starts_with(b"II") || start.starts_with(b"MM"));
+    Ok(cut_tiff || start.iter().all(|&byte| byte == 0))
 }
 
 /// True also for a damaged file that gets as far as naming the class, so that its damage is reported.
-pub(crate) fn is_whole_slide(source: &Source) -> bool {
-    let mut class = String::new();
-    if has_mark(source) {
-        let _ = scan(source, &mut class);
+pub(crate) fn is_whole_slide(source: &Source) -> Result<bool> {
+    if !has_mark(source)? {
+        return Ok(false);
     }
-    class == uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE
+    let mut class = String::new();
+    match scan(source, &mut class) {
+        Err(error) if !error.is_bad_data() => Err(error),
+        _ => Ok(class == uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE),
+    }
 }
 
-/// `None` for anything but a whole-slide instance.
+/// Reads a file that has the mark. `None` for anything but a whole-slide instance.
 pub(crate) fn read(source: &Source) -> Result<Option<Identity>> {
-    if has_mark(source) { scan(source, &mut String::new()) } else { Ok(None) }
+    scan(source, &mut String::new())
 }
 
 fn scan(source: &Source, class: &mut String) -> Result<Option<Identity>> {

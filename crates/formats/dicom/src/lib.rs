@@ -13,11 +13,13 @@
 //! ```
 
 mod attributes;
+mod charset;
 mod encoding;
 mod frames;
 mod header;
 mod identity;
 mod instance;
+mod losses;
 mod matrix;
 mod positions;
 mod pyramid;
@@ -26,23 +28,23 @@ mod walk;
 
 use std::path::Path;
 
-use slidegate_core::{Container, Plane, Result};
+use slidegate_core::{Container, Plane, Result, Source};
 
-/// Whether `path` is for [`open`]: a folder, or a file with the `DICM` mark and the whole-slide SOP class.
+/// Whether a file has the `DICM` mark and the whole-slide SOP class.
 ///
 /// Ask this before trying a file as a TIFF, because one file can be both.
-pub fn detect(path: &Path) -> bool {
-    path.is_dir() || slidegate_storage::open(path).is_ok_and(|source| identity::is_whole_slide(&source))
+pub fn detect(source: &Source) -> Result<bool> {
+    identity::is_whole_slide(source)
 }
 
 /// Opens one focal plane and optical path of the series in a folder, or of the series that a file is part of.
 ///
 /// # Errors
 ///
-/// A level cannot be read or uses something unsupported, the folder holds no series or several, or
+/// A level cannot be read, may have been lost, or uses something unsupported, the folder holds no series or several, or
 /// `plane` does not exist. The message does not repeat `path`, but names any other file at fault.
 pub fn open(path: &Path, plane: Plane) -> Result<Container> {
     let mut warnings = Vec::new();
-    let members = series::gather(path, &mut warnings)?;
-    pyramid::assemble(&members, plane, warnings)
+    let series = series::gather(path, &mut warnings)?;
+    pyramid::assemble(&series, plane, warnings)
 }

@@ -77,6 +77,11 @@ impl<'a> Matrix<'a> {
         self.first().object().text(tags::CONCATENATION_UID).is_some()
     }
 
+    /// False for a concatenation that does not say how many parts it has.
+    pub fn states_its_parts(&self) -> bool {
+        !self.is_concatenation() || self.first().object().text(tags::IN_CONCATENATION_TOTAL_NUMBER).is_some()
+    }
+
     fn broken(&self, message: String) -> Error {
         self.first().member.blame(Error::malformed(message))
     }
@@ -131,7 +136,7 @@ impl<'a> Matrix<'a> {
             }
             positions.extend(own);
         }
-        if self.is_concatenation() && first.count(tags::IN_CONCATENATION_TOTAL_NUMBER)?.is_none() {
+        if !self.states_its_parts() {
             warnings.push(
                 "the concatenation does not say how many parts it has, so some may be missing".to_owned(),
             );

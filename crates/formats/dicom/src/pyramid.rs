@@ -10,8 +10,9 @@ use slidegate_core::{Container, Error, Family, Level, Plane, Result, SlideInfo, 
 use crate::attributes::{self, Attributes};
 use crate::identity::Role;
 use crate::instance::Instance;
+use crate::losses;
 use crate::matrix::{self, Layer, Matrix};
-use crate::series::Member;
+use crate::series::{Member, Series};
 
 /// Heights nearer than this, in microns, are one focal plane.
 const SAME_HEIGHT: f64 = 1e-4;
@@ -29,10 +30,12 @@ impl<'a> Pick<'a> {
     }
 }
 
-pub(crate) fn assemble(members: &[Member], plane: Plane, mut warnings: Vec<String>) -> Result<Container> {
+pub(crate) fn assemble(series: &Series, plane: Plane, mut warnings: Vec<String>) -> Result<Container> {
+    let members = &series.members;
     let matrices = level_matrices(members, &mut warnings)?;
+    let stored: Vec<_> = matrices.chunk_by(same_level).collect();
     let mut info = SlideInfo::new("dicom", Vec::new());
-    let picks = choose(&matrices, plane, &mut info, &mut warnings)?;
+    let picks = choose(&stored, plane, &mut info, &mut warnings)?;
     let base = picks[0].matrix.first();
 
     let mut levels = Vec::new();
@@ -49,7 +52,8 @@ pub(crate) fn assemble(members: &[Member], plane: Plane, mut warnings: Vec<Strin
         info.levels.push(Level::of(&image, downsample));
         levels.push(Arc::new(image));
     }
-    let associated = associated_images(members, &mut warnings);
+    losses::check(&series.unreadable, &stored, &info.levels, &mut warnings)?;
+    let associated = associated_images(members, &mut warnings)?;
 
     info.mpp = base.mpp();
     if info.mpp.is_none() {
@@ -61,6 +65,9 @@ pub(crate) fn assemble(members: &[Member], plane: Plane, mut warnings: Vec<Strin
     info.associated = associated.keys().cloned().collect();
     attributes::flatten(base.object(), "dicom", &mut info.properties);
     info.properties.insert("dicom.TransferSyntaxUID".to_owned(), base.member.identity.syntax.clone());
+    if let Some(power) = info.properties.get("dicom.OpticalPathSequence[0].ObjectiveLensPower").cloned() {
+        info.set_objective_power(&power);
+    }
     info.warnings = warnings;
 
     let in_levels = picks.iter().flat_map(|pick| &pick.matrix.parts).map(|part| part.member);
@@ -157,12 +164,11 @@ fn several_pyramids(a: &Instance, b: &Instance) -> Error {
 
 /// The layer of each level that shows `plane`. The finest level defines which planes there are.
 fn choose<'a>(
-    matrices: &'a [Matrix],
+    levels: &[&'a [Matrix]],
     plane: Plane,
     info: &mut SlideInfo,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Pick<'a>>> {
-    let levels: Vec<_> = matrices.chunk_by(same_level).collect();
     limits::LEVELS.check(levels.len() as u64)?;
     let absent = |what, number, count| {
         Error::request(format!("{what} {number} does not exist: the slide has {count}, counted from 0"))
@@ -232,7 +238,7 @@ fn downsample(base: &Instance, own: &Instance, warnings: &mut Vec<String>) -> Re
 fn associated_images(
     members: &[Member],
     warnings: &mut Vec<String>,
-) -> BTreeMap<String, Result<Arc<TiledImage>>> {
+) -> Result<BTreeMap<String, Result<Arc<TiledImage>>>> {
     let mut by_name: BTreeMap<&str, Vec<&Member>> = BTreeMap::new();
     for member in members {
         if let Role::Associated(name) = member.identity.role {
@@ -241,10 +247,14 @@ fn associated_images(
     }
     let read = |(name, members): (&str, Vec<&Member>)| {
         let image = associated_image(name, &members, warnings).map_err(|error| error.context(name));
-        if let Err(error) = &image {
-            warnings.push(format!("an associated image cannot be read: {error}"));
+        match &image {
+            Ok(_) => {}
+            Err(error) if error.is_bad_data() => {
+                warnings.push(format!("an associated image cannot be read: {error}"))
+            }
+            Err(error) => return Err(error.clone()),
         }
-        (name.to_owned(), image.map(Arc::new))
+        Ok((name.to_owned(), image.map(Arc::new)))
     };
     by_name.into_iter().map(read).collect()
 }

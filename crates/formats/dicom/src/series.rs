@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 
-use slidegate_core::{Error, ErrorKind, Result, SourceId, limits};
+use slidegate_core::{Cause, Error, Result, Source, SourceId, limits};
 
 use crate::identity::{self, Identity};
+use crate::losses::Unreadable;
 
 /// How many series the error about a mixed folder lists.
 const LISTED_SERIES: usize = 20;
@@ -28,17 +27,11 @@ fn file_name(path: &Path) -> String {
 }
 
 impl Member {
-    fn read(path: &Path, named: bool) -> Result<Option<Self>> {
-        let source = slidegate_storage::open(path)?;
-        let looks_like_one = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("dcm"));
-        if (named || looks_like_one) && !identity::has_mark(&source) {
-            return Err(Error::malformed(
-                "it has no DICM mark at byte 128: it is truncated, or is not DICOM",
-            ));
-        }
+    /// Reads a file that has the `DICM` mark. `None` for anything but a whole-slide instance.
+    fn read(path: &Path, source: &Source, named: bool) -> Result<Option<Self>> {
         let member =
             |identity| Self { path: path.to_owned(), identity, id: source.id(), size: source.size(), named };
-        Ok(identity::read(&source)?.map(member))
+        Ok(identity::read(source)?.map(member))
     }
 
     pub fn name(&self) -> String {
@@ -51,71 +44,103 @@ impl Member {
     }
 }
 
-/// The series' instances, each once; there is at least one.
-pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Member>> {
+/// What a folder holds of one series.
+pub(crate) struct Series {
+    /// Its instances, each once; there is at least one.
+    pub members: Vec<Member>,
+    /// The files beside them whose series cannot be told.
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// One entry of a folder.
+enum Entry {
+    Instance(Member),
+    Unreadable(Unreadable),
+    Unrelated,
+}
+
+fn no_mark() -> Error {
+    Error::malformed("it has no DICM mark at byte 128: it is truncated, or is not DICOM")
+}
+
+/// Whether a path leads nowhere or is not ours to read, as opposed to failing just now.
+fn is_out_of_reach(error: &Error) -> bool {
+    use libc::{EACCES, ELOOP, ENOENT, ENOTDIR, EPERM};
+    matches!(error.known_cause(), Some(Cause::Os(EACCES | ELOOP | ENOENT | ENOTDIR | EPERM)))
+}
+
+fn open_if_regular(path: &Path) -> Result<Option<Source>> {
+    slidegate_storage::metadata(path)?.is_file().then(|| slidegate_storage::open(path)).transpose()
+}
+
+/// Fails only if the system does, which must not drop a level from a sound slide.
+fn examine(path: &Path) -> Result<Entry> {
+    let unreadable = |why: Error, marked| {
+        let why = why.context(file_name(path));
+        Entry::Unreadable(Unreadable { path: path.to_owned(), why, marked })
+    };
+    let source = match open_if_regular(path) {
+        Ok(Some(source)) => source,
+        Ok(None) => return Ok(Entry::Unrelated),
+        Err(error) if is_out_of_reach(&error) => return Ok(unreadable(Error::malformed(error), false)),
+        Err(error) => return Err(error),
+    };
+    if !identity::has_mark(&source)? {
+        let suspect = crate::losses::is_named_dicom(path) || identity::is_stub(&source)?;
+        return Ok(if suspect { unreadable(no_mark(), false) } else { Entry::Unrelated });
+    }
+    match Member::read(path, &source, false) {
+        Ok(member) => Ok(member.map_or(Entry::Unrelated, Entry::Instance)),
+        Err(error) if error.is_bad_data() => Ok(unreadable(error, true)),
+        Err(error) => Err(error),
+    }
+}
+
+fn read_named(path: &Path) -> Result<Member> {
+    let source = slidegate_storage::open(path)?;
+    if !identity::has_mark(&source)? {
+        return Err(no_mark());
+    }
+    Member::read(path, &source, true)?
+        .ok_or_else(|| Error::unsupported("a DICOM file that is not a whole-slide image"))
+}
+
+pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Series> {
     let mut members = Vec::new();
-    let candidates = if path.is_dir() {
-        list(path)?
+    let mut candidates = if slidegate_storage::metadata(path)?.is_dir() {
+        slidegate_storage::list(path)?
     } else {
-        let named = Member::read(path, true)?;
-        members
-            .push(named.ok_or_else(|| Error::unsupported("a DICOM file that is not a whole-slide image"))?);
+        members.push(read_named(path)?);
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let folder = folder.unwrap_or(Path::new("."));
-        let siblings = match list(folder) {
-            Err(error) if is_out_of_reach(folder) => {
-                warnings.push(format!("the other files of the series were not looked for: {error}"));
-                Vec::new()
-            }
-            listed => listed?,
-        };
+        let siblings = slidegate_storage::list(folder.unwrap_or(Path::new(".")))
+            .map_err(|error| error.context("looking for the other files of the series"))?;
         siblings.into_iter().filter(|sibling| sibling.file_name() != path.file_name()).collect()
     };
+    // macOS leaves a "._" file of attributes beside each file that it copies to a foreign disk.
+    candidates.retain(|candidate| !file_name(candidate).starts_with("._"));
     let wanted = members.first().map(|named| named.identity.series.clone());
 
     let mut unreadable = Vec::new();
     for candidate in candidates {
-        match Member::read(&candidate, false) {
-            Ok(Some(member)) if wanted.as_ref().is_none_or(|series| *series == member.identity.series) => {
+        match examine(&candidate).map_err(|error| error.context(file_name(&candidate)))? {
+            Entry::Instance(member)
+                if wanted.as_ref().is_none_or(|series| *series == member.identity.series) =>
+            {
                 members.push(member);
                 limits::DIRECTORIES.check(members.len() as u64)?;
             }
-            Ok(_) => {}
-            // Too many open files, or a failing disk, must not drop a level from a sound slide.
-            Err(error) if error.kind() == ErrorKind::Io && !is_out_of_reach(&candidate) => {
-                return Err(error.context(file_name(&candidate)));
-            }
-            Err(error) => unreadable.push(error.context(file_name(&candidate))),
+            Entry::Unreadable(file) => unreadable.push(file),
+            Entry::Instance(_) | Entry::Unrelated => {}
         }
     }
     if members.is_empty() {
-        let empty = || Error::unsupported("a folder that holds no DICOM whole-slide image");
-        return Err(unreadable.into_iter().next().unwrap_or_else(empty));
+        let damaged = unreadable.into_iter().find(Unreadable::may_be_dicom).map(|file| file.why);
+        return Err(
+            damaged.unwrap_or_else(|| Error::unsupported("a folder that holds no DICOM whole-slide image"))
+        );
     }
     refuse_several_series(&members)?;
-    let skipped =
-        |error| format!("skipped a file that may be a level or another part of this slide: {error}");
-    warnings.extend(unreadable.iter().map(skipped));
-    Ok(without_copies(members, warnings))
-}
-
-/// Whether `path` leads nowhere or is not ours to read, as opposed to failing just now.
-fn is_out_of_reach(path: &Path) -> bool {
-    let denied = |cause: io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
-    path.metadata()
-        .map_or(true, |facts| (facts.is_file() || facts.is_dir()) && File::open(path).is_err_and(denied))
-}
-
-/// The folder's files in order of name. A dangling link is kept, so that it gets a warning.
-fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = paths.map_err(|cause| Error::io("cannot list the folder", cause))?;
-    // macOS leaves a "._" file of attributes beside each file that it copies to a foreign disk.
-    paths.retain(|path| {
-        !file_name(path).starts_with("._") && path.metadata().map_or(true, |facts| facts.is_file())
-    });
-    paths.sort();
-    Ok(paths)
+    Ok(Series { members: without_copies(members, warnings), unreadable })
 }
 
 fn refuse_several_series(members: &[Member]) -> Result<()> {

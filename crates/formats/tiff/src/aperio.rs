@@ -9,22 +9,24 @@ use crate::file::Directory;
 use crate::slide::Builder;
 
 pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
-    slide.info.format = "aperio".to_owned();
     read_description(&chain[0].text(Tag::ImageDescription)?, slide)?;
 
     let mut tiled = Vec::new();
     for (index, directory) in chain.iter().enumerate().skip(1) {
         match associated_name(index, directory)? {
-            Some(name) => slide.associate(name, directory),
+            Some(name) => slide.associate(name, directory)?,
             None if directory.is_tiled() => tiled.push(directory),
             None => slide.ignore(directory),
         }
     }
-    push_level(&chain[0], slide)?;
-    slide.reductions(&chain[0], &tiled)?.into_iter().try_for_each(|directory| push_level(directory, slide))
+    push_level(&chain[0], None, slide)?;
+    for level in slide.reductions(&chain[0], &tiled)? {
+        push_level(level.directory, level.downsample, slide)?;
+    }
+    Ok(())
 }
 
-fn push_level(directory: &Directory, slide: &mut Builder) -> Result<()> {
+fn push_level(directory: &Directory, downsample: Option<f64>, slide: &mut Builder) -> Result<()> {
     let mut image = slide.next_level(directory)?;
     // Some ScanScope slides in TCGA have tiles of length zero where there is tissue.
     let empty = image.grid.pixels() - image.stored_tiles().count() as u64;
@@ -38,7 +40,7 @@ fn push_level(directory: &Directory, slide: &mut Builder) -> Result<()> {
         let (level, total) = (slide.levels.len(), image.grid.pixels());
         slide.warn(format!("level {level}: {empty} of {total} tiles have zero length, and {remedy}"));
     }
-    slide.push_level(image, None);
+    slide.push_level(image, downsample);
     Ok(())
 }
 
@@ -61,6 +63,9 @@ fn read_description(description: &str, slide: &mut Builder) -> Result<()> {
     for (key, value) in description.split('|').skip(1).filter_map(|pair| pair.split_once('=')) {
         slide.info.properties.insert(format!("aperio.{}", key.trim()), value.trim().to_owned());
         limits::PROPERTIES.check(slide.info.properties.len() as u64)?;
+    }
+    if let Some(power) = slide.info.properties.get("aperio.AppMag").cloned() {
+        slide.info.set_objective_power(&power);
     }
     let Some(text) = slide.info.properties.get("aperio.MPP").cloned() else { return Ok(()) };
     // A ScanScope writes the number in its workstation's locale.

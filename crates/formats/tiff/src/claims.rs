@@ -6,27 +6,28 @@ use std::sync::Arc;
 use slidegate_core::{Error, Result, limits};
 use tiff::tags::Tag;
 
-use crate::detect::{self, Dialect};
-use crate::file::{Directory, TiffFile};
+use crate::dialects;
+use crate::file::{Directory, TiffFile, unless_damaged};
 
 /// Refuses a TIFF with a tile that is past the limits, or a tile or strip that is longer than the whole file.
 /// Any other fault, and any other kind of file, is left for OpenSlide to judge.
 pub fn check_claims(path: &Path) -> Result<()> {
     let Some(file) = TiffFile::new(Arc::new(slidegate_storage::open(path)?))? else { return Ok(()) };
     // A NanoZoomer keeps the upper halves of its offsets elsewhere, so its tags cannot be read as they stand.
-    if matches!(detect::dialect(&file), Ok(Dialect::Foreign("hamamatsu"))) {
+    if unless_damaged(dialects::detect(&file))?.is_some_and(|dialect| dialect.name == dialects::HAMAMATSU) {
         return Ok(());
     }
-    file.chain().iter().flatten().try_for_each(check)
+    unless_damaged(file.chain())?.iter().flatten().try_for_each(check)
 }
 
 fn check(directory: &Directory) -> Result<()> {
-    let side = |tag| directory.integer(tag).ok().flatten().unwrap_or(0);
-    let area = side(Tag::TileWidth).saturating_mul(side(Tag::TileLength));
+    let side = |tag| unless_damaged(directory.integer(tag)).map(|side| side.flatten().unwrap_or(0));
+    let area = side(Tag::TileWidth)?.saturating_mul(side(Tag::TileLength)?);
     limits::TILE_PIXELS.check(area).map_err(|error| error.context(directory))?;
     let size = directory.file.source.size();
     for tag in [Tag::TileByteCounts, Tag::StripByteCounts] {
-        if let Some(len) = directory.table(tag).into_iter().flatten().find(|&len| len > size) {
+        if let Some(len) = unless_damaged(directory.table(tag))?.into_iter().flatten().find(|&len| len > size)
+        {
             let message =
                 format!("the file is truncated, or a length is wrong: {len} bytes in a file of {size}");
             return Err(directory.blame(tag, Error::malformed(message)));

@@ -47,12 +47,22 @@ impl Seek for Positioned {
 
 /// The byte order and offset width that the header declares.
 #[derive(Clone, Copy)]
-struct Layout {
+pub(crate) struct Layout {
     big_endian: bool,
     big_tiff: bool,
 }
 
 impl Layout {
+    /// `None` unless the source starts with a TIFF or BigTIFF signature.
+    pub fn of(source: &Source) -> Result<Option<Self>> {
+        let mut signature = [0; 4];
+        if source.size() >= 4 {
+            source.read_at(0, &mut signature)?;
+        }
+        let layout = Self { big_endian: signature[0] == b'M', big_tiff: signature.contains(&b'+') };
+        Ok(matches!(&signature, b"II*\0" | b"II+\0" | b"MM\0*" | b"MM\0+").then_some(layout))
+    }
+
     /// Bytes in a directory's entry count, and in an offset.
     fn widths(self) -> (usize, usize) {
         if self.big_tiff { (8, 8) } else { (2, 4) }
@@ -111,14 +121,7 @@ pub(crate) struct TiffFile {
 impl TiffFile {
     /// `None` unless the source starts with a TIFF or BigTIFF signature.
     pub fn new(source: Arc<Source>) -> Result<Option<Self>> {
-        let mut signature = [0; 4];
-        if source.size() >= 4 {
-            source.read_at(0, &mut signature)?;
-        }
-        if !matches!(&signature, b"II*\0" | b"II+\0" | b"MM\0*" | b"MM\0+") {
-            return Ok(None);
-        }
-        let layout = Layout { big_endian: signature[0] == b'M', big_tiff: signature.contains(&b'+') };
+        let Some(layout) = Layout::of(&source)? else { return Ok(None) };
         let stand_in: Box<dyn Stream> = Box::new(Cursor::new(layout.stand_in()));
         let mut decoder = Decoder::new(stand_in).map_err(translate)?;
         let reader = Positioned { source: Arc::clone(&source), at: 0 };
@@ -157,11 +160,11 @@ impl TiffFile {
     }
 
     /// The first directory as Hamamatsu's NanoZoomer locates it: by 64 bits in a classic header.
-    pub fn first_by_wide_offset(&self) -> Option<Directory<'_>> {
+    pub fn first_by_wide_offset(&self) -> Result<Option<Directory<'_>>> {
         if self.layout.big_tiff || self.layout.big_endian {
-            return None;
+            return Ok(None);
         }
-        self.directory(self.unsigned_at(4, 8).ok()?).ok()
+        unless_damaged(self.unsigned_at(4, 8).and_then(|offset| self.directory(offset)))
     }
 
     fn directory(&self, offset: u64) -> Result<Directory<'_>> {
@@ -184,7 +187,7 @@ impl TiffFile {
         let mut decoder = self.decoder.borrow_mut();
         let entries = decoder.read_directory(IfdPointer(offset)).map_err(translate)?;
         // In a BigTIFF the crate loses its place after an entry of unknown type, and misreads the rest.
-        if decoder.inner().stream_position().ok() != Some(offset + len) {
+        if decoder.inner().stream_position().map_err(|cause| translate(cause.into()))? != offset + len {
             return Err(Error::malformed("an entry has an unknown field type"));
         }
         Ok(entries)
@@ -206,6 +209,14 @@ impl TiffFile {
         }
         limits::DIRECTORIES.check(seen.len() as u64)?;
         self.directory(offset)
+    }
+}
+
+/// `None` where the data is bad. Any other error is passed on.
+pub(crate) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_bad_data() => Ok(None),
+        other => other.map(Some),
     }
 }
 

@@ -10,7 +10,6 @@ const REDUCED: u64 = 1;
 const MASK: u64 = 4;
 
 pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
-    slide.info.format = "generic-tiff".to_owned();
     slide.info.mpp = properties::resolution(&chain[0])?;
     let size = chain[0].size()?;
     let children = chain[0].descendants()?;

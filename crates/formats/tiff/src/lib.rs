@@ -16,12 +16,13 @@
 
 mod aperio;
 mod claims;
-mod detect;
+mod dialects;
 mod encoding;
 mod file;
 mod generic;
 mod image;
 mod ome;
+mod padding;
 mod philips;
 mod properties;
 mod slide;
@@ -30,11 +31,10 @@ mod xml;
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Container, Result};
+use slidegate_core::{Container, Result, Source};
 
 pub use crate::claims::check_claims;
-use crate::detect::Dialect;
-use crate::file::TiffFile;
+use crate::file::{Layout, TiffFile};
 use crate::slide::Builder;
 
 /// What a file turned out to be.
@@ -48,6 +48,11 @@ pub enum Detected {
     Slide(Box<Container>),
 }
 
+/// Whether a file starts as a TIFF or a BigTIFF does.
+pub fn detect(source: &Source) -> Result<bool> {
+    Ok(Layout::of(source)?.is_some())
+}
+
 /// Tells a file's kind from its content and, if it is one of ours, locates its tiles.
 ///
 /// # Errors
@@ -58,15 +63,10 @@ pub fn open(path: &Path) -> Result<Detected> {
     let Some(file) = TiffFile::new(Arc::new(slidegate_storage::open(path)?))? else {
         return Ok(Detected::NotTiff);
     };
-    let read = match detect::dialect(&file)? {
-        Dialect::Foreign(vendor) => return Ok(Detected::Vendor(vendor)),
-        Dialect::Aperio => aperio::read,
-        Dialect::Philips => philips::read,
-        Dialect::Ome => ome::read,
-        Dialect::Generic => generic::read,
-    };
+    let dialect = dialects::detect(&file)?;
+    let Some(read) = dialect.read else { return Ok(Detected::Vendor(dialect.name)) };
     let chain = file.chain()?;
-    let mut slide = Builder::new(&chain[0])?;
+    let mut slide = Builder::new(dialect.name, &chain[0])?;
     read(&chain, &mut slide)?;
     Ok(Detected::Slide(Box::new(slide.finish(path))))
 }

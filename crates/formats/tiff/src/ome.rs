@@ -9,7 +9,6 @@ use crate::slide::{Builder, several_images};
 use crate::xml::{self, Element};
 
 pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
-    slide.info.format = "ome-tiff".to_owned();
     let root =
         xml::parse(&chain[0].text(Tag::ImageDescription)?).map_err(|error| error.context("OME-XML"))?;
     if root.named("BinaryOnly").next().is_some() {
@@ -35,10 +34,10 @@ pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
         match locate(uuid, image, index, chain) {
             Ok((_, found)) => {
                 others[found] = false;
-                slide.associate(name, &chain[found]);
+                slide.associate(name, &chain[found])?;
             }
-            Err(_) if slide.has_associated(name) => {}
-            Err(error) => slide.insert_associated(name, Err(error.context(name))),
+            Err(error) if error.is_bad_data() && slide.has_associated(name) => {}
+            Err(error) => slide.insert_associated(name, Err(error.context(name)))?,
         }
     }
 

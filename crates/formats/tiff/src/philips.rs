@@ -22,7 +22,6 @@ const ASSOCIATED: [(&str, &str, &str); 2] =
     [("label", "Label", "LABELIMAGE"), ("macro", "Macro", "MACROIMAGE")];
 
 pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
-    slide.info.format = "philips".to_owned();
     // The description holds the label's picture, so it is not kept as a property.
     let description = slide.info.properties.remove("tiff.ImageDescription").unwrap_or_default();
     let root = xml::parse(&description).map_err(|error| error.context("Philips XML"))?;
@@ -36,11 +35,16 @@ pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
     flatten(&root, "philips", &mut slide.info.properties)?;
     flatten(scan, "philips", &mut slide.info.properties)?;
 
+    let derivation = slide.info.properties.get("philips.DICOM_DERIVATION_DESCRIPTION");
+    if let Some(power) = derivation.and_then(|text| objective_power(text)) {
+        slide.info.set_objective_power(&power.to_string());
+    }
+
     let mut tiled = vec![&chain[0]];
     for directory in &chain[1..] {
         let description = directory.text(Tag::ImageDescription)?;
         match ASSOCIATED.iter().find(|(_, start, _)| description.starts_with(start)) {
-            Some((name, ..)) => slide.associate(name, directory),
+            Some((name, ..)) => slide.associate(name, directory)?,
             None if directory.is_tiled() => tiled.push(directory),
             None => slide.ignore(directory),
         }
@@ -48,7 +52,7 @@ pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
     for (name, _, kind) in ASSOCIATED {
         let data = scanned_images(&root, kind).find_map(|image| attribute(image, IMAGE_DATA));
         if let Some(data) = data.filter(|_| !slide.has_associated(name)) {
-            slide.insert_associated(name, embedded_jpeg(&data.text).map_err(|error| error.context(name)));
+            slide.insert_associated(name, embedded_jpeg(&data.text).map_err(|error| error.context(name)))?;
         }
     }
 
@@ -98,6 +102,14 @@ fn push_levels(tiled: &[&Directory], spacings: &[Option<Mpp>], slide: &mut Build
         slide.push_level(image, Some(downsample));
     }
     Ok(())
+}
+
+/// The exporter lists its settings between dashes, as in `tiff-useBigTIFF=1-levels=40,20,10-q80`. The levels are
+/// magnifications, or else codes above 10,000. The file name that may follow is free text.
+fn objective_power(derivation: &str) -> Option<u32> {
+    let mut settings = derivation.split('-').take_while(|setting| !setting.starts_with("sourceFilename"));
+    let levels = settings.find_map(|setting| setting.strip_prefix("levels="))?;
+    levels.split(',').next()?.parse().ok().filter(|power| (1..=200).contains(power))
 }
 
 fn attribute<'a>(object: &'a Element, name: &str) -> Option<&'a Element> {

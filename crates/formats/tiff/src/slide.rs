@@ -9,7 +9,15 @@ use slidegate_core::{Container, Error, Family, Level, Result, Size, SlideInfo, T
 use tiff::tags::Tag;
 
 use crate::file::Directory;
-use crate::{encoding, image, properties};
+use crate::{encoding, image, padding, properties};
+
+/// A directory that is a reduced copy of level 0.
+pub(crate) struct Reduction<'d, 'f> {
+    pub directory: &'d Directory<'f>,
+    size: Size,
+    /// Set where padding hides it, so that the ratio of sizes is not the downsample.
+    pub downsample: Option<f64>,
+}
 
 pub(crate) struct Builder {
     pub info: SlideInfo,
@@ -23,8 +31,8 @@ pub(crate) struct Builder {
 
 impl Builder {
     /// A slide with the standard tags of its `first` directory, and no image yet.
-    pub fn new(first: &Directory) -> Result<Self> {
-        let mut info = SlideInfo::new("", Vec::new());
+    pub fn new(format: &str, first: &Directory) -> Result<Self> {
+        let mut info = SlideInfo::new(format, Vec::new());
         info.properties = properties::standard(first)?;
         Ok(Self {
             info,
@@ -80,35 +88,40 @@ impl Builder {
     pub fn push_pyramid(&mut self, base: &Directory, candidates: &[&Directory]) -> Result<()> {
         let image = self.next_level(base)?;
         self.push_level(image, None);
-        for directory in self.reductions(base, candidates)? {
-            let image = self.next_level(directory)?;
-            self.push_level(image, None);
+        for level in self.reductions(base, candidates)? {
+            let image = self.next_level(level.directory)?;
+            self.push_level(image, level.downsample);
         }
         Ok(())
     }
 
-    /// The `candidates` that have the shape of `base`, largest first. The others are ignored.
+    /// The `candidates` that have the shape of `base` but for padding, finest first. The others are ignored.
     pub fn reductions<'d, 'f>(
         &mut self,
         base: &Directory,
         candidates: &[&'d Directory<'f>],
-    ) -> Result<Vec<&'d Directory<'f>>> {
-        let mut finer = base.size()?;
+    ) -> Result<Vec<Reduction<'d, 'f>>> {
+        let full = base.size()?;
         let mut levels = Vec::new();
-        for &candidate in candidates {
-            match candidate.size()? {
-                size if same_shape(finer, size) => levels.push((size, candidate)),
-                _ => self.ignore(candidate),
+        for &directory in candidates {
+            let (size, downsample) = (directory.size()?, padding::downsample(base, directory)?);
+            if downsample.is_some() || same_shape(full, size) {
+                levels.push(Reduction { directory, size, downsample });
+            } else {
+                self.ignore(directory);
             }
         }
-        levels.sort_by_key(|(size, _)| Reverse(size.pixels()));
-        for &(size, _) in &levels {
-            if size.pixels() >= finer.pixels() {
-                return Err(several_images(finer, size));
+        // Padding can give the smallest levels one size. Positive numbers sort as their bits do.
+        levels.sort_by_key(|level| (Reverse(level.size.pixels()), level.downsample.map(f64::to_bits)));
+        let (mut finer, mut finer_downsample) = (full, None);
+        for level in &levels {
+            let coarser = level.size == finer && level.downsample > finer_downsample;
+            if level.size.pixels() >= finer.pixels() && !coarser {
+                return Err(several_images(finer, level.size));
             }
-            finer = size;
+            (finer, finer_downsample) = (level.size, level.downsample);
         }
-        Ok(levels.into_iter().map(|(_, directory)| directory).collect())
+        Ok(levels)
     }
 
     pub fn has_associated(&self, name: &str) -> bool {
@@ -116,21 +129,27 @@ impl Builder {
     }
 
     /// Adds a directory as an associated image, unless that name is taken.
-    pub fn associate(&mut self, name: &str, directory: &Directory) {
+    pub fn associate(&mut self, name: &str, directory: &Directory) -> Result<()> {
         if self.has_associated(name) {
-            return self.ignore(directory);
+            self.ignore(directory);
+            return Ok(());
         }
         // Counted down from the top, so that no level shares a cache key with it.
         let image = self.image(directory, name, u32::MAX - self.associated.len() as u32);
-        self.insert_associated(name, image);
+        self.insert_associated(name, image)
     }
 
-    /// Adds an associated image, or the reason that it cannot be read.
-    pub fn insert_associated(&mut self, name: &str, image: Result<TiledImage>) {
-        if let Err(error) = &image {
-            self.warn(format!("an associated image cannot be read: {error}"));
+    /// Adds an associated image, or the damage that keeps it from being read. Any other error is passed on.
+    pub fn insert_associated(&mut self, name: &str, image: Result<TiledImage>) -> Result<()> {
+        match &image {
+            Ok(_) => {}
+            Err(error) if error.is_bad_data() => {
+                self.warn(format!("an associated image cannot be read: {error}"))
+            }
+            Err(error) => return Err(error.clone()),
         }
         self.associated.insert(name.to_owned(), image.map(Arc::new));
+        Ok(())
     }
 
     pub fn finish(mut self, path: &Path) -> Container {

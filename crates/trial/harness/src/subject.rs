@@ -10,7 +10,7 @@ use slidegate_codec::Stream;
 use slidegate_core::{Container, ErrorClass};
 use slidegate_evidence::{FixtureRecord, Origin, Tolerance};
 use slidegate_fixtures::{Fixture, Store, Truth};
-use slidegate_tiff::Detected;
+use slidegate_formats::Opened;
 
 use crate::Experiment;
 use crate::user_slides::UserSlide;
@@ -54,13 +54,7 @@ fn unless_refused<T>(result: slidegate::Result<T>) -> slidegate::Result<Option<T
 
 /// `None` if none of our containers opens the slide.
 pub(crate) fn container(path: &Path) -> slidegate::Result<Option<Container>> {
-    if slidegate_dicom::detect(path) {
-        return unless_refused(slidegate_dicom::open(path, Plane::default()));
-    }
-    match unless_refused(slidegate_tiff::open(path))? {
-        Some(Detected::Slide(container)) => Ok(Some(*container)),
-        _ => Ok(None),
-    }
+    Ok(unless_refused(slidegate_formats::open(path, Plane::default()))?.and_then(Opened::container))
 }
 
 impl Subject {

@@ -2,9 +2,11 @@
 
 mod damage;
 mod frames;
+mod losses;
 mod planes;
 mod public;
 mod series;
+mod text;
 mod writer;
 
 use slidegate_core::{Container, Error, ErrorKind, Plane, Result, TiledImage};

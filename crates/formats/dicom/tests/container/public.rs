@@ -17,7 +17,7 @@ fn listed_slides_have_their_listed_metadata() {
     let mut checked = 0;
     for case in &cases {
         let path = list.with_file_name(case["path"].as_str().unwrap());
-        if !slidegate_dicom::detect(&path) {
+        if !path.is_dir() {
             assert_ne!(case["format"], "dicom", "{path:?}");
             continue;
         }

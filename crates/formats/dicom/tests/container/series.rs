@@ -8,6 +8,10 @@ use slidegate_core::{ErrorKind, Mpp, Plane};
 use crate::writer::*;
 use crate::{assert_error, assert_warns, base, folder, numbers, refusals, sizes, slide};
 
+fn detect(path: &std::path::Path) -> bool {
+    slidegate_dicom::detect(&slidegate_storage::open(path).unwrap()).unwrap()
+}
+
 fn small() -> DataSet {
     DataSet::level("1.2", 32, 16)
 }
@@ -41,7 +45,7 @@ fn a_folder_or_any_file_opens_the_series() {
     fs::write(folder.path().join("notes.txt"), "not DICOM").unwrap();
     fs::create_dir(folder.path().join("nested")).unwrap();
     for path in ["", "0.dcm", "1.dcm", "3.dcm"].map(|name| folder.path().join(name)) {
-        assert!(slidegate_dicom::detect(&path));
+        assert!(path.is_dir() || detect(&path));
         let slide = slidegate_dicom::open(&path, Plane::default()).unwrap();
         assert_eq!(sizes(&slide), [(64, 32), (32, 16)]);
         assert_eq!(slide.info.levels[1].downsample, 2.0);
@@ -51,8 +55,8 @@ fn a_folder_or_any_file_opens_the_series() {
         assert_eq!((slide.files.len(), &slide.files[0]), (5, &folder.path().join("2.dcm")));
         assert_eq!(slide.info.warnings, [""; 0]);
     }
-    for name in ["6.dcm", "notes.txt", "missing"] {
-        assert!(!slidegate_dicom::detect(&folder.path().join(name)), "{name}");
+    for name in ["6.dcm", "notes.txt"] {
+        assert!(!detect(&folder.path().join(name)), "{name}");
     }
 }
 
@@ -84,6 +88,7 @@ fn damaged_files_that_cost_no_known_level_get_warnings() {
         Vec::new(),
         broken_label,
         odd_role,
+        small().text(tags::IMAGE_TYPE, b"CS", r"DERIVED\PRIMARY\VOLUME\RESAMPLED").file(),
     ]);
     assert_eq!(numbers(&slide.levels[0]), [0, 1, 2, 3]);
     assert_warns(&slide, "ignored 0.dcm: it differs from 1.dcm");
@@ -135,6 +140,13 @@ fn orientation_and_properties_are_kept() {
     ] {
         assert_eq!(info.properties[&format!("dicom.{key}")], value);
     }
+}
+
+#[test]
+fn the_objective_power_is_that_of_the_first_optical_path() {
+    let paths = [path("1").text(tags::OBJECTIVE_LENS_POWER, b"DS", "40.000")];
+    let info = slide(&[base().items(tags::OPTICAL_PATH_SEQUENCE, paths).file()]).info;
+    assert_eq!(info.properties["openslide.objective-power"], "40");
 }
 
 #[test]

@@ -89,3 +89,20 @@ fn aperio_label_damaged() {
 refusals! {
     aperio_levels_z_stack: [svs("").remove(0), Image::tiled(128, 64)] => Unsupported, "multi-plane";
 }
+
+/// The right values are those of OpenSlide 4.0.1.
+#[test]
+fn the_objective_power_is_written_as_openslide_writes_it() {
+    for (stated, right) in [
+        ("20", Some("20")),
+        ("20.000000", Some("20")),
+        ("20,5", Some("20.5")),
+        ("1.1", Some("1.1000000000000001")),
+        ("0", Some("0")),
+        ("40x", None),
+        ("nan", None),
+    ] {
+        let properties = slide(&svs(&format!("|AppMag = {stated}"))).info.properties;
+        assert_eq!(properties.get("openslide.objective-power").map(String::as_str), right);
+    }
+}

@@ -27,6 +27,44 @@ fn every_layout_gives_the_same_levels_and_tiles() {
     }
 }
 
+/// A level of a picture of `full` pixels, padded to whole tiles, with or without its resolution.
+fn padded(full: [u64; 2], downsample: u64, resolution: bool) -> Image {
+    let [width, height] = full.map(|side| side.div_ceil(downsample));
+    let image = Image::tiled(width.next_multiple_of(32), height.next_multiple_of(16));
+    let image = if downsample > 1 { image.reduced() } else { image };
+    let dots = [[20_001, downsample]];
+    if resolution { image.rationals(282, &dots).rationals(283, &dots).with(296, &[3]) } else { image }
+}
+
+fn downsamples(images: &[Image]) -> Vec<f64> {
+    slide(images).info.levels.iter().map(|level| level.downsample).collect()
+}
+
+#[test]
+fn levels_that_are_padded_to_whole_tiles_take_their_downsample_from_their_resolution() {
+    for full in [[260, 130], [100, 60], [1000, 70], [33, 700], [512, 256]] {
+        for factors in [&[1, 4][..], &[1, 3, 9], &[1, 2, 4, 8, 16, 32, 64]] {
+            let images: Vec<_> = factors.iter().map(|&factor| padded(full, factor, true)).collect();
+            let right: Vec<_> = factors.iter().map(|&factor| factor as f64).collect();
+            assert_eq!(downsamples(&images), right, "{full:?}");
+        }
+    }
+}
+
+#[test]
+fn padded_levels_with_no_resolution_take_the_only_power_of_two_that_explains_them() {
+    assert_eq!(downsamples(&[1, 2, 8].map(|factor| padded([1050, 700], factor, false))), [1.0, 2.0, 8.0]);
+    assert_eq!(downsamples(&[Image::tiled(288, 144), Image::tiled(96, 48).reduced()]), [1.0, 3.0]);
+}
+
+#[test]
+fn a_resolution_that_does_not_explain_the_size_is_not_the_downsample() {
+    for dots in [20_001, 1_000] {
+        let level = padded([512, 256], 4, true).rationals(282, &[[dots, 1]]).rationals(283, &[[dots, 1]]);
+        assert_eq!(downsamples(&[padded([512, 256], 1, true), level]), [1.0, 4.0]);
+    }
+}
+
 #[test]
 fn sub_ifds_are_levels() {
     let mut image = base();

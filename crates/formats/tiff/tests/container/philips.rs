@@ -18,11 +18,16 @@ fn array(name: &str, objects: &[String]) -> String {
 }
 
 fn philips(spacings: &[&str], label: &str, scans: usize) -> Vec<Image> {
+    derived("", spacings, label, scans)
+}
+
+fn derived(derivation: &str, spacings: &[&str], label: &str, scans: usize) -> Vec<Image> {
     let spacing = |pair: &&str| {
         attribute("DICOM_PIXEL_SPACING", &format!("&quot;{}&quot;", pair.replace(' ', "&quot; &quot;")))
     };
     let levels: Vec<_> = spacings.iter().map(spacing).collect();
     let scan = attribute("PIM_DP_IMAGE_TYPE", "WSI")
+        + &attribute("DICOM_DERIVATION_DESCRIPTION", derivation)
         + &levels[0]
         + &array("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", &levels);
     let mut images = vec![scan; scans];
@@ -109,4 +114,15 @@ refusals! {
             .collect::<Vec<_>>()
         => Malformed, "makes it 80 x 40, but its directory holds 32 x 16";
     philips_xml_entity: described("&unknown;</DataObject>") => Malformed, "Philips XML: at byte";
+}
+
+#[test]
+fn the_objective_power_is_the_first_level_of_the_export() {
+    for (derivation, right) in [
+        ("tiff-useBigTIFF=1-useRgb=0-levels=40,20,10-q80", Some(40.0)),
+        ("tiff-levels=10003,10002-q80", None),
+        ("tiff-sourceFilename=a-levels=20,10", None),
+    ] {
+        assert_eq!(slide(&derived(derivation, &SPACINGS, "", 1)).info.objective_power(), right);
+    }
 }

@@ -73,11 +73,17 @@ pub(super) fn check(player: &mut Player, subject: &Subject, expected: Option<&Ex
     if opened.levels != expected.levels {
         faults.push(format!("the levels are {:?}, not {:?}", opened.levels, expected.levels));
     }
-    if !opened
-        .mpp
-        .zip(expected.mpp)
-        .map_or(opened.mpp == expected.mpp, |(a, b)| close(a.0, b.0) && close(a.1, b.1))
-    {
+    // A reader may pass a false scale on, as the oracles do, or call it unknown.
+    let is_false = |(x, y)| {
+        subject.info.iter().any(|info| slidegate_formats::why_false(slidegate::Mpp { x, y }, info).is_some())
+    };
+    let same_scale = match (opened.mpp, expected.mpp) {
+        (Some(a), Some(b)) => close(a.0, b.0) && close(a.1, b.1),
+        (None, Some(stated)) => is_false(stated),
+        (Some(stated), None) => subject.truth.is_none() && is_false(stated),
+        (None, None) => true,
+    };
+    if !same_scale {
         let show = |mpp: Option<(f64, f64)>| mpp.map_or("unknown".to_owned(), |(x, y)| format!("{x} x {y}"));
         faults.push(format!("the MPP is {}, not {}", show(opened.mpp), show(expected.mpp)));
     }

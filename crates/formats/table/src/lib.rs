@@ -1,0 +1,98 @@
+//! The table of the slide formats that slidegate reads itself.
+//!
+//! Use this crate to open a path of any format as a [`Container`], without choosing a route. A new format is one
+//! entry in [`FORMATS`].
+//!
+//! ```no_run
+//! use slidegate_formats::Opened;
+//!
+//! match slidegate_formats::open("slide.svs".as_ref(), Default::default())? {
+//!     Opened::Container(slide) => println!("{} levels", slide.levels.len()),
+//!     Opened::Vendor(vendor) => println!("a {vendor} slide, which needs OpenSlide"),
+//!     Opened::Unknown => println!("some other format"),
+//! }
+//! # Ok::<(), slidegate_core::Error>(())
+//! ```
+
+mod scale;
+
+use std::path::Path;
+
+use slidegate_core::{Container, Error, Plane, Result, Source};
+
+pub use scale::{drop_false_scale, why_false};
+
+/// What a path turned out to be.
+#[derive(Debug)]
+pub enum Opened {
+    /// A slide that slidegate reads. Its scale is as the file states it: see [`drop_false_scale`].
+    Container(Box<Container>),
+    /// A slide that only OpenSlide may read, under OpenSlide's name for the vendor.
+    Vendor(&'static str),
+    /// A file of no format in the table.
+    Unknown,
+}
+
+impl Opened {
+    /// The container, if slidegate reads the slide itself.
+    pub fn container(self) -> Option<Container> {
+        match self {
+            Self::Container(container) => Some(*container),
+            Self::Vendor(_) | Self::Unknown => None,
+        }
+    }
+}
+
+/// One kind of container.
+#[derive(Debug)]
+pub struct Format {
+    /// Its name in messages.
+    pub name: &'static str,
+    /// A slide is several files, and is opened by their folder or by any one of them.
+    pub is_series: bool,
+    /// Whether a file's content is of this format.
+    pub detect: fn(&Source) -> Result<bool>,
+    /// Reads the metadata of a path that was detected, and locates the tiles of one plane.
+    pub open: fn(&Path, Plane) -> Result<Opened>,
+}
+
+/// The first match wins. DICOM comes before TIFF, because one file can be both.
+pub static FORMATS: &[Format] = &[
+    Format { name: "DICOM", is_series: true, detect: slidegate_dicom::detect, open: open_dicom },
+    Format { name: "TIFF", is_series: false, detect: slidegate_tiff::detect, open: open_tiff },
+];
+
+fn open_dicom(path: &Path, plane: Plane) -> Result<Opened> {
+    Ok(Opened::Container(Box::new(slidegate_dicom::open(path, plane)?)))
+}
+
+fn open_tiff(path: &Path, plane: Plane) -> Result<Opened> {
+    let opened = match slidegate_tiff::open(path)? {
+        slidegate_tiff::Detected::Slide(container) => Opened::Container(container),
+        slidegate_tiff::Detected::Vendor(vendor) => Opened::Vendor(vendor),
+        slidegate_tiff::Detected::NotTiff => Opened::Unknown,
+    };
+    if plane != Plane::default() {
+        return Err(Error::request("the slide has only one focal plane and one optical path"));
+    }
+    Ok(opened)
+}
+
+/// The format of a file, by its content, or of a folder.
+pub fn detect(path: &Path) -> Result<Option<&'static Format>> {
+    if slidegate_storage::metadata(path)?.is_dir() {
+        return Ok(FORMATS.iter().find(|format| format.is_series));
+    }
+    let source = slidegate_storage::open(path)?;
+    for format in FORMATS {
+        if (format.detect)(&source)? {
+            return Ok(Some(format));
+        }
+    }
+    Ok(None)
+}
+
+/// Detects a path's format, and opens one focal plane and optical path of it.
+pub fn open(path: &Path, plane: Plane) -> Result<Opened> {
+    detect(path)?.map_or(Ok(Opened::Unknown), |format| (format.open)(path, plane))
+}

@@ -15,6 +15,37 @@ fn read(name: &str, options: &str) -> (i32, String, tempfile::TempPath) {
 }
 
 #[test]
+fn read_writes_into_a_pipe_and_through_a_link() {
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+    let (_, _, private) = read("svs-gt450", "--width 9 --height 9");
+    let (png, folder) = (std::fs::read(&private).unwrap(), tempfile::tempdir().unwrap());
+    assert_eq!(private.metadata().unwrap().mode() & 0o777, 0o600);
+    let write_to = |out: &std::path::Path| {
+        let mut command = slidegate();
+        command.arg("read").arg(fixture("svs-gt450").path).args(["--width=9", "--height=9", "--out"]);
+        let output = command.arg(out).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        output.stdout
+    };
+
+    let [pipe, link, stdout] = ["pipe", "link", "stdout"].map(|name| folder.path().join(name));
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let other_end = std::thread::spawn({
+        let pipe = pipe.clone();
+        move || std::fs::read(pipe).unwrap()
+    });
+    write_to(&pipe);
+    assert!(pipe.metadata().unwrap().file_type().is_fifo());
+    assert_eq!(other_end.join().unwrap(), png);
+
+    std::os::unix::fs::symlink("target", &link).unwrap();
+    write_to(&link);
+    assert!(link.is_symlink() && std::fs::read(folder.path().join("target")).unwrap() == png);
+    std::os::unix::fs::symlink("/dev/fd/1", &stdout).unwrap();
+    assert_eq!(write_to(&stdout), png);
+}
+
+#[test]
 fn info_has_the_promised_keys() {
     let (status, text) = finish(slidegate().args(["info", "--json"]).arg(fixture("svs-gt450").path));
     let info: Value = serde_json::from_str(&text).unwrap();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::output::{self, write_atomically};
 use crate::{Results, SCHEMA};
 
 impl Results {
@@ -65,26 +66,8 @@ pub fn set_aside(path: &Path) -> Result<PathBuf> {
         copy += 1;
         kept = path.with_extension(format!("previous-{copy}.json"));
     }
-    let bytes = std::fs::read(path).with_context(|| format!("cannot set {} aside", path.display()))?;
-    write_atomically(&kept, &bytes).map(|()| kept)
-}
-
-/// Replaces the file at `path`, making its folder if needed. A reader sees the old bytes or the new.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        std::fs::create_dir_all(folder)?;
-        let mut builder = tempfile::Builder::new();
-        // A temporary file is private by default; this leaves it to the umask, as for any other file.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut file = builder.prefix(".slidegate-").tempfile_in(folder)?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    output::copy(path, &kept).with_context(|| format!("cannot set {} aside", path.display()))?;
+    Ok(kept)
 }
 
 /// JSON with a line for each member of the two outer levels, and no white space further in.

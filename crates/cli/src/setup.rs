@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use slidegate::{ErrorKind, Plane, Reader, Slide};
+use slidegate::{ErrorKind, Plane, Reader, Size, Slide};
 use slidegate_fixtures::{Store, catalogue};
 use slidegate_harness::Experiment;
 use slidegate_libraries::{Group, models};
@@ -13,7 +13,7 @@ use crate::terminal::{say, tell};
 
 #[derive(Args)]
 pub struct Setup {
-    /// What to fetch; both, if left out
+    /// What to set up; libraries and fixtures, if left out
     #[command(subcommand)]
     what: Option<What>,
 }
@@ -34,6 +34,20 @@ enum What {
         /// Also copy the slides here, for a machine with no network
         #[arg(long)]
         copy_to: Option<PathBuf>,
+    },
+    /// Write a full-size slide with a pyramid, by repeating the encoded tiles of a fixture
+    Slide {
+        /// An Aperio or generic TIFF fixture, such as svs-jpeg-rgb or svs-33003
+        fixture: String,
+        /// The file to write, which must not exist
+        #[arg(long)]
+        out: PathBuf,
+        /// The width of level 0 in pixels
+        #[arg(long, default_value_t = 100_000)]
+        width: u32,
+        /// The height of level 0 in pixels
+        #[arg(long, default_value_t = 80_000)]
+        height: u32,
     },
 }
 
@@ -140,11 +154,21 @@ fn fixtures(experiments: &[String], copy_to: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
+fn slide(fixture: &str, size: Size, out: &Path) -> Result<()> {
+    let source = Store::from_env().obtain(fixture, 1)?;
+    slidegate_fixtures::write_pyramid(&source.path, size, 1, out)?;
+    say(format!("{}: {size} pixels, {} MB", out.display(), out.metadata()?.len() / 1_000_000));
+    Ok(())
+}
+
 impl Setup {
     pub fn run(self) -> Result<()> {
         match self.what {
             Some(What::Libraries { with }) => libraries(with),
             Some(What::Fixtures { experiments, copy_to }) => fixtures(&experiments, copy_to.as_deref()),
+            Some(What::Slide { fixture, out, width, height }) => {
+                slide(&fixture, Size::new(width, height), &out)
+            }
             None => libraries(Vec::new()).and_then(|()| fixtures(&["svs".to_owned()], None)),
         }
     }

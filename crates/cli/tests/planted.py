@@ -12,6 +12,7 @@ worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
 hoard = b"x" * (400 << 20) if fault == "memory" else b""
 previous = b""
 slide = ""
+reads = 0
 
 
 def ask(request):
@@ -36,6 +37,8 @@ def spoil(pixels, sizes):
 
 
 def read(request):
+    global reads
+    reads += 1
     regions = request["regions"]
     if fault in ("crash", "hang") and request["batch"] == 8 and regions[0]["width"] == 64:
         print(f"{slide}: the planted fault strikes", file=sys.stderr, flush=True)
@@ -50,6 +53,8 @@ def read(request):
         answer["stats"]["bytes"]["device_to_host"] = 0
     if fault == "allocation":
         answer["allocations"] = time.monotonic_ns()
+    if fault == "pools" and reads % 2:
+        answer |= {"pools_grew": True, "wall_s": 1000}
     sizes = [3 * region["width"] * region["height"] for region in regions]
     with Path(request["pixels"]).open("r+b") as file:
         pixels = spoil(bytearray(file.read(sum(sizes))), sizes)

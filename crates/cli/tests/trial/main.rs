@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod files;
+mod full_size;
 mod mishaps;
 mod users_slides;
 

@@ -154,7 +154,7 @@ impl Bench {
                     &self.finding,
                     &results.environment.machine,
                     self.tiles.unwrap_or(0),
-                    experiment.seed,
+                    experiment,
                     incidents.clone(),
                 )?;
                 let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);

@@ -30,6 +30,7 @@ mod reference;
 mod regions;
 mod resume;
 mod run;
+mod sample;
 mod scratch;
 mod stage;
 mod stamp;

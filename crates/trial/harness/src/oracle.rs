@@ -90,6 +90,13 @@ pub(crate) fn windows(subject: &Subject) -> Vec<Region> {
     subject.info.iter().flat_map(|info| info.levels.iter().enumerate().take(rebuilt)).map(window).collect()
 }
 
+/// Regions that reach over the four corners of level 0, which on a full-size slide are far from any window.
+pub(crate) fn corners(subject: &Subject) -> Vec<Region> {
+    let Some(info) = &subject.info else { return Vec::new() };
+    let (right, bottom) = (i64::from(info.levels[0].width) - 33, i64::from(info.levels[0].height) - 21);
+    [(-7, -5), (right, -5), (-7, bottom), (right, bottom)].map(|(x, y)| Region::new(0, x, y, 64, 48)).into()
+}
+
 /// A small region of a window, from its middle, to show in a report.
 pub(crate) fn showcase(window: &Region) -> Region {
     let (width, height) = (window.width.min(160), window.height.min(120));
@@ -129,9 +136,12 @@ impl Oracles {
         if opened.levels.len() < windows.len() {
             return Err(format!("it finds only {} of the levels", opened.levels.len()));
         }
-        let mut reference =
-            Reference::new(opened.levels.iter().map(|&(width, height)| Size::new(width, height)).collect());
-        reference.prepare(process, windows).map_err(|trouble| trouble.error)?;
+        let mut reference = Reference::of_blocks(
+            opened.levels.iter().map(|&(width, height)| Size::new(width, height)).collect(),
+        );
+        reference
+            .prepare(process, &[windows, &corners(subject)].concat())
+            .map_err(|trouble| trouble.error)?;
         Ok(Witness { who, reference })
     }
 

@@ -127,6 +127,9 @@ pub(crate) struct Done {
     pub stats: Option<Stats>,
     /// Device and pinned allocations since the reader was made.
     pub allocations: Option<u64>,
+    /// Some of those allocations were made while the clock ran.
+    #[serde(default)]
+    pub pools_grew: bool,
     /// What a trace counted, or why nothing could be.
     pub copies: Option<Result<Copies, String>>,
 }

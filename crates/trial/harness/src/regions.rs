@@ -2,8 +2,68 @@
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use slidegate::{Region, Size, Slide};
+use slidegate::{Batch, PatchStatus, Region, RgbImage, Size, Slide};
 use slidegate_evidence::Access;
+use slidegate_fixtures::is_tissue;
+
+use crate::oracle::crop;
+
+/// The least side of a cell, in level-0 pixels.
+const CELL: u32 = 512;
+/// Without an overview, tissue is looked for at about this many places.
+const MOST_LOOKS: u64 = 1000;
+/// An overview shows each quarter of a cell in two pixels a side or more, and is read whole.
+const OVERVIEW_MOST_DOWNSAMPLE: f64 = CELL as f64 / 4.0;
+const OVERVIEW_MOST_PIXELS: u64 = 64 << 20;
+
+/// Squares of `side` pixels that cover level 0, in row order.
+fn squares(size: Size, side: u32) -> impl Iterator<Item = Region> {
+    let row = move |y: u32| {
+        (0..size.width).step_by(side as usize).map(move |x| Region::new(0, x.into(), y.into(), side, side))
+    };
+    (0..size.height).step_by(side as usize).flat_map(row)
+}
+
+/// Reads `regions`. A damaged tile only hides its tissue, but a system's failure must not change what is timed.
+fn look(slide: &Slide, regions: &[Region]) -> slidegate::Result<Batch> {
+    let seen = slide.read(regions)?;
+    for status in &seen.outcome.statuses {
+        match status {
+            PatchStatus::Failed(error) if !error.is_bad_data() => return Err(error.clone()),
+            _ => {}
+        }
+    }
+    Ok(seen)
+}
+
+/// The cells whose top left and bottom right quarters show tissue in a picture of the whole level.
+fn tissue_in_overview(size: Size, overview: &RgbImage) -> Vec<Region> {
+    let shows_tissue = |x: i64, y: i64| {
+        let span = |start: i64, side: u32, reduced: u32| {
+            [start, start + i64::from(CELL / 2)]
+                .map(|at| at.min(side.into()) * i64::from(reduced) / i64::from(side))
+        };
+        let [left, right] = span(x, size.width, overview.size.width);
+        let [top, bottom] = span(y, size.height, overview.size.height);
+        let quarter = Region::new(0, left, top, (right - left) as u32, (bottom - top) as u32);
+        quarter.size().pixels() > 0 && is_tissue(&crop(overview, &quarter))
+    };
+    let half = i64::from(CELL / 2);
+    squares(size, CELL)
+        .filter(|cell| shows_tissue(cell.x, cell.y) && shows_tissue(cell.x + half, cell.y + half))
+        .collect()
+}
+
+/// The cells whose first corner and centre are on tissue, among about `MOST_LOOKS` that cover level 0.
+fn tissue_by_looking(slide: &Slide, size: Size) -> slidegate::Result<Vec<Region>> {
+    let side = ((size.pixels() / MOST_LOOKS).isqrt() as u32).max(CELL);
+    let looks = |cell: Region| {
+        [0, i64::from(side / 2)].map(|step| Region::new(0, cell.x + step, cell.y + step, 96, 96))
+    };
+    let seen = look(slide, &squares(size, side).flat_map(looks).collect::<Vec<_>>())?;
+    let on_tissue = |index: usize| is_tissue(seen.patch(2 * index)) && is_tissue(seen.patch(2 * index + 1));
+    Ok(squares(size, side).enumerate().filter(|(index, _)| on_tissue(*index)).map(|(_, cell)| cell).collect())
+}
 
 /// Where on level 0 there is tissue.
 pub(crate) struct Ground {
@@ -18,22 +78,23 @@ impl Ground {
         Self { size, cells: vec![area] }
     }
 
-    /// Finds tissue by looking at up to a thousand places on a grid. With none, the whole level is used.
+    /// Finds tissue on a coarse level of a large slide, and otherwise on level 0. With none, the whole level is used.
     pub fn survey(slide: &Slide) -> slidegate::Result<Self> {
-        let size = slide.info().levels[0].size();
-        let side = ((size.pixels() / 1000).isqrt() as u32).max(512);
-        let places = (0..size.height.div_ceil(side))
-            .flat_map(|row| (0..size.width.div_ceil(side)).map(move |column| (column * side, row * side)));
-        let cells: Vec<_> = places.map(|(x, y)| Region::new(0, x.into(), y.into(), side, side)).collect();
-        // A cell counts if its centre and its first corner are both on tissue.
-        let looks = |cell: &Region| {
-            [0, i64::from(side / 2)].map(|step| Region::new(0, cell.x + step, cell.y + step, 96, 96))
-        };
-        let seen = slide.read(&cells.iter().flat_map(looks).collect::<Vec<_>>())?;
-        let on_tissue =
-            |index: usize| (0..2).all(|look| slidegate_fixtures::is_tissue(seen.patch(2 * index + look)));
-        let cells: Vec<_> =
-            cells.iter().enumerate().filter(|(index, _)| on_tissue(*index)).map(|(_, cell)| *cell).collect();
+        let levels = &slide.info().levels;
+        let size = levels[0].size();
+        let is_large = size.pixels() > MOST_LOOKS * u64::from(CELL * CELL);
+        let overview = levels.iter().rposition(|level| {
+            level.downsample <= OVERVIEW_MOST_DOWNSAMPLE && level.size().pixels() <= OVERVIEW_MOST_PIXELS
+        });
+        let mut cells = Vec::new();
+        if let Some(index) = overview.filter(|_| is_large) {
+            let reduced = levels[index].size();
+            let seen = look(slide, &[Region::new(index as u32, 0, 0, reduced.width, reduced.height)])?;
+            cells = tissue_in_overview(size, &RgbImage { size: reduced, pixels: seen.pixels });
+        }
+        if cells.is_empty() {
+            cells = tissue_by_looking(slide, size)?;
+        }
         Ok(if cells.is_empty() {
             Self::all_of(Region::new(0, 0, 0, size.width, size.height), size)
         } else {
@@ -67,13 +128,15 @@ impl Ground {
         let bands = self.cells.chunk_by(|a, b| a.y == b.y);
         let mut lines: Vec<_> =
             bands.flat_map(|band| rows(band).into_iter().map(move |y| (y, band))).collect();
+        // Neighbouring cells that are smaller than a patch lead to the same place.
+        lines.dedup_by_key(|line| line.0);
         let first = random.random_range(..lines.len() as u64) as usize;
         lines.rotate_left(first);
         let line = |&(y, band): &(i64, &[Region])| {
-            band.iter()
-                .flat_map(|cell| steps(cell.x, cell.width, width))
-                .map(|x| place(x, y))
-                .collect::<Vec<_>>()
+            let starts = band.iter().flat_map(|cell| steps(cell.x, cell.width, width));
+            let mut patches: Vec<_> = starts.map(|x| place(x, y)).collect();
+            patches.dedup();
+            patches
         };
         lines.iter().cycle().flat_map(line).take(count).collect()
     }
@@ -96,6 +159,21 @@ mod tests {
         assert!(regions.iter().filter(|r| r.x % 256 == 0 || r.y % 256 == 0).count() < 15);
         assert_eq!(regions[..20], ground().regions(Access::Random, PATCH, 20, 7));
         assert_ne!(regions[..20], ground().regions(Access::Random, PATCH, 20, 8));
+    }
+
+    #[test]
+    fn patches_of_a_full_size_slide_lie_on_a_needle_biopsy() {
+        // A core 2,048 pixels wide, on a slide whose overview is 64 times smaller.
+        let (size, reduced) = (Size::new(102_400, 81_920), Size::new(1600, 1280));
+        let colour = |at: u64| if (808..840).contains(&(at % 1600)) { [220, 140, 190] } else { [243; 3] };
+        let overview = RgbImage { size: reduced, pixels: (0..reduced.pixels()).flat_map(colour).collect() };
+        let ground = Ground { size, cells: tissue_in_overview(size, &overview) };
+        assert_eq!(ground.cells.len(), 4 * 160);
+        let patches = ground.regions(Access::Random, PATCH, 500, 1);
+        assert!(patches.iter().all(|patch| (808 * 64..840 * 64).contains(&patch.x)));
+
+        let large = ground.regions(Access::Contiguous, Size::new(1024, 1024), 100, 1);
+        assert!(large.windows(2).all(|pair| pair[0] != pair[1]));
     }
 
     #[test]

@@ -1,30 +1,52 @@
 //! The slide that cells are timed on: a scaled copy of a small slide, or a large slide as it is.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use slidegate::{Options, Reader, Region};
-use slidegate_evidence::{Cell, GateStatus, PageCache, Status, Timed};
+use slidegate::{Options, Reader, Region, Size};
+use slidegate_evidence::{Access, Cell, GateStatus, PageCache, Status, Timed};
 
 use crate::incidents::Incidents;
 use crate::oracle::{Finding, Oracles, Who};
-use crate::page_cache;
+use crate::page_cache::CachedFiles;
 use crate::protocol::{Answer, Trouble};
 use crate::reference::Reference;
 use crate::regions::Ground;
+use crate::sample::Sample;
 use crate::scratch::Scratch;
 use crate::stamp::Stamp;
 use crate::subject::{self, Subject};
 use crate::tally::Tally;
+use crate::{Experiment, derive_seed};
 
 /// A cold slide may have this share of its pages resident, and a warm one may lack it.
 const STRAY_PAGES: f64 = 0.01;
 
+/// The files of a slide that only OpenSlide reads. Some vendors' pixels are not in the file that is opened.
+fn vendor_files(path: &Path) -> Vec<PathBuf> {
+    let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let stem = path.with_extension("");
+    let mut files: Vec<_> = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("mrxs") => list(&stem).chain([path.to_owned()]).collect(),
+        // Hamamatsu's images are named after their index file.
+        Some("vms" | "vmu") => list(&path.with_file_name(""))
+            .filter(|file| {
+                file.as_os_str().as_encoded_bytes().starts_with(stem.as_os_str().as_encoded_bytes())
+            })
+            .collect(),
+        _ => vec![path.to_owned()],
+    };
+    files.retain(|file| file.is_file());
+    files
+}
+
 pub(crate) struct Stage {
     pub path: PathBuf,
-    files: Vec<PathBuf>,
+    files: CachedFiles,
     pub ground: Ground,
+    /// What rounds draw from, on a slide whose pixels do not fit in memory.
+    sample: Option<Sample>,
     pub timed: Timed,
     reference: Reference,
     /// The oracle, or why there is none and whether that is a dispute.
@@ -41,9 +63,10 @@ impl Stage {
         finding: &Finding,
         machine: &str,
         tiles: u64,
-        seed: u64,
+        experiment: &Experiment,
         incidents: Arc<Incidents>,
     ) -> Result<Self> {
+        let (seed, patch) = (experiment.seed, Size::new(experiment.matrix.patch, experiment.matrix.patch));
         let slide = Reader::new(Options::default()).open(&subject.path)?;
         let level = slide.info().levels[0];
         let own_tiles = match &subject.container {
@@ -53,20 +76,26 @@ impl Stage {
         let scratch = Scratch::new(machine)?;
         let scaled =
             if own_tiles < tiles { scratch.store().scale(&subject.path, tiles, seed)? } else { None };
-        let (path, ground, reference) = match &scaled {
+        let (path, ground) = match &scaled {
             Some(scaled) => {
                 let size = scaled.size();
-                (
-                    scaled.path.clone(),
-                    Ground::all_of(Region::new(0, 0, 0, size.width, size.height), size),
-                    Reference::of_scaled(scaled),
-                )
+                (scaled.path.clone(), Ground::all_of(Region::new(0, 0, 0, size.width, size.height), size))
             }
-            None => (subject.path.clone(), Ground::survey(&slide)?, Reference::new(vec![level.size()])),
+            None => (subject.path.clone(), Ground::survey(&slide)?),
+        };
+        // Expected pixels get a quarter of the host budget. The rest is for the pixels that contenders hand over.
+        let most_bytes = (experiment.budget.memory().host.unwrap_or(0) / 4) as usize;
+        let (reference, sample) = match &scaled {
+            Some(scaled) => (Reference::of_scaled(scaled), None),
+            None if ground.size.rgb_bytes() <= most_bytes => (Reference::of_blocks(vec![ground.size]), None),
+            None => {
+                let sample = Sample::new(&ground, patch, most_bytes, derive_seed(seed, "sample"));
+                (Reference::of_patches(ground.size, sample.patches(), most_bytes), Some(sample))
+            }
         };
         let container = subject::container(&path)?;
         let stamp = Stamp::of(&path, container.as_ref())?;
-        let files = container.map_or_else(|| vec![path.clone()], |container| container.files);
+        let files = container.map_or_else(|| vendor_files(&path), |container| container.files);
         let timed = Timed {
             scaled: scaled.is_some(),
             large_enough: scaled.is_some() || own_tiles >= tiles,
@@ -76,12 +105,41 @@ impl Stage {
         };
         let no_oracle = || (finding.status == GateStatus::Disputed, finding.detail.clone());
         let oracle = finding.witness.as_ref().map(|witness| witness.who).ok_or_else(no_oracle);
-        Ok(Self { path, files, ground, timed, reference, oracle, stamp, incidents, _scratch: scratch })
+        let files = CachedFiles::new(files);
+        Ok(Self {
+            path,
+            files,
+            ground,
+            sample,
+            timed,
+            reference,
+            oracle,
+            stamp,
+            incidents,
+            _scratch: scratch,
+        })
+    }
+
+    /// The first `count` regions of the list that `seed` stands for, for readers with a tile cache of `cache_bytes`.
+    pub fn regions(
+        &self,
+        access: Access,
+        patch: Size,
+        count: usize,
+        cache_bytes: u64,
+        seed: u64,
+    ) -> Vec<Region> {
+        let mut regions = match &self.sample {
+            Some(sample) => sample.draw(access, patch, count, cache_bytes, seed),
+            None => Vec::new(),
+        };
+        regions.extend(self.ground.regions(access, patch, count - regions.len(), seed));
+        regions
     }
 
     /// Brings the slide into the page cache or evicts it, and gives the share of it that is there.
-    pub fn settle(&self, cache: PageCache) -> Answer<f64> {
-        let resident = page_cache::prepare(&self.files, cache).map_err(|cause| {
+    pub fn settle(&mut self, cache: PageCache) -> Answer<f64> {
+        let resident = self.files.prepare(cache).map_err(|cause| {
             let why = format!("the system failed while the page cache was prepared: {cause}");
             self.incidents.spoil(&why);
             Trouble::system(why)
@@ -109,6 +167,11 @@ impl Stage {
         Some(entries.map(|(tally, repeat)| (cell(tally), repeat)).collect())
     }
 
+    /// The expected pixels of the regions that were last given to [`Self::reference`].
+    pub fn expected(&self, region: &Region) -> Vec<u8> {
+        self.reference.expected(region)
+    }
+
     /// The expected pixels, once the oracle has decoded what `regions` need.
     pub fn reference(&mut self, oracles: &mut Oracles, regions: &[Region]) -> Answer<&Reference> {
         let failed =
@@ -117,5 +180,23 @@ impl Stage {
         let (process, _) = oracles.open(who, &self.path).map_err(failed)?;
         self.reference.prepare(process, regions).map_err(|trouble| failed(trouble.error))?;
         Ok(&self.reference)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warming_and_evicting_reach_the_files_that_hold_a_vendors_pixels() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("a")).unwrap();
+        let slides: [&[&str]; 3] = [&["a.mrxs", "a/Data0000.dat"], &["b.VMS", "b(1,0).jpg"], &["c.ndpi"]];
+        let paths = slides.map(|names| names.iter().map(|name| folder.path().join(name)).collect::<Vec<_>>());
+        paths.iter().flatten().for_each(|path| std::fs::write(path, "").unwrap());
+        for files in paths {
+            let found = vendor_files(&files[0]);
+            assert!(found.len() == files.len() && files.iter().all(|file| found.contains(file)), "{found:?}");
+        }
     }
 }

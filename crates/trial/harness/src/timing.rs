@@ -20,6 +20,8 @@ const VIEWPORT: Size = Size::new(1280, 720);
 pub(crate) const TENSOR_SIDE: u32 = 224;
 /// A round's pixels are all kept for checking, so a round stops growing at this size.
 pub(crate) const ROUND_BYTES: usize = 512 << 20;
+/// A round in which a reader's pools grew is run again, at most this often.
+const MOST_REPEATS: u32 = 2;
 
 /// A kind of read, on so many cores.
 type Kind = (Workload, Access, usize);
@@ -119,6 +121,10 @@ impl Heat<'_> {
         if self.point.workload == Workload::Viewer { VIEWPORT } else { Size::new(side, side) }
     }
 
+    fn tile_cache_bytes(&self) -> u64 {
+        if self.point.tile_cache { self.experiment.budget.tile_cache_bytes() } else { 0 }
+    }
+
     /// The first `count` regions of one round. Every contender reads from the same list.
     fn request(&self, round: &str, count: usize, setting: Option<String>) -> Read {
         let Point { workload, access, batch, .. } = *self.point;
@@ -126,7 +132,7 @@ impl Heat<'_> {
             self.experiment.seed,
             format!("{}/{round}", crate::units::Task::Time(self.point.clone()).name(&self.point.fixture)),
         );
-        let regions = self.stage.ground.regions(access, self.patch(), count, seed);
+        let regions = self.stage.regions(access, self.patch(), count, self.tile_cache_bytes(), seed);
         let tensor = (workload == Workload::Tensor).then(|| Tensor {
             size: TENSOR_SIDE,
             turns: regions.iter().map(|r| ((r.x ^ r.y) & 7) as u8).collect(),
@@ -176,14 +182,13 @@ impl Heat<'_> {
             viewer.png_ms.push(milliseconds(picture::encode_png)?);
             viewer.jpeg_ms.push(milliseconds(picture::encode_jpeg)?);
         }
-        let reference = self.stage.reference(self.oracles, &[])?;
-        Ok((done, Errors::of_read(read, output, |region| reference.expected(region)), resident))
+        Ok((done, Errors::of_read(read, output, |region| self.stage.expected(region)), resident))
     }
 
     /// Opens the slide, finds a peer's best setting, and runs until a round's length is known.
     fn warm_up(&mut self, entry: &mut Entry<'_>) -> Answer<()> {
         let (runner, point) = (&mut *entry.runner, self.point);
-        let tile_cache_bytes = if point.tile_cache { self.experiment.budget.tile_cache_bytes() } else { 0 };
+        let tile_cache_bytes = self.tile_cache_bytes();
         let open =
             Open { slide: self.stage.path.clone(), threads: point.threads, tile_cache_bytes, poison: false };
         let opened = runner.player.process.open(&open)?;
@@ -247,7 +252,17 @@ impl Heat<'_> {
             self.request(&round.to_string(), self.count(entry.runner), entry.tally.cell.setting.clone());
         let cell = &mut entry.tally.cell;
         let viewer = (self.point.workload == Workload::Viewer).then(|| cell.viewer.get_or_insert_default());
-        let (done, errors, resident) = self.read(entry.runner, &read, viewer)?;
+        let (mut done, mut errors, mut resident) = self.read(entry.runner, &read, viewer)?;
+        // Pools grow once in a long job, so a round that paid for that understates the reader. The repeat has other
+        // regions, which no tile cache has seen. Wrong pixels are never set aside.
+        for repeat in 0..MOST_REPEATS {
+            if !done.pools_grew || !errors.against(entry.tally.tolerance).holds() {
+                break;
+            }
+            let again =
+                self.request(&format!("{round}-again-{repeat}"), read.regions.len(), read.setting.clone());
+            (done, errors, resident) = self.read(entry.runner, &again, None)?;
+        }
         entry.tally.add(round, read.regions.len() as u64, (done.wall_s, done.cpu_s), errors, resident);
         entry.stats = entry.stats.into_iter().chain(done.stats).reduce(|a, b| [a, b].into_iter().sum());
         Ok(())

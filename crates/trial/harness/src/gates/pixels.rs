@@ -42,10 +42,10 @@ impl Exam<'_> {
         )
     }
 
-    /// One batch of mixed sizes and levels, which reaches over every edge that the windows touch.
+    /// One batch of mixed sizes and levels, which reaches over level 0's corners and every edge that a window touches.
     fn mixed(&self, windows: &[Region], exact_on_every_level: bool) -> Read {
         let levels = self.subject.info.as_ref().map_or(&[][..], |info| &info.levels);
-        let mut regions = windows.to_vec();
+        let mut regions = [windows, &oracle::corners(self.subject)].concat();
         for (window, level) in
             windows.iter().zip(levels).take(if exact_on_every_level { usize::MAX } else { 1 })
         {

@@ -77,7 +77,7 @@ impl Studio {
         self.loaded = None;
         let each = regions[0].size().rgb_bytes();
         let pixels = self.host.pixels(each * regions.len())?;
-        // A few at a time, since on a slide that is not scaled each takes several blocks of its own.
+        // A few at a time, so that expected pixels stay within their bound.
         for (regions, pixels) in regions.chunks(256).zip(pixels.chunks_mut(256 * each)) {
             let reference = heat.stage.reference(heat.oracles, regions)?;
             let patches = pixels.par_chunks_mut(each).zip(regions);
@@ -95,7 +95,7 @@ impl Studio {
         self.host.open(&open)?;
         let (models, side) = (&experiment.models, experiment.matrix.patch);
         let seed = derive_seed(experiment.seed, format!("{}/models", point.fixture));
-        let regions = heat.stage.ground.regions(Access::Random, Size::new(side, side), models.patches, seed);
+        let regions = heat.stage.regions(Access::Random, Size::new(side, side), models.patches, 0, seed);
         self.load(heat, &regions).map_err(|trouble| Trouble::unavailable(trouble.error))?;
         let asked = |(workload, model): &(_, &Model)| {
             (*workload, Some(model.name())) == (point.workload, point.model.as_deref())

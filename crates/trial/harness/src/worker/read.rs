@@ -89,10 +89,12 @@ pub(super) fn run(
         let read = move |(turn, (bytes, positions))| {
             read_batch(&shared.0, &shared.1, positions, target.part(turn, bytes))
         };
-        let done = measure(request.trace, |_| {
+        let allocations = reader.allocations();
+        let mut done = measure(request.trace, |_| {
             let stats = prefetch(jobs, request.prefetch, read).sum();
             output.wait().and(stats)
         })?;
+        done.pools_grew = reader.allocations() > allocations;
         match courier {
             Some(courier) => courier,
             none => none.insert(Courier::new()?),

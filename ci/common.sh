@@ -25,6 +25,30 @@ need_python_tools() {
     fi
 }
 
+# Sets `torch_python` to an interpreter with PyTorch, timm and pytest, of the same version as `python`.
+#
+# With micromamba, PyTorch is conda-forge's CPU build. Otherwise pip installs it: the CPU build if
+# PIP_EXTRA_INDEX_URL names PyTorch's index of those, or else PyPI's, which needs no GPU but takes 6 GB.
+need_torch() {
+    local version home pins torch=2.13.0 torchvision=0.28.0 timm=1.0.27
+    version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    home=${SLIDEGATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/slidegate}/torch-$version
+    torch_python=$home/bin/python
+    pins=("$(grep ^pytest== ci/python-tools.txt)" "timm==$timm" "torch==$torch" "torchvision==$torchvision")
+    [[ -x $torch_python && -f $home/installed.txt && $(<"$home/installed.txt") == "${pins[*]}" ]] && return
+    step "Installing PyTorch"
+    rm -rf "$home"
+    if command -v micromamba >/dev/null; then
+        micromamba create --yes --quiet --prefix "$home" --override-channels --channel conda-forge \
+            "python=$version" "pytorch=$torch=cpu*" "torchvision=$torchvision=cpu*" "timm=$timm"
+    else
+        "$python" -m venv --without-pip "$home"
+    fi
+    PIP_REQUIRE_VIRTUALENV=0 "${SLIDEGATE_PYTHON:-python3}" -m pip --python "$torch_python" install --quiet \
+        --no-user --no-compile --only-binary=:all: "${pins[@]}"
+    echo "${pins[*]}" >"$home/installed.txt"
+}
+
 need_nextest() {
     export PATH=$PATH:$target/tools/bin
     if ! cargo nextest --version >/dev/null 2>&1; then

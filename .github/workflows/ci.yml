@@ -28,6 +28,7 @@ jobs:
           path: |
             ~/.cargo/registry
             ~/.cache/slidegate/libraries
+            ~/.cache/slidegate/torch-3.12
             target/debug
             target/tools
           key: ci-${{ hashFiles('Cargo.lock', 'crates/trial/libraries/pins.txt', 'ci/common.sh') }}
@@ -36,6 +37,8 @@ jobs:
       - run: ci/lint
       - run: ci/test
         if: ${{ !cancelled() }}
+        env:
+          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
       - run: ci/gates
         if: ${{ !cancelled() }}
       - run: ci/system-openslide

@@ -93,6 +93,14 @@ fn a_round_trip_through_the_host_is_seen_although_the_ledger_hides_it() {
 }
 
 #[test]
+fn a_round_in_which_pools_grew_is_run_again() {
+    let results = trial(&Simulated::new(&[]), "svs-jpeg-420", "pinned-cpu", &["pools"]);
+    let own = results.cells.iter().filter(|cell| cell.contender.route == "pools");
+    let seconds: Vec<_> = own.flat_map(|cell| &cell.samples).map(|sample| sample.wall_s).collect();
+    assert!(seconds.len() == 4 && !seconds.contains(&1000.0), "{seconds:?}");
+}
+
+#[test]
 fn a_crash_or_a_hang_costs_one_cell() {
     let results = trial(&Simulated::new(&[]), "svs-jpeg-420", "pinned-cpu", &["crash", "hang"]);
     for (fault, words) in
@@ -105,18 +113,16 @@ fn a_crash_or_a_hang_costs_one_cell() {
     }
 }
 
-fn model_trial(fault: &str, more: &[&str]) -> Option<(i32, Results)> {
+fn model_trial(fault: &str, more: &[&str]) -> (i32, Results) {
     model_trial_on("svs-jpeg-420", fault, more)
 }
 
-/// Feeds tiny models on the CPU from the simulated GPU, with a fault in `openslide`. `None` without PyTorch.
-fn model_trial_on(fixture: &str, fault: &str, more: &[&str]) -> Option<(i32, Results)> {
+/// Feeds tiny models on the CPU from the simulated GPU, with a fault in `openslide`.
+fn model_trial_on(fixture: &str, fault: &str, more: &[&str]) -> (i32, Results) {
     let machine = Simulated::new(&["libcuda.so", "libcupti.so.13"]);
     let (folder, model) = (machine.0.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/planted_model.py"));
-    if !(models::has_torch() && models::has_package(env!("SLIDEGATE_CODE"))) {
-        println!("SKIPPED: SLIDEGATE_PYTHON lacks PyTorch, or the package as built from this code");
-        return None;
-    }
+    assert!(models::has_torch(), "SLIDEGATE_PYTHON lacks PyTorch");
+    assert!(models::has_package(env!("SLIDEGATE_CODE")), "SLIDEGATE_PYTHON lacks the package of this code");
     std::os::unix::fs::symlink(need(Group::DataLoader), folder.join("dataloader")).unwrap();
     let text = format!(
         "version = 1\nname = 'planted'\nroutes = ['openslide', 'pinned-cpu', 'tiff-cuda/native']\n\
@@ -132,7 +138,7 @@ fn model_trial_on(fixture: &str, fault: &str, more: &[&str]) -> Option<(i32, Res
     let (status, text) =
         finish(command.current_dir(folder).args(["trial", "planted.toml", "--out", "."]).args(more));
     println!("{text}");
-    Some((status, Results::load(folder).unwrap()))
+    (status, Results::load(folder).unwrap())
 }
 
 fn model_cells(results: &Results, name: &str) -> Vec<Status> {
@@ -141,8 +147,9 @@ fn model_cells(results: &Results, name: &str) -> Vec<Status> {
 }
 
 #[test]
+#[ignore = "needs PyTorch and the Python package; ci/test runs it"]
 fn models_decide_a_trial_and_a_crash_costs_one_cell() {
-    let Some((_, mut results)) = model_trial("crash", &[]) else { return };
+    let (_, mut results) = model_trial("crash", &[]);
     assert_eq!(model_cells(&results, "openslide"), [Status::Measured, Status::Failed]);
     for sound in ["pinned-cpu", "tiff-cuda", DATALOADER, CEILING] {
         assert_eq!(model_cells(&results, sound), [Status::Measured; 2], "{sound}");
@@ -162,9 +169,10 @@ fn models_decide_a_trial_and_a_crash_costs_one_cell() {
 }
 
 #[test]
+#[ignore = "needs PyTorch and the Python package; ci/test runs it"]
 fn faults_in_a_models_inputs_and_outputs() {
     let models = ["--only=models", "--model=MODEL:Tiny", "--model=MODEL:constant"];
-    let Some((status, results)) = model_trial("outputs", &models) else { return };
+    let (status, results) = model_trial("outputs", &models);
     assert_eq!((status, gates(&results, "openslide", GateStatus::Failed)), (1, [GateKind::Outputs].into()));
     assert_eq!(model_cells(&results, "openslide"), [Status::WrongPixels, Status::Measured]);
     assert_eq!(gates(&results, "pinned-cpu", GateStatus::Failed), [].into());
@@ -172,19 +180,21 @@ fn faults_in_a_models_inputs_and_outputs() {
     let blind: BTreeSet<_> = blind.map(|gate| gate.status).collect();
     assert_eq!(blind, [GateStatus::Skipped].into(), "a model that cannot tell patches apart passes no one");
 
-    let Some((status, results)) = model_trial("inputs", &["--only=train"]) else { return };
+    let (status, results) = model_trial("inputs", &["--only=train"]);
     assert_eq!((status, gates(&results, "openslide", GateStatus::Failed)), (1, [GateKind::Pixels].into()));
 }
 
 #[test]
+#[ignore = "needs PyTorch and the Python package; ci/test runs it"]
 fn the_dataloader_reads_a_dicom_folder() {
-    let Some((status, results)) = model_trial_on("dicom-jpeg", "none", &["--only=infer"]) else { return };
+    let (status, results) = model_trial_on("dicom-jpeg", "none", &["--only=infer"]);
     assert_eq!((status, model_cells(&results, DATALOADER)), (0, vec![Status::Measured]));
 }
 
 #[test]
+#[ignore = "needs PyTorch and the Python package; ci/test runs it"]
 fn a_lost_fork_server_gives_its_cause_and_costs_only_the_dataloader() {
-    let Some((status, results)) = model_trial("server", &["--only=infer"]) else { return };
+    let (status, results) = model_trial("server", &["--only=infer"]);
     assert_eq!((status, model_cells(&results, CEILING)), (0, vec![Status::Measured]));
     let cell = results.cells.iter().find(|cell| cell.contender.route == DATALOADER).unwrap();
     let reason = cell.reason.as_deref().unwrap();

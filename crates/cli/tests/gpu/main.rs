@@ -164,7 +164,7 @@ fn main() {
         let no_cases = (name.contains("outside") && cases::folder().is_none())
             .then(|| "SLIDEGATE_FIXTURES holds no cases.json".to_owned());
         let why = gpu.as_ref().err().filter(|_| !required).map(ToString::to_string).or(no_cases);
-        why.iter().filter(|_| !arguments.list).for_each(|why| println!("SKIPPED {name}: {why}"));
+        why.iter().filter(|_| !arguments.list).for_each(|why| println!("{name} is ignored: {why}"));
         let gpu = gpu.clone();
         let run = move || {
             let cuda = gpu?.cuda.0;

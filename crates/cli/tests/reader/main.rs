@@ -76,10 +76,9 @@ fn every_generated_slide_gives_its_source_pixels_and_metadata() {
 }
 
 #[test]
+#[ignore = "needs the public slides in SLIDEGATE_FIXTURES"]
 fn outside_cases_give_their_expected_pixels() {
-    let Some(folder) = cases::folder() else {
-        return println!("SKIPPED: SLIDEGATE_FIXTURES holds no cases.json");
-    };
+    let folder = cases::folder().expect("SLIDEGATE_FIXTURES holds no cases.json");
     common::need(Group::OpenSlide);
     for case in cases::load(&folder) {
         let slide = open(&case.path, Options::default());

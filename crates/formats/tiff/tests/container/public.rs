@@ -1,4 +1,4 @@
-//! The slides listed in the `cases.json` under `SLIDEGATE_FIXTURES`, when there is one.
+//! The slides listed in the `cases.json` under `SLIDEGATE_FIXTURES`.
 
 use std::path::PathBuf;
 
@@ -6,13 +6,12 @@ use serde_json::{Value, json};
 use slidegate_tiff::Detected;
 
 #[test]
+#[ignore = "needs the public slides in SLIDEGATE_FIXTURES"]
 fn listed_slides_have_their_listed_metadata() {
     let folder = std::env::var_os("SLIDEGATE_FIXTURES").map(PathBuf::from);
     let mut lists =
         folder.iter().flat_map(|folder| ["slides/cases.json", "cases.json"].map(|name| folder.join(name)));
-    let Some(list) = lists.find(|list| list.is_file()) else {
-        return println!("skipped: SLIDEGATE_FIXTURES names no folder with a cases.json");
-    };
+    let list = lists.find(|list| list.is_file()).expect("SLIDEGATE_FIXTURES holds no cases.json");
     let cases: Vec<Value> = serde_json::from_slice(&std::fs::read(&list).unwrap()).unwrap();
     let mut checked = 0;
     for case in &cases {

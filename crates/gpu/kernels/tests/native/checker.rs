@@ -8,9 +8,7 @@ use crate::rig;
 #[test]
 #[allow(unsafe_code)]
 fn each_planted_fault_fails_its_launch() {
-    if rig::on_real_gpu() {
-        return println!("SKIPPED: the checker is a part of the simulated device");
-    }
+    assert!(!rig::on_real_gpu(), "the checker is a part of the simulated device: pass `--skip checker::`");
     let (device, probes) = (rig::device(), Probes { exact: true, times: None });
     let [kernel] = device.context().kernels(".entry faulty(", ["faulty"]).unwrap();
     let run = |fault: u64| {

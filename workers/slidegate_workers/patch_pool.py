@@ -33,7 +33,8 @@ def open_with_openslide(path: str) -> Callable[[Region], Pixels]:
     try:
         slide = openslide.OpenSlide(path)
     except openslide.OpenSlideError as error:
-        raise Unavailable(f"OpenSlide does not open it: {error}") from error
+        # A reason goes into reports, and OpenSlide's own words may quote the slide's metadata.
+        raise Unavailable("OpenSlide does not open it") from error
     # Models are timed with every contender's tile cache off.
     slide.set_cache(openslide.OpenSlideCache(0))
     return lambda region: np.asarray(slide.read_region(region[1:3], 0, region[3:]).convert("RGB"))

@@ -81,6 +81,18 @@ fn no_name_of_a_file_or_folder_is_saved_unless_it_is_disclosed() {
 }
 
 #[test]
+fn a_custom_contenders_reason_is_for_the_terminal() {
+    let peer = "import json, sys\nfor line in sys.stdin: \
+                print(json.dumps({'unavailable': True, 'error': 'PatientName is Zebedee'}), flush=True)";
+    let lab = Lab::new(&format!("{BRIEF}[[custom]]\nname = 'peer'\ncommand = ['python3', 'peer.py']\n"));
+    fs::write(lab.path("peer.py"), peer).unwrap();
+    lab.put("svs-gt450", "a.svs");
+    let (status, text) = lab.run("trial small.toml --slide a.svs --only gates --out out");
+    assert!(status == 0 && text.contains("Zebedee"), "{text}");
+    assert!(!fs::read_to_string(lab.path("out/results.json")).unwrap().contains("Zebedee"));
+}
+
+#[test]
 fn slides_and_folders_that_share_a_name_are_never_mixed() {
     for option in ["", " --disclose"] {
         let lab = Lab::new(BRIEF);

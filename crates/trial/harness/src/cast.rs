@@ -123,7 +123,9 @@ impl Cast<'_> {
                 command.args(&words[1..]).current_dir(&folder);
                 Ok(with_more_queues(command))
             };
-            peer(&custom.name, self.process(Arc::new(launch)))
+            let mut process = self.process(Arc::new(launch));
+            process.is_custom = true;
+            peer(&custom.name, process)
         });
         let routes = self.experiment.routes().map(|(route, decoder)| self.route(route, decoder));
         routes

@@ -163,6 +163,8 @@ pub(crate) struct Process {
     incidents: Arc<Incidents>,
     /// A peer that is killed may have used up the memory itself, and must not hold up the others.
     pub is_a_peers: bool,
+    /// It is the user's own program, any of whose words may quote the slide.
+    pub is_custom: bool,
     running: Option<Running>,
     /// The slide that it should have open, and its answer if it does.
     slide: Option<(Open, Option<Answer<Opened>>)>,
@@ -171,7 +173,16 @@ pub(crate) struct Process {
 
 impl Process {
     pub fn new(launcher: Launcher, timeout: Duration, incidents: Arc<Incidents>) -> Self {
-        Self { launcher, timeout, incidents, is_a_peers: false, running: None, slide: None, pixels: None }
+        Self {
+            launcher,
+            timeout,
+            incidents,
+            is_a_peers: false,
+            is_custom: false,
+            running: None,
+            slide: None,
+            pixels: None,
+        }
     }
 
     pub fn id(&self) -> Option<u32> {
@@ -237,8 +248,8 @@ impl Process {
             return serde_json::from_value(answer).map_err(malformed);
         }
         let mut trouble: Trouble = serde_json::from_value(answer).map_err(malformed)?;
-        trouble.error = if trouble.unavailable {
-            // What a reader lacks is worded by its worker.
+        trouble.error = if trouble.unavailable && !self.is_custom {
+            // What a reader lacks is worded by our worker for it.
             self.screen_reason(&trouble.error)
         } else if trouble.class == Some(ErrorClass::System) && !self.is_a_peers {
             // The unit will not be saved, so the message goes only to the terminal.

@@ -1,10 +1,10 @@
 //! Tells a damaged slide from a faulty route, when a read of a user's slide has reported bad data.
 
-use slidegate::{Options, Reader, Size};
+use slidegate::{Options, Reader};
 
 use crate::incidents::FailedRead;
 use crate::oracle::{Finding, Oracles, Who, beyond_openslide};
-use crate::reference::Reference;
+use crate::protocol::Read;
 use crate::subject::Subject;
 
 /// The readers that fail on the same regions, if that shows the slide to be at fault and not the route.
@@ -34,7 +34,7 @@ fn cpu_fails(read: &FailedRead) -> bool {
 
 fn oracle_fails(who: Who, read: &FailedRead, oracles: &mut Oracles) -> bool {
     let Ok((process, opened)) = oracles.open(who, &read.slide) else { return false };
-    let levels: Vec<_> = opened.levels.iter().map(|&(width, height)| Size::new(width, height)).collect();
-    read.regions.iter().all(|region| (region.level as usize) < levels.len())
-        && Reference::new(levels).prepare(process, &read.regions).is_err()
+    // A few at a time, since a round on a full-size slide has thousands.
+    read.regions.iter().all(|region| (region.level as usize) < opened.levels.len())
+        && read.regions.chunks(64).any(|regions| process.read(&Read::plain(regions.to_vec(), 64)).is_err())
 }

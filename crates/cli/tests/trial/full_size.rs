@@ -73,6 +73,7 @@ fn a_written_slide_has_tissue_on_every_level_and_replaces_nothing() {
         let slide = open(&lab.path(fixture), Options::default());
         let sizes: Vec<_> = slide.info().levels.iter().map(|level| (level.width, level.height)).collect();
         assert_eq!(sizes, [(9000, 700), (2250, 175), (562, 43)]);
+        assert_eq!(slide.associated("thumbnail").is_ok(), fixture.starts_with("svs"));
         for (level, (width, height)) in (0..).zip(sizes) {
             let far_end = slide.read(&[Region::new(level, i64::from(width) - 500, 0, 500, height)]).unwrap();
             assert!(far_end.outcome.check().is_ok() && slidegate_fixtures::is_tissue(&far_end.pixels));

@@ -42,11 +42,20 @@ fn every_sampling_size_and_mode_is_exact_and_needs_all_its_scans() {
             ["jpg", "rgb"].map(|kind| std::fs::read(folder.path().join(format!("{index}.{kind}"))).unwrap());
         let size = jpeg_size(&jpeg).unwrap();
         let encoding = Encoding::new(Compression::Jpeg, ColourTag::YCbCr);
-        let mut scans: Vec<_> = (0..jpeg.len()).filter(|&at| jpeg[at..].starts_with(&[0xFF, 0xDA])).collect();
-        scans.push(jpeg.len() - 2);
-        for scan in scans.windows(2).skip(1) {
-            let error = refusal([&jpeg[..scan[0]], &jpeg[scan[1]..]].concat(), size, &encoding);
+        let ends_scan = |at: &usize| matches!(jpeg[*at..], [0xFF, 0xC4 | 0xD9 | 0xDA, ..]);
+        let starts = (0..jpeg.len()).filter(|&at| jpeg[at..].starts_with(&[0xFF, 0xDA]));
+        let scans: Vec<_> = starts.map(|start| start..(start + 2..).find(ends_scan).unwrap()).collect();
+        for scan in &scans[1..] {
+            let error = refusal([&jpeg[..scan.start], &jpeg[scan.end..]].concat(), size, &encoding);
             assert!(error.contains("a scan is missing"), "picture {index}: {error}");
+        }
+        // Each scan with a byte too many, or a byte too few.
+        for end in scans.iter().map(|scan| scan.end) {
+            let error = refusal([&jpeg[..end], &[0x55], &jpeg[end..]].concat(), size, &encoding);
+            assert!(error.contains("left over"), "picture {index}: {error}");
+            let last = if jpeg[..end].ends_with(&[0xFF, 0]) { end - 2 } else { end - 1 };
+            let error = refusal([&jpeg[..last], &jpeg[end..]].concat(), size, &encoding);
+            assert!(error.contains("ends before its last block"), "picture {index}: {error}");
         }
         let found = decode_tile(&single_tile(jpeg, size, encoding), 0).unwrap();
         assert_eq!(common::largest_error(&found.pixels, &right), 0, "picture {index}, {size}");
@@ -266,4 +275,25 @@ fn holes_under_holes_are_rebuilt_only_so_far() {
     };
     assert_eq!(decode_tile(&top(4), 0).unwrap().pixels, [255; 3]);
     assert!(decode_tile(&top(12), 0).unwrap_err().to_string().contains("pixels behind one rebuilt tile"));
+}
+
+#[test]
+fn a_sequential_scan_may_leave_its_last_coefficient_as_zero_and_no_more() {
+    let (sound, size, encoding) = first_tile("svs-gt450");
+    let last = find(&sound, 0xDA) + 12;
+    let with = |new: &[u8]| [&sound[..last], new, &sound[last + new.len()..]].concat();
+    let decode = |bytes| decode_tile(&single_tile(bytes, size, encoding.clone()), 0).unwrap();
+    assert!(decode(with(&[0])) == decode(sound.clone()));
+    for damage in [&[62][..], &[63, 1], &[0; 16]] {
+        assert!(refusal(with(damage), size, &encoding).contains("malformed scan"));
+    }
+}
+
+#[test]
+fn an_ht_block_whose_stuffing_bit_is_set_is_refused() {
+    let (mut bytes, size, encoding) = first_tile("tiff-htj2k");
+    let middle = bytes.len() / 2;
+    let stuffed = middle + bytes[middle..].iter().position(|&byte| byte == 0xFF).unwrap() + 1;
+    bytes[stuffed] |= 0x90;
+    assert!(refusal(bytes, size, &encoding).contains("stuffing bit"));
 }

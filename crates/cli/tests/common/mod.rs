@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 pub mod cases;
+pub mod damage;
 pub mod device_checks;
 
 use std::path::{Path, PathBuf};

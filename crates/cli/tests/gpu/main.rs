@@ -116,6 +116,13 @@ fn one_bad_tile_fails_only_its_own_patches(decoder: DecoderName) {
     );
 }
 
+fn no_patch_changes_where_openslide_raises(decoder: DecoderName) {
+    each(common::damage::COMPRESSED, |name| {
+        let options = Options::default().gpu(0).route(RouteName::TiffCuda).decoder(decoder);
+        common::damage::no_patch_changes_where_openslide_raises(name, options, 600);
+    });
+}
+
 fn a_cache_too_large_for_the_card_falls_back_with_that_reason(_: DecoderName) {
     let slide = common::open(&fixture("svs-gt450").path, Options::default().gpu(0).tile_cache_bytes(1 << 42));
     let selection = slide.selection(0).unwrap();
@@ -140,6 +147,7 @@ fn main() {
         compressed_tiles_are_decoded_on_the_gpu_and_go_up_compressed,
         a_read_of_several_passes_is_whole,
         one_bad_tile_fails_only_its_own_patches,
+        no_patch_changes_where_openslide_raises,
         a_cache_too_large_for_the_card_falls_back_with_that_reason,
         jpeg_pixels_do_not_depend_on_batching =
             |decoder| checks::pixels_do_not_depend_on_batching(Some(decoder), "svs-jpeg-420", 1000),

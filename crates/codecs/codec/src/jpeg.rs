@@ -1,11 +1,11 @@
-//! JPEG to component planes, on `zune-jpeg`.
+//! JPEG to component planes. What scanners write goes to our own decoder, and the rarer kinds to `zune-jpeg`.
 
-use slidegate_core::{Error, Rect, Result, memory};
+use slidegate_core::{Alpha, Codec, Error, ErrorKind, Rect, Result, memory};
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, RawImcuRowStatus};
 
-use crate::{Layout, Stream, jpeg_complete};
+use crate::{JpegScan, Layout, Stream, jpeg_baseline, jpeg_complete, library};
 
 /// The decoder writes whole rows of coding units, which are at most this many samples on a side.
 pub(crate) const ALIGN: u32 = 32;
@@ -14,8 +14,22 @@ pub(crate) fn corrupt(cause: impl std::fmt::Display) -> Error {
     Error::malformed(format!("the JPEG data is corrupt: {}", cause.to_string().trim()))
 }
 
-/// Decodes from the top until `window` is covered. Entropy coding is serial, so rows above it cannot be
-/// skipped; rows below it are, which saves a quarter of the work of a random patch.
+/// The scan of a stream that our own decoder reads, or `None` for a valid JPEG of another kind.
+fn baseline(bytes: &[u8]) -> Result<Option<JpegScan>> {
+    match JpegScan::parse(bytes) {
+        Err(error) if error.kind() == ErrorKind::CodecUnsupported => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Fails where [`decode`] would.
+pub(crate) fn check(bytes: &[u8], stream: &Stream) -> Result<()> {
+    let layout = Layout::planar(stream, Alpha::None, ALIGN);
+    let len = if baseline(bytes)?.is_some() { 0 } else { layout.len };
+    decode(bytes, stream, Rect { x: 0, y: 0, width: 0, height: 0 }, &layout, &mut memory::zeroed(len)?)
+}
+
+/// Checks the whole stream, and writes at least the samples that `window` depends on.
 pub(crate) fn decode(
     bytes: &[u8],
     stream: &Stream,
@@ -23,6 +37,13 @@ pub(crate) fn decode(
     layout: &Layout,
     out: &mut [u8],
 ) -> Result<()> {
+    match baseline(bytes)? {
+        Some(scan) => jpeg_baseline::decode(bytes, &scan, window, layout, out),
+        None => library::call(Codec::Jpeg, || decode_other_kind(bytes, stream, layout, out)),
+    }
+}
+
+fn decode_other_kind(bytes: &[u8], stream: &Stream, layout: &Layout, out: &mut [u8]) -> Result<()> {
     jpeg_complete::check(bytes)?;
     let options =
         DecoderOptions::default().set_strict_mode(true).set_max_width(1 << 16).set_max_height(1 << 16);
@@ -37,10 +58,8 @@ pub(crate) fn decode(
     let mut session = decoder.raw_output();
     let count = stream.components;
     let strides = layout.planes.map(|plane| plane.stride);
-    // The chroma filter looks one chroma row past the window.
-    let wanted = (window.bottom() + 2 * (stream.sampling.y - 1)).min(stream.size.height) as usize;
     let mut done = [0; 4];
-    while done[0] < wanted {
+    while done[0] < stream.size.height as usize {
         let mut rest = &mut out[..layout.len];
         let mut planes: [&mut [u8]; 4] = Default::default();
         for index in (0..count).rev() {

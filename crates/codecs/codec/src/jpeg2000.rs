@@ -1,11 +1,38 @@
 //! JPEG 2000 and HTJ2K to component planes, on OpenJPEG.
 
+use std::cell::RefCell;
+
 use jpeg2k::{DecodeArea, DecodeParameters, Image};
-use slidegate_core::{Codec, Error, Rect, Result, Size, memory};
+use slidegate_codestream::Parser;
+use slidegate_core::{Codec, Error, ErrorKind, Rect, Result, Size};
 
-use crate::{Layout, Sampling, Stream};
+use crate::{Layout, Sampling, Stream, library};
 
-/// Decodes the code blocks that `window` depends on, and writes that part of each plane.
+thread_local! {
+    static PARSER: RefCell<Parser> = RefCell::default();
+}
+
+/// Reads every header and packet, and says whether that has checked all that decoding the whole stream would.
+/// Any bytes make an MQ block, but not an HT block.
+fn check_packets(bytes: &[u8], stream: &Stream) -> Result<bool> {
+    match PARSER.with_borrow_mut(|parser| parser.parse(bytes).map(drop)) {
+        Err(error) if error.kind() == ErrorKind::CodecUnsupported => Ok(false),
+        parsed => parsed.map(|()| stream.codec == Codec::Jpeg2000),
+    }
+}
+
+fn open(bytes: &[u8], stream: &Stream, bounds: Option<DecodeArea>) -> Result<Image> {
+    let parameters = DecodeParameters::new().strict(true).decode_area(bounds);
+    let corrupt = |cause| Error::malformed(format!("the {} data is corrupt: {cause}", stream.codec));
+    library::call(stream.codec, || Image::from_bytes_with(bytes, parameters).map_err(corrupt))
+}
+
+/// Fails where [`decode`] would.
+pub(crate) fn check(bytes: &[u8], stream: &Stream) -> Result<()> {
+    if check_packets(bytes, stream)? { Ok(()) } else { open(bytes, stream, None).map(drop) }
+}
+
+/// Checks the whole stream, decodes the code blocks that `window` depends on, and writes that part of each plane.
 pub(crate) fn decode(
     bytes: &[u8],
     stream: &Stream,
@@ -18,14 +45,11 @@ pub(crate) fn decode(
     let part = Rect { x, y, width: window.right() - x, height: window.bottom() - y };
     // OpenJPEG's partial decode is slower for each pixel, so it pays only when much is left out.
     // On HTJ2K, version 2.5.3 gives wrong pixels with no error.
-    let partial = stream.codec == Codec::Jpeg2000
+    let partial = check_packets(bytes, stream)?
         && Size::new(part.width, part.height).pixels() * 4 < stream.size.pixels() * 3;
     let area = if partial { part } else { Rect::whole(stream.size) };
     let bounds = partial.then(|| DecodeArea::new(area.x, area.y, area.right(), area.bottom()));
-    // OpenJPEG keeps four bytes for each sample, twice, and reports a refusal as it does damage.
-    memory::ask(8 * layout.len as u64)?;
-    let image = Image::from_bytes_with(bytes, DecodeParameters::new().strict(true).decode_area(bounds))
-        .map_err(|cause| Error::malformed(format!("the {} data is corrupt: {cause}", stream.codec)))?;
+    let image = open(bytes, stream, bounds)?;
 
     let mismatch = || Error::malformed(format!("the {} data does not match its own header", stream.codec));
     if image.components().len() != stream.components {

@@ -1,16 +1,18 @@
-//! Checks that a JPEG has all of its restart intervals and scans, without decoding them.
+//! Checks that a JPEG of any kind has all of its scans, and that each holds its blocks and nothing more.
 //!
-//! The CPU decoder takes any restart marker for the next one and is content with whatever scans it finds, so it
-//! would move blocks, or blur them, with no error.
+//! `zune-jpeg` takes any restart marker for the next one, and is content with whatever scans and data it finds. So
+//! it would move blocks, or blur them, with no error.
 
-use slidegate_core::{Error, Result};
+use slidegate_core::{Error, Result, memory};
 
 use crate::jpeg::corrupt;
 use crate::jpeg_header::{START_OF_SCAN, segment};
+use crate::jpeg_huffman::{Bits, Fault, Table};
+use crate::jpeg_intervals::{Intervals, ends_early, left_over};
+use crate::jpeg_progressive::skip_band;
+use crate::jpeg_scan::{Codes, HUFFMAN, check_other_segment, read_huffman};
 
 const PROGRESSIVE: u8 = 0xC2;
-const FIRST_RESTART: u8 = 0xD0;
-const LAST_RESTART: u8 = 0xD7;
 const END_OF_IMAGE: u8 = 0xD9;
 const RESTART_INTERVAL: u8 = 0xDD;
 
@@ -18,14 +20,18 @@ fn lost_scan() -> Error {
     corrupt("a scan is missing or out of order")
 }
 
-/// Of a stream of one scan and no restart markers, this reads only the header.
 pub(crate) fn check(bytes: &[u8]) -> Result<()> {
     let (mut at, mut frame, mut interval) = (2, Frame::default(), 0);
     // For each coefficient of each component, the lowest bit that a scan has given.
     let mut lowest = [[None; 64]; 4];
+    let (mut codes, mut intervals) = (Codes::default(), Intervals::default());
+    // For each block of each component, a bit for each AC coefficient that is not zero.
+    let mut nonzero: [Vec<u64>; 4] = Default::default();
     while bytes[at..].iter().find(|&&byte| byte != 0xFF) != Some(&END_OF_IMAGE) {
         match segment(bytes, &mut at)? {
-            (marker @ 0xC0..=PROGRESSIVE, &[_, h1, h0, w1, w0, 1..=4, ref components @ ..]) => {
+            (marker @ 0xC0..=PROGRESSIVE, &[_, h1, h0, w1, w0, 1..=4, ref components @ ..])
+                if frame.components.is_empty() =>
+            {
                 frame = Frame {
                     sides: [[w1, w0], [h1, h0]].map(|side| u16::from_be_bytes(side).into()),
                     components: components[..components.len().min(12)].as_chunks().0,
@@ -36,12 +42,12 @@ pub(crate) fn check(bytes: &[u8]) -> Result<()> {
             (START_OF_SCAN, &[_, ref listed @ .., first, last, bits]) => {
                 let listed = listed.as_chunks::<2>().0;
                 let has_all = listed.len() == frame.components.len();
-                if has_all && !frame.progressive && interval == 0 {
-                    return Ok(());
-                }
                 let (first, last, bits) = if frame.progressive { (first, last, bits) } else { (0, 63, 0) };
-                let mut index = 0;
-                for (place, &[id, _]) in listed.iter().enumerate() {
+                let (mut index, mut parts) = (0, Vec::new());
+                if listed.is_empty() || listed.len() > frame.components.len() || first > last {
+                    return Err(lost_scan());
+                }
+                for (place, &[id, tables]) in listed.iter().enumerate() {
                     // Some encoders give every component the same identifier.
                     index = if has_all { place } else { frame.find(id)? };
                     let band = lowest[index].get_mut(first.into()..=last.into()).ok_or_else(lost_scan)?;
@@ -49,11 +55,31 @@ pub(crate) fn check(bytes: &[u8]) -> Result<()> {
                         return Err(lost_scan());
                     }
                     band.fill(Some(bits & 15));
+                    let table = |class: usize, slot: u8| {
+                        let definition = codes[class].get(usize::from(slot))?.clone()?;
+                        Some(Table::new(&bytes[definition], class == 0))
+                    };
+                    let factors = if listed.len() == 1 { 0x11 } else { frame.components[index][1] };
+                    let blocks = (factors >> 4) * (factors & 15);
+                    parts.push(Part { dc: table(0, tables >> 4), ac: table(1, tables & 15), blocks });
                 }
-                let units = frame.units((listed.len() == 1).then_some(index));
-                at += scan_len(&bytes[at..], if interval == 0 { 1 } else { units.div_ceil(interval) })?;
+                let units = frame.units((listed.len() == 1).then_some(index)) as usize;
+                let interval = if interval == 0 { units.max(1) } else { interval };
+                at += intervals.read(&bytes[at..], units.div_ceil(interval))?;
+                if first > 0 && nonzero[index].len() < units {
+                    nonzero[index] = memory::collect(std::iter::repeat_n(0, units))?;
+                }
+                let scan = Scan { parts, units, interval, band: [first, last], refines: bits >> 4 > 0 };
+                let end = scan.walk(&intervals, frame.progressive, &mut nonzero[index])?;
+                if has_all && !frame.progressive {
+                    return intervals.check_padding(end);
+                }
+                if !intervals.rest(end).is_empty() {
+                    return Err(left_over());
+                }
             }
-            _ => {}
+            (HUFFMAN, body) => read_huffman(body, at, &mut codes)?,
+            (marker, body) => check_other_segment(marker, body)?,
         }
     }
     let whole = lowest[..frame.components.len()].as_flattened().iter().all(|&bit| bit == Some(0));
@@ -85,31 +111,66 @@ impl Frame<'_> {
     }
 }
 
-/// The length of the entropy-coded bytes that start `bytes`, which must be cut into `intervals`.
-fn scan_len(bytes: &[u8], intervals: u32) -> Result<usize> {
-    let (mut restarts, mut last_start) = (0, 0);
-    for at in memchr::memchr_iter(0xFF, bytes) {
-        match bytes.get(at + 1) {
-            None | Some(0 | 0xFF) => {}
-            Some(&marker) if marker == FIRST_RESTART + (restarts % 8) as u8 => {
-                (restarts, last_start) = (restarts + 1, at + 2);
+/// One component's part of a coding unit.
+struct Part {
+    dc: Option<Table>,
+    ac: Option<Table>,
+    blocks: u8,
+}
+
+struct Scan {
+    parts: Vec<Part>,
+    units: usize,
+    /// The units from one restart to the next.
+    interval: usize,
+    /// Its first and last coefficient.
+    band: [u8; 2],
+    /// Whether it adds a bit to what an earlier scan gave.
+    refines: bool,
+}
+
+impl Scan {
+    /// Passes over every block, and gives the bit after the last.
+    fn walk(&self, intervals: &Intervals, progressive: bool, nonzero: &mut [u64]) -> Result<usize> {
+        let (mut bits, mut start) = (Bits { data: &intervals.data, at: 0 }, 0);
+        for (index, &end) in intervals.ends.iter().enumerate() {
+            if bits.at.div_ceil(8) < start {
+                return Err(left_over());
             }
-            Some(FIRST_RESTART..=LAST_RESTART) => {
-                return Err(corrupt("a restart marker is missing or out of order"));
-            }
-            Some(_) => {
-                // Some encoders put a marker after the last interval too.
-                let spare = restarts == intervals
-                    && bytes[last_start..at].iter().all(|byte| matches!(byte, 0 | 0xFF));
-                if restarts + 1 == intervals || spare {
-                    return Ok(at);
+            (bits.at, start) = (8 * start, end);
+            let mut empty_blocks = 0;
+            #[allow(clippy::needless_range_loop, reason = "only a scan of AC coefficients has `nonzero`")]
+            for unit in index * self.interval..self.units.min((index + 1) * self.interval) {
+                for part in self.parts.iter().flat_map(|part| std::iter::repeat_n(part, part.blocks.into())) {
+                    let read: Result<(), Fault> = match (self.band, &part.dc, &part.ac) {
+                        (_, Some(dc), Some(ac)) if !progressive => bits.dc(dc).and_then(|_| bits.skip_ac(ac)),
+                        ([0, 0], ..) if self.refines => {
+                            bits.at += 1;
+                            Ok(())
+                        }
+                        ([0, 0], Some(dc), _) => bits.dc(dc).map(drop),
+                        ([first @ 1..=63, last], _, Some(ac)) if self.parts.len() == 1 => {
+                            let band = first.into()..=last.into();
+                            skip_band(
+                                &mut bits,
+                                ac,
+                                band,
+                                self.refines,
+                                &mut nonzero[unit],
+                                &mut empty_blocks,
+                            )
+                        }
+                        // Motion JPEG leaves out the standard's tables, and the decoder supplies them.
+                        _ if !progressive => return Ok(8 * intervals.ends[intervals.ends.len() - 1]),
+                        _ => return Err(corrupt("a scan has a wrong header, or lacks its Huffman table")),
+                    };
+                    if bits.at > 8 * end {
+                        return Err(ends_early());
+                    }
+                    read.map_err(Fault::error)?;
                 }
-                return Err(corrupt(format!(
-                    "a scan has {} restart intervals, not {intervals}",
-                    restarts + 1
-                )));
             }
         }
+        Ok(bits.at)
     }
-    Err(corrupt("a scan has no end"))
 }

@@ -4,9 +4,10 @@ use slidegate_core::{Error, ErrorKind, Result};
 
 use crate::jpeg_header::{self, START_OF_SCAN};
 
-const HUFFMAN: u8 = 0xC4;
+pub(crate) const HUFFMAN: u8 = 0xC4;
 const QUANTISATION: u8 = 0xDB;
 const RESTART_INTERVAL: u8 = 0xDD;
+const ADOBE: u8 = 0xEE;
 
 /// One component of a [`JpegScan`]. Positions count from the start of the stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,12 +41,45 @@ fn bad(part: &str) -> Error {
     Error::malformed(format!("the JPEG header has a malformed {part}"))
 }
 
-/// The length of the table at the start of `bytes`, if no code length in it is over-subscribed.
+/// The length of the table at the start of `bytes`, if it makes a prefix code in which no code is all ones.
 fn huffman_len(bytes: &[u8]) -> Option<usize> {
     let counts = bytes.first_chunk::<16>()?;
-    counts.iter().try_fold(1u32, |free, &count| (2 * free).checked_sub(count.into()))?;
+    counts
+        .iter()
+        .try_fold(1u32, |free, &count| (2 * free).checked_sub(count.into()).filter(|&free| free > 0))?;
     let symbols: usize = counts.iter().map(|&count| usize::from(count)).sum();
     (symbols <= 256 && 16 + symbols <= bytes.len()).then_some(16 + symbols)
+}
+
+/// Where each DC table and each AC table lies in a stream.
+pub(crate) type Codes = [[Option<std::ops::Range<usize>>; 4]; 2];
+
+/// Notes the tables of a DHT segment that ends at the stream's byte `end`.
+pub(crate) fn read_huffman(mut body: &[u8], end: usize, codes: &mut Codes) -> Result<()> {
+    while let Some(&name) = body.split_off_first() {
+        let class = codes.get_mut(usize::from(name >> 4));
+        let slot = class.and_then(|class| class.get_mut(usize::from(name & 15)));
+        let (slot, len) = slot.zip(huffman_len(body)).ok_or_else(|| bad("Huffman table"))?;
+        if name >> 4 == 0 && body[16..len].iter().any(|&size| size > 15) {
+            return Err(bad("Huffman table"));
+        }
+        *slot = Some(end - body.len()..end - body.len() + len);
+        body = &body[len..];
+    }
+    Ok(())
+}
+
+/// Refuses a segment that only damage can have made, since what it was before may have been needed.
+pub(crate) fn check_other_segment(marker: u8, body: &[u8]) -> Result<()> {
+    match marker {
+        // Its last byte names the colour transform.
+        ADOBE if body.starts_with(b"Adobe") && body.get(11).is_some_and(|&transform| transform > 2) => {
+            Err(bad("Adobe segment"))
+        }
+        // Besides tables: arithmetic conditioning, the number of lines, applications' segments and comments.
+        QUANTISATION | 0xCC | 0xDC | 0xE0..=0xEF | 0xFE => Ok(()),
+        _ => Err(bad(&format!("marker, FF{marker:02X}"))),
+    }
 }
 
 impl JpegScan {
@@ -53,7 +87,7 @@ impl JpegScan {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         jpeg_header::check_start(bytes)?;
         let (mut at, mut frame, mut restart_interval) = (2, None, 0);
-        let (mut quantisers, mut codes) = ([None; 4], <[[Option<_>; 4]; 2]>::default());
+        let (mut quantisers, mut codes) = ([None; 4], Codes::default());
         let scan = loop {
             let (marker, mut body) = jpeg_header::segment(bytes, &mut at)?;
             match marker {
@@ -74,16 +108,8 @@ impl JpegScan {
                         *slot = Some(at - body.len() - table.len());
                     }
                 }
-                HUFFMAN => {
-                    while let Some(&name) = body.split_off_first() {
-                        let class = codes.get_mut(usize::from(name >> 4));
-                        let slot = class.and_then(|class| class.get_mut(usize::from(name & 15)));
-                        let (slot, len) = slot.zip(huffman_len(body)).ok_or_else(|| bad("Huffman table"))?;
-                        *slot = Some(at - body.len()..at - body.len() + len);
-                        body = &body[len..];
-                    }
-                }
-                _ => {}
+                HUFFMAN => read_huffman(body, at, &mut codes)?,
+                _ => check_other_segment(marker, body)?,
             }
         };
 
@@ -101,6 +127,10 @@ impl JpegScan {
         }
         if !scanned.iter().map(|pair| pair[0]).eq(declared.iter().map(|component| component[0])) {
             return Err(other_kind("JPEG whose components are in separate scans or out of order"));
+        }
+        // Some writers leave the last coefficient as zero. So does a run of zeros that goes on into the data.
+        if selection != [0, 63, 0] && (selection != [0; 3] || bytes[at..].starts_with(&[0; 4])) {
+            return Err(bad("scan"));
         }
         if selection != [0, 63, 0] {
             return Err(other_kind("JPEG whose scan selects a part of each block"));

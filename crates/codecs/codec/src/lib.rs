@@ -13,6 +13,7 @@
 //! # Ok::<(), slidegate_core::Error>(())
 //! ```
 
+mod check;
 mod colour;
 mod convert;
 mod htj2k;
@@ -20,9 +21,15 @@ mod jpeg;
 mod jpeg2000;
 mod jpeg2000_claims;
 mod jpeg2000_header;
+mod jpeg_baseline;
 mod jpeg_complete;
 mod jpeg_header;
+mod jpeg_huffman;
+mod jpeg_idct;
+mod jpeg_intervals;
+mod jpeg_progressive;
 mod jpeg_scan;
+mod library;
 mod lossless;
 mod lzw;
 mod planes;
@@ -31,6 +38,7 @@ mod resample;
 mod stream;
 mod tile;
 
+pub use check::check_stream;
 pub use colour::Colour;
 pub use jpeg_header::jpeg_size;
 pub use jpeg_scan::{JpegComponent, JpegScan};

@@ -1,19 +1,49 @@
 //! The byte-oriented codecs: none, LZW, Deflate, PackBits and DICOM's RLE.
 //!
-//! Each stops once `out` is full, so rows below the wanted window are never decoded.
+//! Damage in the wanted rows may show only at the end of a stream, as a wrong checksum or length. So each reads on
+//! to that end, where LZW and the run-length codecs only count, and Deflate has to inflate.
 
 use std::fmt::Display;
 
-use flate2::{Decompress, FlushDecompress};
-use slidegate_core::{Codec, Compression, Encoding, Error, Result};
+use flate2::{Decompress, FlushDecompress, Status};
+use slidegate_core::{Codec, Compression, Encoding, Error, Result, TiledImage};
 
+use crate::Stream;
 use crate::lzw::Lzw;
+
+/// Deflate copies its window after each call, so a call should cover a usual tile.
+const UNWANTED_BYTES: usize = 256 << 10;
 
 /// Decoder state that is kept from tile to tile.
 #[derive(Default)]
 pub(crate) struct Decoders {
     pub lzw: Lzw,
     deflate: Option<Decompress>,
+    /// Where Deflate's unwanted rows go.
+    unwanted: Vec<u8>,
+}
+
+/// What a stream must hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    /// The samples of a pixel.
+    samples: usize,
+    /// The bytes of a row.
+    row: usize,
+    /// The bytes of the rows that lie inside the image.
+    visible: usize,
+    /// The bytes of all its rows. A tile has rows below the image's edge, and the last strip has none.
+    whole: usize,
+}
+
+impl Shape {
+    pub fn of(image: &TiledImage, stream: &Stream) -> Self {
+        let row = stream.size.width as usize * stream.components;
+        let is_strip = image.tile.width == image.size.width;
+        let rows = if is_strip { stream.size.height } else { image.tile.height };
+        let (visible, whole) = (row * stream.size.height as usize, row * rows as usize);
+        Self { samples: stream.components, row, visible, whole }
+    }
 }
 
 fn corrupt(codec: Codec, cause: impl Display) -> Error {
@@ -21,27 +51,37 @@ fn corrupt(codec: Codec, cause: impl Display) -> Error {
 }
 
 impl Decoders {
-    /// Fills `out` with whole rows of `row` bytes, whose pixels have `samples` samples.
+    /// Checks the whole stream, and fills `out` with its first rows.
     pub(crate) fn decode(
         &mut self,
         encoding: &Encoding,
         bytes: &[u8],
-        (row, samples): (usize, usize),
+        shape: Shape,
         out: &mut [u8],
     ) -> Result<()> {
-        let written = match encoding.compression {
-            Compression::Lzw => self.lzw.decode(bytes, out)?,
-            Compression::Deflate => self.deflate(bytes, out)?,
+        let Shape { samples, row, visible, whole } = shape;
+        let len = match encoding.compression {
+            Compression::Lzw => match self.lzw.decode(bytes, out, whole)? {
+                (len, true) if len > whole && len % row != 0 => {
+                    return Err(corrupt(Codec::Lzw, "it holds more than its rows"));
+                }
+                (len, _) => len,
+            },
+            Compression::Deflate => self.deflate(bytes, out, shape)?,
             Compression::PackBits => pack_bits(bytes, out.iter_mut()),
             Compression::DicomRle => dicom_rle(bytes, samples, out)?,
             _ => {
                 let len = bytes.len().min(out.len());
                 out[..len].copy_from_slice(&bytes[..len]);
-                len
+                bytes.len().min(visible)
             }
         };
-        if written < out.len() {
-            return Err(Error::malformed(format!("the data is truncated: it ends in row {}", written / row)));
+        // Some writers leave out the rows below the image's edge.
+        if len < whole && len != visible {
+            let place = len / row;
+            return Err(Error::malformed(format!(
+                "the data is corrupt or truncated: it ends in row {place}"
+            )));
         }
         if encoding.predictor {
             out.chunks_mut(row).for_each(|row| match samples {
@@ -54,13 +94,26 @@ impl Decoders {
         Ok(())
     }
 
-    fn deflate(&mut self, bytes: &[u8], out: &mut [u8]) -> Result<usize> {
+    fn deflate(&mut self, bytes: &[u8], out: &mut [u8], shape: Shape) -> Result<usize> {
         let decoder = self.deflate.get_or_insert_with(|| Decompress::new(true));
         decoder.reset(true);
-        decoder
-            .decompress(bytes, out, FlushDecompress::None)
-            .map_err(|cause| corrupt(Codec::Deflate, cause))?;
-        Ok(decoder.total_out() as usize)
+        self.unwanted.resize(UNWANTED_BYTES, 0);
+        let mut room = out;
+        loop {
+            let (read, before) = (decoder.total_in() as usize, decoder.total_out() as usize);
+            let status = (decoder.decompress(&bytes[read..], room, FlushDecompress::None))
+                .map_err(|cause| corrupt(Codec::Deflate, cause))?;
+            let len = decoder.total_out() as usize;
+            if status == Status::StreamEnd {
+                return Ok(len);
+            }
+            if len - before < room.len() {
+                // The stream has no checksum, because it was cut or never finished. Only its length can vouch for it.
+                let is_long = len > shape.whole && !len.is_multiple_of(shape.row);
+                return if is_long { Err(corrupt(Codec::Deflate, "it has no end")) } else { Ok(len) };
+            }
+            room = &mut self.unwanted;
+        }
     }
 }
 
@@ -73,18 +126,25 @@ fn sum_along<const SAMPLES: usize>(row: &mut [u8]) {
     }
 }
 
+/// Gives the length of all that `bytes` hold, of which `out` takes the start.
 fn pack_bits<'a>(mut bytes: &[u8], mut out: impl ExactSizeIterator<Item = &'a mut u8>) -> usize {
-    let room = out.len();
-    while let (1.., Some(&code)) = (out.len(), bytes.split_off_first()) {
+    let mut len = 0;
+    while let Some(&code) = bytes.split_off_first() {
         let (stored, repeats) = match code {
             0..128 => (usize::from(code) + 1, 1),
             128 => continue,
             _ => (1, 257 - usize::from(code)),
         };
         let Some(run) = bytes.split_off(..stored) else { break };
-        std::iter::repeat_n(run, repeats).flatten().zip(&mut out).for_each(|(&value, byte)| *byte = value);
+        len += stored * repeats;
+        if out.len() > 0 {
+            std::iter::repeat_n(run, repeats)
+                .flatten()
+                .zip(&mut out)
+                .for_each(|(&value, byte)| *byte = value);
+        }
     }
-    room - out.len()
+    len
 }
 
 /// DICOM PS3.5, annex G: sixteen little-endian words, a count and the segments' offsets.
@@ -95,7 +155,7 @@ fn dicom_rle(bytes: &[u8], samples: usize, out: &mut [u8]) -> Result<usize> {
     if word(0) != samples {
         return Err(bad_header());
     }
-    (0..samples).try_fold(out.len(), |least, sample| {
+    (0..samples).try_fold(usize::MAX, |least, sample| {
         let end = if sample + 1 < samples { word(sample + 2) } else { bytes.len() };
         let segment = bytes.get(word(sample + 1)..end).ok_or_else(bad_header)?;
         Ok(least.min(samples * pack_bits(segment, out[sample..].iter_mut().step_by(samples))))

@@ -8,6 +8,8 @@ use slidegate_core::{Error, Result, memory};
 const CLEAR: usize = 256;
 const END: usize = 257;
 const CODES: usize = 4096;
+/// Some old writers go on for a while with a full table. libtiff allows this many codes from one `CLEAR` to the next.
+const LONGEST_RUN: usize = CODES + 1024 - END;
 /// A string this short is copied as a whole word, and its surplus is overwritten by the next.
 const SHORT: usize = 16;
 
@@ -30,11 +32,54 @@ fn code_at(bytes: &[u8], at: usize, width: u32) -> Option<usize> {
     Some((u32::from_be_bytes(word) << (at % 8) >> (32 - width)) as usize)
 }
 
+fn corrupt(cause: &str) -> Error {
+    Error::malformed(format!("the lzw data is corrupt: {cause}"))
+}
+
+/// A place in a stream.
+struct Codes<'a> {
+    stream: &'a [u8],
+    bit: usize,
+    /// The code that the next string gets, which counts on once the table is full.
+    next: usize,
+    has_ended: bool,
+}
+
+impl Codes<'_> {
+    /// The next code that stands for a string, and the place in the table for the string that it starts. Once the
+    /// table is full, that is a spare place that no code names.
+    #[inline(always)]
+    fn string(&mut self) -> Result<Option<[usize; 2]>> {
+        loop {
+            let width = self.next.min(CODES - 1).ilog2() + 1;
+            let Some(code) = code_at(self.stream, self.bit, width) else { return Ok(None) };
+            self.bit += width as usize;
+            match code {
+                CLEAR => self.next = END + 1,
+                END => {
+                    (self.has_ended, self.stream) = (true, &[]);
+                    return Ok(None);
+                }
+                _ if code >= self.next => return Err(corrupt("it holds a code that its table lacks")),
+                _ if self.next > END + LONGEST_RUN => return Err(corrupt("its table overflows")),
+                _ => {
+                    self.next += 1;
+                    return Ok(Some([code, CODES.min(self.next - 1)]));
+                }
+            }
+        }
+    }
+}
+
 impl Lzw {
-    /// Gives the number of bytes written, which is less than `out` holds if the stream ends first.
-    pub fn decode(&mut self, stream: &[u8], out: &mut [u8]) -> Result<usize> {
+    /// Writes the start of the stream's bytes to `out`. Gives the number of them all, and whether an end code follows
+    /// them. Past the `needed` bytes, what is no code is taken for padding.
+    pub fn decode(&mut self, stream: &[u8], out: &mut [u8], needed: usize) -> Result<(usize, bool)> {
         if matches!(stream, [0, second, ..] if second & 1 == 1) {
             return Err(Error::unsupported("LZW in the bit order of TIFF 5"));
+        }
+        if code_at(stream, 0, 9).is_some_and(|code| code != CLEAR) {
+            return Err(corrupt("it does not start by clearing its table"));
         }
         let end = CLEAR + out.len();
         if self.bytes.len() < end + CODES {
@@ -43,20 +88,9 @@ impl Lzw {
             self.strings = (0..=CODES as u32).map(|code| [code, 1]).collect();
         }
         let (bytes, strings) = (&mut self.bytes[..], &mut self.strings[..=CODES]);
-        let (mut bit, mut to, mut next) = (0, CLEAR, END + 1);
+        let (mut codes, mut to) = (Codes { stream, bit: 0, next: END + 1, has_ended: false }, CLEAR);
         while to < end {
-            let width = next.min(CODES - 1).ilog2() + 1;
-            let Some(code) = code_at(stream, bit, width).filter(|&code| code != END) else { break };
-            bit += width as usize;
-            if code == CLEAR {
-                next = END + 1;
-                continue;
-            }
-            if code >= next {
-                return Err(Error::malformed(
-                    "the lzw data is corrupt: it holds a code that its table lacks",
-                ));
-            }
+            let Some([code, new]) = codes.string()? else { break };
             let [from, len] = strings[code].map(|number| number as usize);
             if len <= SHORT {
                 bytes.copy_within(from..from + SHORT, to);
@@ -67,13 +101,21 @@ impl Lzw {
             if from + len > to {
                 bytes[to + len - 1] = bytes[to];
             }
-            // Once the table is full, this goes to a spare place that no code names.
-            strings[next] = [to as u32, len as u32 + 1];
-            (to, next) = (to + len, CODES.min(next + 1));
+            strings[new] = [to as u32, len as u32 + 1];
+            to += len;
         }
-        let written = to.min(end) - CLEAR;
+        let (written, mut len) = (to.min(end) - CLEAR, to - CLEAR);
         out[..written].copy_from_slice(&bytes[CLEAR..][..written]);
-        Ok(written)
+        loop {
+            match codes.string() {
+                Ok(Some([code, new])) => {
+                    len += strings[code][1] as usize;
+                    strings[new][1] = strings[code][1] + 1;
+                }
+                Err(error) if len < needed => return Err(error),
+                _ => return Ok((len, codes.has_ended)),
+            }
+        }
     }
 
     /// The size of its buffer.
@@ -108,11 +150,9 @@ mod tests {
             let stream = weezl::encode::Encoder::with_tiff_size_switch(Msb, 8).encode(&right).unwrap();
             for wanted in [len, len / 3, len + 5] {
                 let mut out = vec![0; wanted];
-                let written = lzw.decode(&stream, &mut out).unwrap();
-                assert!(
-                    out[..written] == right[..wanted.min(len)],
-                    "{wanted} of {len} bytes of {values} values"
-                );
+                assert_eq!(lzw.decode(&stream, &mut out, len).unwrap(), (len, true));
+                let written = wanted.min(len);
+                assert!(out[..written] == right[..written], "{wanted} of {len} bytes of {values} values");
             }
         }
     }
@@ -131,8 +171,8 @@ mod tests {
                 .into_vec(&mut right)
                 .decode(&stream)
                 .status;
-            match lzw.decode(&stream, &mut out) {
-                Ok(written) => assert!(status.is_ok() && out[..written] == right, "byte {at}"),
+            match lzw.decode(&stream, &mut out, usize::MAX) {
+                Ok((written, _)) => assert!(status.is_ok() && out[..written] == right, "byte {at}"),
                 Err(_) => refused += status.map_or(1, |_| panic!("byte {at} was refused")),
             }
         }

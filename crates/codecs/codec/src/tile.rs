@@ -55,7 +55,7 @@ impl Scratch {
             _ => {
                 let row = layout.planes[0].stride;
                 let rows = &mut out[..row * window.bottom() as usize];
-                self.lossless.decode(encoding, bytes, (row, stream.components), rows)?;
+                self.lossless.decode(encoding, bytes, lossless::Shape::of(image, stream), rows)?;
             }
         }
         Ok(layout)

@@ -120,6 +120,11 @@ impl Parser {
             allowance.spend(&shape)?;
             let start = self.picture.blocks.len();
             self.packets.read(bytes, &self.parts[parts], &shape, &mut self.picture)?;
+            for block in &self.picture.blocks[start..] {
+                if shape.bands[usize::from(block.band)].style.is_high_throughput() {
+                    check_stuffing(&bytes[self.picture.pieces[block.first_piece as usize].bytes.clone()])?;
+                }
+            }
             self.picture.tiles.push(Tile { shape, blocks: start..self.picture.blocks.len() });
         }
         Ok(&self.picture)
@@ -146,6 +151,20 @@ impl Parser {
         self.shapes.push((self.key.clone(), shape.clone()));
         Ok(shape)
     }
+}
+
+/// Refuses an HT cleanup segment in which a stuffing bit is set (T.814, clause 7.1). Decoders differ on what such
+/// bytes mean. The suffix is read from both ends, and there only what would be a marker is forbidden.
+fn check_stuffing(segment: &[u8]) -> Result<()> {
+    let len = segment.last_chunk().map_or(0, |&[low, high]| usize::from(high) << 4 | usize::from(low & 15));
+    let suffix = segment.len().saturating_sub(len);
+    for at in memchr::memchr_iter(0xFF, segment) {
+        let most = if at + 1 < suffix { 0x7F } else { 0x8F };
+        if segment.get(at + 1).is_some_and(|&next| next > most) {
+            return Err(corrupt("an HT block has a stuffing bit that is set"));
+        }
+    }
+    Ok(())
 }
 
 /// The blocks that a stream may still declare, and the times that its packets may ask about one.

@@ -14,6 +14,7 @@ typedef struct __align__(8) {
     u32 data;
     // In words of `work`, which starts as zeros: the first coefficient, and the cells.
     u32 out, cells;
+    // An HT block with a stride of 0 is only checked.
     u16 tile, stride, width, height;
     // `detail` is an MQ block's orientation, or the largest exponent that an HT block may hold.
     u8 passes, plane, style, detail;

@@ -85,7 +85,7 @@ DEVICE u32 quad_samples(Ht *ht, u32 entry, u32 offset, u32 above, int x, int y) 
         u32 bits = ((u32)ht->magnitudes.bits & ((1u << len) - 1)) | (entry >> (8 + sample) & 1) << len;
         drop_bits(&ht->magnitudes, len);
         u32 value = ((bits | 1) + 2) << block->plane;
-        if (present) out[sample % 2 * block->stride + sample / 2] = bits & 1 ? 0 - value : value;
+        if (present && block->stride) out[sample % 2 * block->stride + sample / 2] = bits & 1 ? 0 - value : value;
         if (sample % 2) exponents |= (present ? 32 - __clz(bits | 1) : 0) << sample / 2 * 8;
         negative |= (bits & 1) << sample;
     }

@@ -95,7 +95,7 @@ DEVICE u32 unstuff(const Batch *batch, const Tile *tile, u32 intervals, u32 *sta
         UNROLL
         for (u32 i = 0; i < 4; i++)
             if (quad.kept >> i & 1) out[to + __popc(quad.kept & ((1u << i) - 1)) ^ 3] = (u8)(quad.bytes >> 8 * i);
-        for (u32 left = quad.restarts; left && restart + 1 < intervals; left &= left - 1, restart++) {
+        for (u32 left = quad.restarts; left && restart < intervals; left &= left - 1, restart++) {
             u32 i = __ffs(left) - 1;
             ends[restart] = 8 * (to + __popc(quad.kept & ((1u << i) - 1)));
             if ((quad.bytes >> 8 * i & 7) != restart % 8) atomicMax(status, (u32)BAD_RESTART);
@@ -105,8 +105,9 @@ DEVICE u32 unstuff(const Batch *batch, const Tile *tile, u32 intervals, u32 *sta
     }
     if (threadIdx.x < 4 * SPARE_WORDS + 4 - all_kept % 4) out[all_kept + threadIdx.x ^ 3] = 0;
     if (threadIdx.x == 0) {
-        ends[intervals - 1] = 8 * all_kept;
-        if (all_restarts + 1 < intervals) atomicMax(status, (u32)BAD_RESTART);
+        // Some encoders put a marker after the last interval too. That interval's blocks must end before it.
+        if (all_restarts < intervals) ends[intervals - 1] = 8 * all_kept;
+        if (all_restarts + 1 < intervals || all_restarts > intervals) atomicMax(status, (u32)BAD_RESTART);
     }
     return all_kept;
 }
@@ -119,7 +120,7 @@ typedef struct {
     Block *blocks;
     u32 *status;
     u32 dc, ac, period, intervals, interval_blocks, all_blocks;
-    u32 content; // The bit from which all are zero.
+    u32 content; // The first whole byte from which all are zeros, or all are ones, in bits.
 } Scan;
 
 // How a slice is entered: the bits that the last one overshot by, the place in the block, and three times
@@ -160,9 +161,10 @@ DEVICE u32 walk(const Batch *batch, const Scan *scan, u32 start, u32 end, u32 in
                 if (last && place > 64 && ADVANCE(symbol) != END_OF_BLOCK)
                     error = max(error, (u32)(ADVANCE(symbol) == NO_CODE ? BAD_CODE : PAST_BLOCK));
                 place = 0, ++*block, phase = phase + 3 == 3 * scan->period ? 0 : phase + 3;
-                // An interval's last block ends in its last byte. Some writers pad a scan with zeros.
+                // An interval's last block ends in its last byte. Writers pad a scan with zeros or with ones.
                 if (last && *block == full && bits.bit > limit) error = max(error, (u32)ENDS_EARLY);
-                if (last && *block == full && bits.bit + 8 <= min(limit, scan->content)) error = max(error, (u32)SURPLUS_DATA);
+                if (last && *block == full && bits.bit + 8 <= (full == scan->all_blocks ? scan->content : limit))
+                    error = max(error, (u32)SURPLUS_DATA);
             }
         }
         bit = bits.bit;
@@ -193,12 +195,12 @@ DEVICE void sum_dc(const Tile *tile, Block *blocks) {
 // The block's threads are a multiple of 32, and its dynamic shared memory holds the tile's lookups.
 KERNEL(jpeg_scan, MOST_THREADS, Batch, batch) {
     DYNAMIC_SHARED(u16, lookups);
-    __shared__ u32 counts[MOST_THREADS], queued[2], content, status;
+    __shared__ u32 counts[MOST_THREADS], queued[2], content[2], status;
     __shared__ u16 entries[MOST_THREADS], queue[MOST_THREADS];
     const Tile *tile = &batch.tiles[blockIdx.x];
     const u32 thread = threadIdx.x, threads = blockDim.x;
 
-    if (thread == 0) status = content = queued[0] = queued[1] = 0;
+    if (thread == 0) status = content[0] = content[1] = queued[0] = queued[1] = 0;
     for (u32 at = thread; at < tile->code_count * (LOOKUP / 8); at += threads)
         ((uint4 *)lookups)[at] = ((const uint4 *)batch.lookups)[tile->codes[at / (LOOKUP / 8)] * (LOOKUP / 8) + at % (LOOKUP / 8)];
 
@@ -208,13 +210,17 @@ KERNEL(jpeg_scan, MOST_THREADS, Batch, batch) {
     scan.blocks = (Block *)(batch.work + tile->blocks), scan.period = tile->period;
     scan.intervals = (tile->units + tile->interval - 1) / tile->interval;
     scan.interval_blocks = tile->interval * tile->unit_blocks, scan.all_blocks = tile->units * tile->unit_blocks;
-    u32 all_bits = 8 * unstuff(&batch, tile, scan.intervals, &status);
+    const u32 kept_bits = 8 * unstuff(&batch, tile, scan.intervals, &status);
     __syncthreads();
+    const u32 all_bits = scan.ends[scan.intervals - 1];
     // Reading every word in order also brings them into this multiprocessor's cache.
-    u32 own_content = 0;
-    for (u32 at = thread; at * 32 < all_bits; at += threads)
-        if (scan.words[at]) own_content = at * 32 + 33 - __ffs(scan.words[at]);
-    atomicMax(&content, own_content);
+    u32 past_ones = 0, past_zeros = 0;
+    for (u32 at = thread; at * 32 < kept_bits; at += threads) {
+        u32 ones = scan.words[at], zeros = ~ones & ~0u << (32 - min(kept_bits - at * 32, 32u));
+        if (ones) past_ones = at * 32 + 33 - __ffs(ones);
+        if (zeros) past_zeros = at * 32 + 33 - __ffs(zeros);
+    }
+    atomicMax(&content[0], past_ones), atomicMax(&content[1], past_zeros);
     entries[thread] = 0, queue[thread] = (u16)thread;
     // An empty first interval ends in no slice, so no walk would miss its blocks.
     u32 early = max(status, scan.ends[0] || status ? 0u : (u32)ENDS_EARLY);
@@ -223,7 +229,7 @@ KERNEL(jpeg_scan, MOST_THREADS, Batch, batch) {
         return;
     }
     __syncthreads();
-    scan.content = content;
+    scan.content = (min(content[0], content[1]) + 7) / 8 * 8;
 
     const u32 slice_bits = max((all_bits + threads - 1) / threads, (u32)SHORTEST_SLICE);
     const u32 slices = (all_bits + slice_bits - 1) / slice_bits;

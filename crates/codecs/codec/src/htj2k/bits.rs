@@ -5,19 +5,37 @@
 pub(super) struct Bits(Vec<u8>);
 
 impl Bits {
-    /// Starts with the low `count` bits of `first`. `is_short` says, from the byte before, if a byte has only
-    /// seven. The stream is followed by `fill` for ever.
-    fn load(
-        &mut self,
-        (first, mut count): (u8, u32),
-        (mut before, bytes): (u8, impl Iterator<Item = u8>),
-        is_short: impl Fn(u8, u8) -> bool,
-        fill: u64,
-    ) {
+    /// MagSgn, which runs forwards, and is followed by ones for ever. A byte that follows 0xFF has only seven bits.
+    pub fn load_magnitudes(&mut self, bytes: &[u8]) {
         self.0.clear();
-        let mut held = u64::from(first) & ((1 << count) - 1);
-        for byte in bytes {
-            let short = u32::from(is_short(before, byte));
+        let (mut held, mut count, mut short, mut rest) = (0u64, 0, false, bytes);
+        while !rest.is_empty() {
+            // Four bytes at once, unless one of them is or follows 0xFF.
+            let word = rest.first_chunk().map(|&word| u32::from_le_bytes(word));
+            let (bits, len, taken) = match word {
+                Some(word) if !short && (!word).wrapping_sub(0x0101_0101) & word & 0x8080_8080 == 0 => {
+                    (word, 32, 4)
+                }
+                _ => (u32::from(rest[0] & 0xFF >> u32::from(short)), 8 - u32::from(short), 1),
+            };
+            held |= u64::from(bits) << count;
+            (count, short, rest) = (count + len, rest[0] == 0xFF, &rest[taken..]);
+            if count >= 32 {
+                self.0.extend((held as u32).to_le_bytes());
+                (held, count) = (held >> 32, count - 32);
+            }
+        }
+        self.0.extend([held | u64::MAX << count, u64::MAX].map(u64::to_le_bytes).as_flattened());
+    }
+
+    /// VLC, which runs backwards from the half of `last` that the suffix's length leaves free, and is followed by
+    /// zeros for ever.
+    pub fn load_codes(&mut self, bytes: &[u8], last: u8) {
+        self.0.clear();
+        let mut count = if last & 0x70 == 0x70 { 3 } else { 4 };
+        let (mut held, mut before) = (u64::from(last >> 4) & ((1 << count) - 1), last | 15);
+        for &byte in bytes.iter().rev() {
+            let short = u32::from(before > 0x8F && byte & 0x7F == 0x7F);
             held |= u64::from(byte & 0xFF >> short) << count;
             (count, before) = (count + 8 - short, byte);
             if count >= 32 {
@@ -25,19 +43,7 @@ impl Bits {
                 (held, count) = (held >> 32, count - 32);
             }
         }
-        self.0.extend([held | fill << count, fill].map(u64::to_le_bytes).as_flattened());
-    }
-
-    /// MagSgn, which runs forwards.
-    pub fn load_magnitudes(&mut self, bytes: &[u8]) {
-        self.load((0, 0), (0, bytes.iter().copied()), |before, _| before == 0xFF, u64::MAX);
-    }
-
-    /// VLC, which runs backwards from the half of `last` that the suffix's length leaves free.
-    pub fn load_codes(&mut self, bytes: &[u8], last: u8) {
-        let first = (last >> 4, if last & 0x70 == 0x70 { 3 } else { 4 });
-        let is_short = |before: u8, byte: u8| before > 0x8F && byte & 0x7F == 0x7F;
-        self.load(first, (last | 15, bytes.iter().rev().copied()), is_short, 0);
+        self.0.extend([held, 0].map(u64::to_le_bytes).as_flattened());
     }
 
     /// The 32 bits from the one numbered `at`.

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use multiversion::multiversion;
+use slidegate_codestream::{Band, Block};
 use slidegate_core::{Error, Result};
 
 use super::bits::{Bits, Runs};
@@ -36,15 +37,20 @@ pub(super) struct BlockDecoder {
     samples: Vec<i32>,
 }
 
-/// What to decode of one block.
+/// What the packets say of one block.
 #[derive(Clone, Copy)]
 pub(super) struct Part {
-    pub width: usize,
-    pub height: usize,
-    /// The rows from the top that are needed.
-    pub rows: usize,
+    width: usize,
+    height: usize,
     /// The largest exponent that its band allows.
-    pub bound: u32,
+    bound: u32,
+}
+
+impl Part {
+    pub fn of(block: &Block, band: &Band) -> Self {
+        let (width, height) = (block.area.x.len() as usize, block.area.y.len() as usize);
+        Self { width, height, bound: u32::from(band.planes - block.plane + 1) }
+    }
 }
 
 /// The bits that a pair of quads has not used yet. It takes at most 30.
@@ -111,9 +117,9 @@ fn quad(magnitudes: &Bits, at: &mut usize, entry: u32, bound: u32) -> ([i32; 4],
     (values, exponents)
 }
 
-/// Whether every sample was within the bound and inside the block.
+/// Whether every sample was within the bound and inside the block. Without `KEEP`, no sample is written.
 #[multiversion(targets("x86_64+bmi1+bmi2+lzcnt"))]
-fn cleanup(decoder: &mut BlockDecoder, part: Part, suffix: &[u8]) -> bool {
+fn cleanup<const KEEP: bool>(decoder: &mut BlockDecoder, part: Part, suffix: &[u8]) -> bool {
     let mut runs = Runs::new(suffix);
     let BlockDecoder { magnitudes, codes, exponents, samples } = decoder;
     let (pitch, mut code_at, mut magnitude_at, mut faults) = (part.width.next_multiple_of(4), 0, 0, 0);
@@ -150,7 +156,9 @@ fn cleanup(decoder: &mut BlockDecoder, part: Part, suffix: &[u8]) -> bool {
                     faults |= u32::from(bound > part.bound) | significant & outside;
                     (values, above[half]) = quad(magnitudes, &mut magnitude_at, entry, bound.min(part.bound));
                 }
-                [upper[2 * half], lower[2 * half], upper[2 * half + 1], lower[2 * half + 1]] = values;
+                if KEEP {
+                    [upper[2 * half], lower[2 * half], upper[2 * half + 1], lower[2 * half + 1]] = values;
+                }
             }
             west = east;
         }
@@ -159,8 +167,18 @@ fn cleanup(decoder: &mut BlockDecoder, part: Part, suffix: &[u8]) -> bool {
 }
 
 impl BlockDecoder {
-    /// Gives the wanted rows, and perhaps one more. Each may be a little longer than the block is wide.
+    /// Gives the block's rows, and perhaps one more. Each may be a little longer than the block is wide.
     pub fn decode(&mut self, bytes: &[u8], part: Part) -> Result<impl Iterator<Item = &[i32]>> {
+        self.read::<true>(bytes, part)?;
+        Ok(self.samples.chunks(part.width.next_multiple_of(4)))
+    }
+
+    /// Fails where [`Self::decode`] would. A row's bounds depend on the magnitudes above it, so those are still read.
+    pub fn check(&mut self, bytes: &[u8], part: Part) -> Result<()> {
+        self.read::<false>(bytes, part)
+    }
+
+    fn read<const KEEP: bool>(&mut self, bytes: &[u8], part: Part) -> Result<()> {
         let corrupt = |cause| Error::malformed(format!("the JPEG 2000 data is corrupt: an HT block {cause}"));
         let suffix =
             bytes.last_chunk().map_or(0, |&[low, high]| usize::from(high) << 4 | usize::from(low & 15));
@@ -171,11 +189,11 @@ impl BlockDecoder {
         self.magnitudes.load_magnitudes(prefix);
         self.codes.load_codes(&tail[..suffix - 2], tail[suffix - 2]);
         let pitch = part.width.next_multiple_of(4);
-        self.samples.resize(pitch * part.rows.next_multiple_of(2), 0);
+        self.samples.resize(pitch * part.height.next_multiple_of(2), 0);
         self.exponents.clear();
         self.exponents.resize(pitch / 2 + 1, [0; 2]);
-        match cleanup(self, part, tail) {
-            true => Ok(self.samples.chunks(pitch)),
+        match cleanup::<KEEP>(self, part, tail) {
+            true => Ok(()),
             false => Err(corrupt("has a sample that is too large, or outside the block")),
         }
     }

@@ -1,4 +1,4 @@
-//! HTJ2K to component planes, decoding only what a window depends on.
+//! HTJ2K to component planes. Every block is checked, and only what a window depends on is reconstructed.
 //!
 //! OpenJPEG can decode HTJ2K only by whole tiles, of which a random patch uses a quarter. This reads what encoders
 //! write for slides, one codestream tile of blocks with one pass each, and leaves other streams to OpenJPEG.
@@ -29,6 +29,17 @@ impl Decoder {
         size_of_val(&*self.work)
     }
 
+    /// Fails where [`Self::decode`] would. Gives `None` if the stream is not one that this reads.
+    pub fn check(&mut self, bytes: &[u8]) -> Option<Result<()>> {
+        let picture = self.parser.parse(bytes).ok()?;
+        let shape = plain_shape(picture)?;
+        let check = |block: &Block| {
+            let part = Part::of(block, &shape.bands[usize::from(block.band)]);
+            picture.pieces(block).try_for_each(|piece| self.blocks.check(&bytes[piece.bytes.clone()], part))
+        };
+        Some(picture.blocks.iter().try_for_each(check))
+    }
+
     /// Writes the window's part of each plane. Gives `None` if the stream is not one that this reads, which never
     /// depends on the window.
     pub fn decode(
@@ -40,14 +51,20 @@ impl Decoder {
         out: &mut [u8],
     ) -> Option<Result<()>> {
         let picture = self.parser.parse(bytes).ok()?;
-        let [Tile { shape, .. }] = &picture.tiles[..] else { return None };
-        let one_pass = |block: &Block| block.passes == 1 && picture.pieces(block).count() == 1;
-        let is_plain = shape.has_sizes((0..stream.components).map(|index| layout.plane_size(index)))
-            && shape.bands.iter().all(|band| band.style.is_high_throughput())
-            && picture.blocks.iter().all(one_pass);
+        let shape = plain_shape(picture)?;
+        let is_plain = shape.has_sizes((0..stream.components).map(|index| layout.plane_size(index)));
         let mut job = Job { bytes, picture, window, blocks: &mut self.blocks, work: &mut self.work };
         is_plain.then(|| job.decode(shape).map(|planes| store(job.work, shape, &planes, layout, out)))
     }
+}
+
+/// The shape of a picture of one tile, whose blocks are all HT blocks of one pass.
+fn plain_shape(picture: &Picture) -> Option<&Shape> {
+    let [Tile { shape, .. }] = &picture.tiles[..] else { return None };
+    let one_pass = |block: &Block| block.passes == 1 && picture.pieces(block).count() == 1;
+    let is_plain =
+        shape.bands.iter().all(|band| band.style.is_high_throughput()) && picture.blocks.iter().all(one_pass);
+    is_plain.then_some(shape)
 }
 
 struct Job<'a> {
@@ -92,17 +109,16 @@ impl Job<'_> {
         Ok(planes)
     }
 
-    /// Decodes a block down to its last wanted row, and stores the wanted coefficients.
+    /// Checks a block, and stores its wanted coefficients.
     fn decode_block(&mut self, block: &Block, band: &Band, (place, reversible): (Place, bool)) -> Result<()> {
         let (all, wanted) = (block.area, block.area.meet(place.area));
-        let Some(piece) = self.picture.pieces(block).next().filter(|_| wanted.samples() > 0) else {
-            return Ok(());
-        };
-        let [width, height, rows] =
-            [all.x.len(), all.y.len(), wanted.y.end - all.y.start].map(|n| n as usize);
-        let part = Part { width, height, rows, bound: u32::from(band.planes - block.plane + 1) };
+        let Some(piece) = self.picture.pieces(block).next() else { return Ok(()) };
+        let (bytes, part) = (&self.bytes[piece.bytes.clone()], Part::of(block, band));
+        if wanted.samples() == 0 {
+            return self.blocks.check(bytes, part);
+        }
         let (left, scale) = ((wanted.x.start - all.x.start) as usize, band.step / 2.0 * place.scale);
-        let rows = self.blocks.decode(&self.bytes[piece.bytes.clone()], part)?;
+        let rows = self.blocks.decode(bytes, part)?;
         for (y, row) in (all.y.start..wanted.y.end).zip(rows).filter(|row| row.0 >= wanted.y.start) {
             let pairs = self.work[place.at(wanted.x.start, y)..][..wanted.x.len() as usize].iter_mut();
             let pairs = pairs.zip(row[left..].iter().map(|twice| twice << block.plane));

@@ -138,9 +138,14 @@ impl<'a> Plan<'a> {
             }
         }
         for block in blocks {
-            let need = &needs[usize::from(block.band)];
+            let (need, band) = (&needs[usize::from(block.band)], &shape.bands[usize::from(block.band)]);
             if is_wanted(need, block.area) {
-                self.add_block(picture, block, &shape.bands[usize::from(block.band)], need.source);
+                self.add_block(picture, block, band, need.source);
+            } else if band.style.is_high_throughput() {
+                // Any bytes make an MQ block, but an HT block can show damage that also reaches a wanted one.
+                let mut cleanup = *block;
+                cleanup.passes = 1;
+                self.add_block(picture, &cleanup, band, Source::default());
             }
         }
 

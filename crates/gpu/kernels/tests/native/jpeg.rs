@@ -172,6 +172,7 @@ fn edited(recipe: Recipe, edit: impl FnOnce(&mut Vec<u8>)) -> Option<String> {
     let ([before, found, after], right) =
         (rig::on_gpu(&image, &wanted, &[]).0.try_into().unwrap(), rig::on_cpu(&image, wanted[0]));
     assert!(before == right && after == right && (found.is_err() || found == right));
+    assert_eq!(rig::on_cpu(&image, wanted[1]).ok(), found.clone().ok(), "the CPU differs");
     found.err().map(|error| error.to_string())
 }
 
@@ -201,6 +202,8 @@ fn each_kind_of_damage_is_named() {
         "restart marker",
     );
     named(edited(restarts, |scan| _ = scan.drain(marker(scan)..marker(scan) + 2)), "restart marker");
+    named(edited(TISSUE, |scan| _ = scan.splice(700..700, [0xFF, 0xD0])), "ends before its last block");
+    named(edited(TISSUE, |scan| _ = scan.splice(700..700, [0xFF, 0xD5])), "restart marker");
     named(
         edited(restarts, |scan| _ = scan.drain(marker(scan) - 3..marker(scan))),
         "ends before its last block",
@@ -212,6 +215,7 @@ fn harmless_padding_changes_nothing() {
     let restarts = Recipe { restart_interval: 5, ..TISSUE };
     assert_eq!(edited(TISSUE, |scan| scan.extend([0; 900])), None);
     assert_eq!(edited(TISSUE, |scan| scan.extend([0xFF; 7])), None);
+    assert_eq!(edited(TISSUE, |scan| scan.extend([0xFF, 0].repeat(5))), None);
     assert_eq!(edited(TISSUE, |scan| scan.extend([0xFF, 0xD9, 1, 2, 0xFF, 0xD3, 3])), None);
     assert_eq!(edited(restarts, |scan| scan.extend([0xFF, 0xD4])), None);
     let fill = |scan: &mut Vec<u8>| {
@@ -271,6 +275,14 @@ fn corrupted_tiles_harm_nothing_else() {
             rig::on_cpu(&image, wanted[0]),
         );
         assert!(found.iter().step_by(11).all(|tile| *tile == right), "batch {batch} harmed a good tile");
+        for (found, &tile) in found.iter().zip(&wanted) {
+            if !found.as_ref().is_err_and(|error| error.kind() == ErrorKind::CodecUnsupported) {
+                assert!(
+                    found.clone().ok() == rig::on_cpu(&image, tile).ok(),
+                    "batch {batch}, {tile:?}: the CPU differs"
+                );
+            }
+        }
         refused += found.iter().filter(|tile| tile.is_err()).count();
     }
     // JPEG has no checksum, so some damage still decodes.

@@ -59,6 +59,19 @@ def stream_handle(stream: object) -> int:
     return handle
 
 
+def lasts(stream: object, gpu: int) -> bool:
+    """Whether a stream is known to last as long as the process: the default one, or one of PyTorch's own."""
+    handle = stream_handle(stream)
+    if handle == DEFAULT_STREAM:
+        return True
+    torch = sys.modules.get("torch")
+    if not (torch and torch.cuda.is_initialized()):
+        return False
+    known = stream if isinstance(stream, torch.cuda.Stream) else torch.cuda.current_stream(gpu)
+    # PyTorch numbers its own streams, and identifies another library's by its handle.
+    return bool(known.cuda_stream == handle != known.stream_id)
+
+
 def on_host(memory: _native.HostMemory, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     interface = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (memory.address, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory))
@@ -103,7 +116,10 @@ class DeviceArray:
 
     def record_stream(self, stream: object) -> None:
         """Makes one more stream wait for the pixels, and keeps their memory until its work is done."""
-        self._memory.hand_to(stream_handle(stream))
+        if lasts(stream, self._gpu):
+            self._memory.hand_to(stream_handle(stream))
+        else:
+            self._memory.hand_to_transient(stream_handle(stream))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return CUDA, self._gpu
@@ -125,7 +141,7 @@ class DeviceArray:
         if stream == -1:
             self._memory.expose()
         else:
-            self._memory.hand_to(DEFAULT_STREAM if stream is None else stream_handle(stream))
+            self.record_stream(DEFAULT_STREAM if stream is None else stream)
         versioned = max_version is not None and max_version[0] >= 1
         return self._memory.capsule(self._gpu, self._shape, self._dtype.itemsize == 2, versioned)
 

@@ -284,10 +284,10 @@ class Slide:
             if given is None:
                 out = DeviceArray(reader.allocate(form.native, count), gpu, form.shape(count), form.dtype)
             elif handle is not None:
-                out._memory.hand_to(handle)
+                out.record_stream(stream)
             failures = slide.read_to_pooled(*request, out._memory)
             if handle is not None:
-                out._memory.hand_to(handle)
+                out.record_stream(stream)
         if failures:
             index, reason = failures[0]
             x, y = corners[index]

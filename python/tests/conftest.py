@@ -36,17 +36,17 @@ def simulator(tmp_path_factory):
     """The simulated driver with slow streams, loaded into this process."""
     if has_gpu():
         pytest.skip("the simulated driver is not used beside a real one")
-    builds = BUILT.glob("build/slidegate-simulator-*/out/libcuda.so")
+    builds = BUILT.glob("build/slidegate-simulator-*/out/libcuda.so.1")
     newest = max(builds, key=os.path.getmtime, default=None)
     if newest is None:
         pytest.skip("there is no GPU, and the simulated driver is not built")
     # The slow streams take the driver's name, and leave all else to a copy of it that has another.
     folder = tmp_path_factory.mktemp("driver")
-    (folder / "libsimu.so").write_bytes(newest.read_bytes().replace(b"libcuda.so\0", b"libsimu.so\0"))
-    link = f"-Wl,-soname,libcuda.so,--no-as-needed,-rpath,{folder}"
-    build = ["cc", "-shared", "-fPIC", link, TESTS / "slow_streams.c", "libsimu.so", "-o", "libcuda.so"]
+    (folder / "libsimu.so.1").write_bytes(newest.read_bytes().replace(b"libcuda.so.1\0", b"libsimu.so.1\0"))
+    link = f"-Wl,-soname,libcuda.so.1,--no-as-needed,-rpath,{folder}"
+    build = ["cc", "-shared", "-fPIC", link, TESTS / "slow_streams.c", "libsimu.so.1", "-o", "libcuda.so.1"]
     subprocess.run(build, cwd=folder, check=True)
-    driver = ctypes.CDLL(str(folder / "libcuda.so"))
+    driver = ctypes.CDLL(str(folder / "libcuda.so.1"))
     driver.slow_stream.restype = ctypes.c_void_p
     driver.slow_waits.argtypes = driver.slow_pending.argtypes = [ctypes.c_void_p]
     driver.slow_copy.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_size_t]

@@ -8,7 +8,7 @@
 typedef struct {
     struct { void *to; const void *from; size_t bytes; } copies[256];
     size_t queued, done;
-    int waits;
+    int waits, destroyed;
 } Slow;
 
 typedef struct {
@@ -21,7 +21,10 @@ static Slow streams[3];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static Slow *slow(void *handle) {
-    return !handle ? streams : handle == streams + 1 || handle == streams + 2 ? handle : NULL;
+    Slow *stream = !handle ? streams : handle == streams + 1 || handle == streams + 2 ? handle : NULL;
+    // The real driver reads freed memory.
+    if (stream && stream->destroyed) abort();
+    return stream;
 }
 
 static void run(Slow *stream, size_t until) {
@@ -34,6 +37,7 @@ static void run(Slow *stream, size_t until) {
 }
 
 void *slow_stream(int index) { return streams + index; }
+void slow_destroy(void *handle) { slow(handle)->destroyed = 1; }
 int slow_waits(void *handle) { return slow(handle)->waits; }
 int slow_pending(void *handle) { return (int)(slow(handle)->queued - slow(handle)->done); }
 
@@ -62,3 +66,5 @@ int cuCtxSynchronize(void) {
     for (int index = 0; index < 3; index++) run(streams + index, streams[index].queued);
     return 0;
 }
+
+int cuCtxRecordEvent(void *context, Event *event) { return *event = (Event){0}, cuCtxSynchronize(); }

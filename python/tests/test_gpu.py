@@ -158,3 +158,38 @@ def test_tensors_may_outlive_the_interpreter(torch, python, made):
         print(len(held[0]))
     """
     assert python(program, made.path) == "8"
+
+
+def test_a_batch_that_jax_took_may_outlive_the_interpreter(python, made):
+    pytest.importorskip("jax", reason="JAX is not installed")
+    program = """
+        import sys, slidegate, jax
+        places = set()
+        for batch in slidegate.Loader([sys.argv[1]], 16, batch_size=4, device=0):
+            array = jax.dlpack.from_dlpack(batch.pixels)
+            assert (array == batch.pixels.numpy()).all()
+            places.add(batch.pixels._memory.address)
+        print(len(places) < 20)
+    """
+    quiet = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    assert python(program, made.path, **quiet) == "True"
+
+
+def test_work_on_a_destroyed_stream_still_sees_its_batch(slide, made):
+    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+    source = 'extern "C" __global__ void spin(long n) { for (long t = clock64(); clock64() - t < n;); }'
+    spin, copy = cupy.RawKernel(source, "spin"), cupy.zeros((4, 16, 16, 3), np.uint8)
+    other = cupy.cuda.Stream(non_blocking=True)
+    # The first turn allocates and loads kernels, which can wait for the whole GPU.
+    for delay in (1, LONG):
+        patches = slide.read_patches(BATCHES[0], 16)
+        place, stream = patches._memory.address, cupy.cuda.runtime.streamCreateWithFlags(1)
+        with cupy.cuda.ExternalStream(stream):
+            array = cupy.from_dlpack(patches)
+            spin((1,), (1,), (np.int64(delay),))
+            cupy.add(array, 0, out=copy)
+        cupy.cuda.runtime.streamDestroy(stream)
+        del patches, array
+        assert place in [slide.read_patches(BATCHES[1], 16, stream=other)._memory.address for _ in range(99)]
+        cupy.cuda.Device().synchronize()
+        assert_array_equal(copy.get(), made.patches(BATCHES[0], 16))

@@ -96,14 +96,14 @@ def by_dlpack(stream):
 
 
 def test_a_slow_consumer_sees_no_overwritten_batch_until_the_wait_is_removed(made, simulator):
-    slow, idle, batches = simulator.slow_stream(1), simulator.slow_stream(2), BATCHES * 8
+    slow, batches = simulator.slow_stream(1), BATCHES * 8
     assert overwritten(made, simulator, batches, slow, by_dlpack(slow)) == 0
-    # Naming another stream takes away the wait for the one that is used.
-    assert overwritten(made, simulator, batches, slow, by_dlpack(idle)) > 0
+    # Naming the default stream takes away the wait for the one that is used.
+    assert overwritten(made, simulator, batches, slow, by_dlpack(None)) > 0
 
     def recorded(patches):
         patches.record_stream(slow)
-        return by_dlpack(idle)(patches)
+        return by_dlpack(None)(patches)
 
     assert overwritten(made, simulator, batches, slow, recorded) == 0
 
@@ -130,7 +130,7 @@ def test_a_consumer_that_names_no_stream_is_safe_on_any(made, simulator):
 
 
 def test_the_deleter_needs_neither_the_gil_nor_the_first_thread(slide, simulator):
-    slow, copy = simulator.slow_stream(1), np.zeros(8, np.uint8)
+    slow, copy = None, np.zeros(8, np.uint8)
     capsule = slide.read_patches(BATCHES[0], 16).__dlpack__(stream=slow)
     simulator.slow_copy(slow, copy.ctypes.data, address(capsule), copy.nbytes)
     tensor = pointer(capsule, b"dltensor")
@@ -145,14 +145,38 @@ def test_the_deleter_needs_neither_the_gil_nor_the_first_thread(slide, simulator
     assert simulator.slow_pending(slow) == 0
 
 
-def test_a_refill_waits_for_consumers_and_they_for_it(made, slide, simulator):
-    slow, copy = simulator.slow_stream(1), np.zeros((4, 16, 16, 3), np.uint8)
+@pytest.mark.parametrize(
+    "ending", ["del patches, capsule", "", "slide.read_patches([(9, 9)], 16, out=patches)"]
+)
+def test_an_array_may_outlive_the_stream_that_took_it(python, made, simulator, gpu, ending):
+    program = f"""
+        import ctypes, sys, numpy, slidegate
+        driver = ctypes.CDLL("libcuda.so.1")
+        driver.slow_stream.restype = handle = ctypes.c_void_p
+        doomed, other = driver.slow_stream(1), driver.slow_stream(2)
+        slide = slidegate.open(sys.argv[1], device=0, route="tiff-cuda")
+        patches = slide.read_patches([(0, 0)], 16)
+        capsule, right = patches.__dlpack__(stream=doomed), patches.numpy()
+        copy, place, size = numpy.zeros_like(right), patches._memory.address, ctypes.c_size_t(right.nbytes)
+        driver.slow_copy(handle(doomed), handle(copy.ctypes.data), handle(place), size)
+        driver.slow_destroy(handle(doomed))
+        {ending}
+        places = {{slide.read_patches([(99, 99)], 16, stream=other)._memory.address for _ in range(20)}}
+        print((copy == right).all(), place in places, len(places) <= 4)
+    """
+    assert python(program, made.path, **gpu) == f"True {ending.startswith('del')} True"
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_refill_waits_for_consumers_and_they_for_it(made, slide, simulator, lasting):
+    slow, copy = 0 if lasting else simulator.slow_stream(1), np.zeros((4, 16, 16, 3), np.uint8)
     waits = simulator.slow_waits(slow)
     patches = slide.read_patches(BATCHES[0], 16, stream=slow)
     assert simulator.slow_waits(slow) == waits + 1
     simulator.slow_copy(slow, copy.ctypes.data, patches._memory.address, copy.nbytes)
     slide.read_patches(BATCHES[1], 16, out=patches)
-    assert simulator.slow_waits(slow) == waits + 2
+    # A stream that may be gone is not told to wait: the thread waits instead.
+    assert simulator.slow_waits(slow) == waits + 1 + lasting
     assert_array_equal(copy, made.patches(BATCHES[0], 16))
 
 

@@ -156,7 +156,7 @@ fn doctor_says_why_a_route_is_unavailable() {
     // With no device memory, the outcome does not depend on whether the built-in policy accepts `native`.
     let report: Value = serde_json::from_str(
         &finish(
-            Simulated::new(&["libcuda.so"])
+            Simulated::new(&["libcuda.so.1"])
                 .slidegate()
                 .env("SIMULATED_FREE_BYTES", "1000")
                 .args(["doctor", "--json"]),

@@ -6,7 +6,7 @@ use common::{Simulated, finish, fixture};
 use serde_json::Value;
 use slidegate::DecoderName;
 
-const DRIVER: &str = "libcuda.so";
+const DRIVER: &str = "libcuda.so.1";
 const DECODER: &str = "libnvimgcodec.so.0";
 
 /// Checks the reason that `info` gives, that the pixels then come out right, and that the route fails by name.
@@ -61,6 +61,16 @@ fn no_driver() {
     }
     // The CUDA toolkit's stub is found where the driver would be.
     falls_back("svs-gt450", &[DRIVER], Some(("SIMULATED_INIT_STATUS", "34")), "no-driver", "STUB_LIBRARY");
+}
+
+#[test]
+fn the_toolkits_stub_is_not_taken_for_the_driver() {
+    let machine = Simulated::new(&[DRIVER]);
+    // Any library that is not a driver will do.
+    std::fs::copy(slidegate_simulator::library(DECODER), machine.0.path().join("libcuda.so")).unwrap();
+    let (status, text) =
+        finish(machine.slidegate().args(["info", "--decoder", "native"]).arg(fixture("svs-gt450").path));
+    assert!(status == 0 && text.contains("tiff-cuda with native"), "{text}");
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn faults_in_pixels_geometry_and_memory() {
 
 #[test]
 fn a_round_trip_through_the_host_is_seen_although_the_ledger_hides_it() {
-    let machine = Simulated::new(&["libcuda.so", "libcupti.so.13"]);
+    let machine = Simulated::new(&["libcuda.so.1", "libcupti.so.13"]);
     let results = trial(&machine, "tiff-uncompressed", "tiff-cuda", &["none", "round-trip", "allocation"]);
     assert_eq!(gates(&results, "round-trip", GateStatus::Failed), [GateKind::Traffic].into());
     assert_eq!(gates(&results, "allocation", GateStatus::Failed), [GateKind::Allocation].into());
@@ -119,7 +119,7 @@ fn model_trial(fault: &str, more: &[&str]) -> (i32, Results) {
 
 /// Feeds tiny models on the CPU from the simulated GPU, with a fault in `openslide`.
 fn model_trial_on(fixture: &str, fault: &str, more: &[&str]) -> (i32, Results) {
-    let machine = Simulated::new(&["libcuda.so", "libcupti.so.13"]);
+    let machine = Simulated::new(&["libcuda.so.1", "libcupti.so.13"]);
     let (folder, model) = (machine.0.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/planted_model.py"));
     assert!(models::has_torch(), "SLIDEGATE_PYTHON lacks PyTorch");
     assert!(models::has_package(env!("SLIDEGATE_CODE")), "SLIDEGATE_PYTHON lacks the package of this code");

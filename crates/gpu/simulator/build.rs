@@ -39,7 +39,7 @@ fn main() -> std::io::Result<()> {
         }
     }
     for (name, sources) in [
-        ("libcuda.so", driver),
+        ("libcuda.so.1", driver),
         ("libcupti.so.13", vec!["c/cupti.c".into()]),
         ("libnvimgcodec.so.0", vec!["c/nvimgcodec.c".into()]),
         ("libnvjpeg.so.13", vec!["c/nvjpeg.c".into()]),

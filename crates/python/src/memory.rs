@@ -46,13 +46,18 @@ impl DeviceMemory {
 #[pymethods]
 impl DeviceMemory {
     fn hand_to(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
-        // SAFETY: the package's user vouches for the stream, as DLPack asks of a consumer.
+        // SAFETY: the package passes only streams that last as long as the process.
         let hand = |buffer: &mut DeviceBuffer| unsafe { buffer.hand_to(stream) };
         // This never blocks, and getting the GIL back from another thread can take milliseconds.
         match self.buffer.for_cuda().ok().and_then(Mutex::try_lock) {
             Some(mut buffer) => hand(&mut buffer).map_err(crate::errors::raise),
             None => detached(py, || hand(&mut *self.lock()?)),
         }
+    }
+
+    fn hand_to_transient(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
+        // SAFETY: the package's user vouches for the stream, for the length of this call.
+        detached(py, || unsafe { self.lock()?.hand_to_transient(stream) })
     }
 
     fn expose(&self, py: Python<'_>) -> PyResult<()> {

@@ -20,7 +20,7 @@ round_seconds = 0.001
 
 #[test]
 fn native_is_measured_and_a_library_that_writes_nothing_is_caught() {
-    let machine = Simulated::new(&["libcuda.so", "libnvjpeg.so.13", "libnvjpeg2k.so.0"]);
+    let machine = Simulated::new(&["libcuda.so.1", "libnvjpeg.so.13", "libnvjpeg2k.so.0"]);
     let folder = machine.0.path();
     std::fs::write(folder.join("alone.toml"), EXPERIMENT).unwrap();
     let words = ["trial", "alone.toml", "--only", "tiles", "--out", "out"];

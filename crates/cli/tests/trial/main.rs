@@ -29,7 +29,7 @@ struct Lab(Simulated);
 
 impl Lab {
     fn new(experiment: &str) -> Self {
-        let lab = Self(Simulated::new(&["libcuda.so"]));
+        let lab = Self(Simulated::new(&["libcuda.so.1"]));
         std::fs::write(lab.path("small.toml"), experiment).unwrap();
         lab
     }
@@ -307,7 +307,7 @@ fn every_slide_that_must_be_refused_is_refused_as_bad_data() {
 
 #[test]
 fn a_required_gpu_on_which_no_route_ran_fails_the_gate() {
-    let machine = Simulated::new(&["libcuda.so", "libnvimgcodec.so.0"]);
+    let machine = Simulated::new(&["libcuda.so.1", "libnvimgcodec.so.0"]);
     let mut command = machine.slidegate();
     command.envs([("CUDA_VISIBLE_DEVICES", "0"), ("SIMULATED_FREE_BYTES", "1000")]);
     let (status, text) = finish(command.args(["gate", "philips", "--require-gpu"]));

@@ -51,6 +51,19 @@ impl DeviceBuffer {
         Ok(())
     }
 
+    /// As [`Self::hand_to`], for a stream that may be destroyed before the buffer is dropped. The stream is not
+    /// touched again. The buffer is reused only after a later call of this on another buffer, and behind all the work
+    /// that the GPU has then. So do not call it while a graph is being captured. On a driver older than CUDA 12.5,
+    /// the thread waits for that work.
+    ///
+    /// # Safety
+    /// `stream` must be a `CUstream` of the same GPU's primary context, or 0, until this call returns.
+    pub unsafe fn hand_to_transient(&mut self, stream: usize) -> Result<()> {
+        // SAFETY: the caller's contract.
+        self.lease.lend_to(&unsafe { self.context.borrow_stream(stream) })?;
+        self.lease.park_after_use()
+    }
+
     /// Blocks the thread until the contents are complete, for a consumer whose stream is not known. Dropping
     /// the buffer then blocks until all the work that is queued on the GPU has finished.
     pub fn expose(&mut self) -> Result<()> {
@@ -61,9 +74,12 @@ impl DeviceBuffer {
     /// Lets `write` queue new contents, after the consumers' work so far and before their later work.
     pub fn refill<T>(&mut self, write: impl FnOnce(DeviceSpan<'_>) -> Result<T>) -> Result<T> {
         self.recall()?;
+        if self.lease.parks() {
+            self.lease.used_anywhere()?;
+        }
         let written = write(self.span());
         self.consumers.iter().try_for_each(|consumer| self.lease.lend_to(consumer))?;
-        if self.exposed {
+        if self.exposed || self.lease.parks() {
             self.wait()?;
         }
         written

@@ -2,13 +2,16 @@
 //!
 //! A buffer goes back with an event recorded after its last use, and is lent again only once that event
 //! is reached. Buffers are made in pairs, so that the host fills one while the device drains the other.
+//!
+//! No event can be recorded on a consumer's stream that may have been destroyed. Such a consumer's buffer is parked
+//! when it comes back, and is lent again behind all the work that the GPU has when [`Pool::unpark`] is next called.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use slidegate_core::{ErrorKind, Result};
+use slidegate_core::{Error, ErrorKind, Result};
 
 use crate::driver::{Allocation, Context, Event, Place, Stream};
 
@@ -32,7 +35,12 @@ pub(crate) struct Pool {
     place: Place,
     poison: bool,
     idle: Mutex<VecDeque<Slot>>,
+    parked: Mutex<Vec<Slot>>,
     allocations: AtomicU64,
+}
+
+fn is_out_of_memory(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutOfDeviceMemory | ErrorKind::OutOfMemory)
 }
 
 impl Pool {
@@ -42,6 +50,7 @@ impl Pool {
             place,
             poison,
             idle: Mutex::default(),
+            parked: Mutex::default(),
             allocations: AtomicU64::new(0),
         })
     }
@@ -66,13 +75,38 @@ impl Pool {
         };
         let slot = match self.allocate(roomy) {
             // On a full device, a read that just fits is better than none.
-            Err(error) if error.kind() == ErrorKind::OutOfDeviceMemory => return self.allocate(len.max(1)),
+            Err(error) if is_out_of_memory(&error) => {
+                let parked = std::mem::take(&mut *self.parked.lock());
+                drop(parked);
+                return self.allocate(len.max(1));
+            }
             other => other?,
         };
         if roomy <= LARGEST_PAIRED {
             idle.extend(self.allocate(roomy).ok());
         }
         Ok(slot)
+    }
+
+    fn put_back(&self, slot: Slot) {
+        if self.poison && self.place == Place::Device {
+            // A failure here is the device's, and the next borrower's wait reports it.
+            let _ = slot.stream.set(&slot.memory, POISON);
+        }
+        self.idle.lock().push_back(slot);
+    }
+
+    /// Puts the parked buffers behind all the work that is queued on the GPU, and lends them again. That would spoil
+    /// the capture of a graph, so it is done on the consumer's own thread, and not on whichever frees a buffer.
+    fn unpark(&self) -> Result<()> {
+        let mut parked = self.parked.lock();
+        let Some(first) = parked.first() else { return Ok(()) };
+        self.context.record_all(&first.event)?;
+        parked.iter().try_for_each(|slot| slot.stream.wait_for(&first.event))?;
+        let ready = std::mem::take(&mut *parked);
+        drop(parked);
+        ready.into_iter().for_each(|slot| self.put_back(slot));
+        Ok(())
     }
 
     /// Lends a buffer of at least `len` bytes that no queued work uses.
@@ -84,7 +118,7 @@ impl Pool {
             None => Some(self.grow(&mut idle, len)?),
         };
         drop(idle);
-        let mut lease = Lease { pool: self.clone(), slot, len };
+        let mut lease = Lease { pool: self.clone(), slot, len, parks: false };
         lease.stream().wait()?;
         if self.poison && self.place == Place::Pinned {
             lease.bytes().fill(POISON);
@@ -99,6 +133,7 @@ pub(crate) struct Lease {
     pool: Arc<Pool>,
     slot: Option<Slot>,
     pub len: usize,
+    parks: bool,
 }
 
 impl Lease {
@@ -119,6 +154,23 @@ impl Lease {
     pub fn used_on(&self, user: &Stream) -> Result<()> {
         let Slot { stream, event, .. } = self.slot();
         user.record(event).and_then(|()| stream.wait_for(event))
+    }
+
+    /// Keeps the buffer from its next borrower until the work queued on the GPU so far is done.
+    pub fn used_anywhere(&self) -> Result<()> {
+        let Slot { stream, event, .. } = self.slot();
+        self.pool.context.record_all(event).and_then(|()| stream.wait_for(event))
+    }
+
+    /// Has the buffer parked when it comes back, and frees for reuse those that were parked before.
+    pub fn park_after_use(&mut self) -> Result<()> {
+        self.parks = true;
+        self.pool.unpark()
+    }
+
+    /// Whether [`Self::park_after_use`] was called.
+    pub fn parks(&self) -> bool {
+        self.parks
     }
 
     /// Makes `user` wait for the work queued on the buffer's own stream so far.
@@ -143,10 +195,6 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let Some(slot) = self.slot.take() else { return };
-        if self.pool.poison && self.pool.place == Place::Device {
-            // A failure here is the device's, and the next borrower's wait reports it.
-            let _ = slot.stream.set(&slot.memory, POISON);
-        }
-        self.pool.idle.lock().push_back(slot);
+        if self.parks { self.pool.parked.lock().push(slot) } else { self.pool.put_back(slot) }
     }
 }

@@ -14,6 +14,7 @@ mod jpeg2000;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::OnceLock;
 
 use slidegate_codec::{Layout, Stream as Header};
 use slidegate_core::{Alpha, Codec, DecoderName, Error, ErrorKind, Ledger, Result};
@@ -64,6 +65,14 @@ impl Native {
     /// What it was made with, and the times gathered since.
     pub fn probes(&self) -> &Probes {
         &self.probes
+    }
+}
+
+/// The kernels in `cell`, which are loaded on first use. A failure, such as a full GPU, is not remembered.
+fn loaded<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(kernels) => Ok(kernels),
+        None => load().map(|kernels| cell.get_or_init(|| kernels)),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Turns the library's statuses and log into errors.
 //!
-//! A tile's status is the same whether the tile is bad or the GPU had no room for it. Only the log tells them
-//! apart, on the thread that met the failure.
+//! A tile's status is the same whether the library cannot read the tile or the GPU had no room for it. Only the log
+//! tells them apart, on the thread that met the failure. Tiles are checked for damage before the library sees them,
+//! so one that it cannot read is left to another decoder, and is never called corrupt on its word.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_int, c_void};
@@ -66,12 +67,28 @@ pub(crate) fn check(step: &str, status: sys::Status) -> Result<()> {
     Err(failure(kind, step, &status.to_string(), &complaint()))
 }
 
-/// A tile's outcome of parsing, or an error for the call if memory ran out.
-pub(crate) fn judge_header(status: sys::Status) -> Result<Result<()>> {
-    match check("parsing the tile", status) {
-        Err(error) if error.kind() == ErrorKind::OutOfDeviceMemory => Err(error),
-        parsed => Ok(parsed.map_err(Error::malformed)),
+fn refusal(status: impl std::fmt::LowerHex, complaint: &str) -> Error {
+    let message = format!("nvImageCodec could not decode it: status {status:#x}{complaint}");
+    Error::new(ErrorKind::CodecUnsupported, message)
+}
+
+/// The outcome of making a decoder, which is `CodecUnsupported` if the GPU lacks the back end.
+pub(crate) fn judge_backend(status: sys::Status) -> Result<()> {
+    match status {
+        sys::ARCH_MISMATCH => {
+            let message = format!("nvImageCodec has no decoder of that kind for this GPU{}", complaint());
+            Err(Error::new(ErrorKind::CodecUnsupported, message))
+        }
+        _ => check("making a decoder", status),
     }
+}
+
+/// A tile's outcome of parsing, or an error for the call if the tile is not the cause.
+pub(crate) fn judge_header(status: sys::Status) -> Result<Result<()>> {
+    if sys::REFUSED_STREAMS.contains(&status) {
+        return Ok(Err(refusal(status, &complaint())));
+    }
+    check("parsing the tile", status).map(Ok)
 }
 
 /// Each tile's outcome, or one error for the call if the GPU is at fault.
@@ -81,9 +98,7 @@ pub(crate) fn judge(statuses: &[u32]) -> Result<Vec<Result<()>>> {
     let outcome = |&status: &u32| match (status, fault) {
         (sys::PROCESSED, _) => Ok(Ok(())),
         (_, Some(&(_, kind))) => Err(failure(kind, "decoding", &format!("{status:#x}"), &complaint)),
-        (_, None) => Ok(Err(Error::malformed(format!(
-            "nvImageCodec could not decode it: status {status:#x}{complaint}"
-        )))),
+        (_, None) => Ok(Err(refusal(status, &complaint))),
     };
     statuses.iter().map(outcome).collect()
 }

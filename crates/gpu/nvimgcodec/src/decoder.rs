@@ -6,10 +6,11 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Codec, DecoderName, Ledger, Result};
+use slidegate_core::{Codec, DecoderName, ErrorKind, Ledger, Result};
 use slidegate_cuda::{Call, Context, Device, DeviceDecoder, Engine, Job, Stream};
 
 use crate::lane::Lane;
@@ -61,6 +62,8 @@ pub struct NvImageCodec {
     library: &'static Library,
     gpu: (Context, u32),
     tuning: Tuning,
+    /// Set once the library has said that the GPU has no hardware engine, as most have none.
+    lacks_engine: AtomicBool,
     hardware: Lanes,
     hybrid: Lanes,
     jpeg2000: Lanes,
@@ -78,6 +81,7 @@ impl NvImageCodec {
         };
         Ok(Self {
             library: Library::get(device.info().cuda)?,
+            lacks_engine: AtomicBool::new(false),
             hardware: lanes(sys::BACKEND_HARDWARE, Engine::Gpu, tuning.jpeg_lanes),
             hybrid: lanes(sys::BACKEND_HYBRID, Engine::Hybrid, tuning.jpeg_lanes),
             jpeg2000: lanes(sys::BACKEND_GPU, Engine::Gpu, tuning.jpeg2000_lanes),
@@ -165,8 +169,14 @@ impl NvImageCodec {
         // SAFETY: the caller's contract.
         let on = |lanes, jobs: &[Job<'_>]| unsafe { self.decode_on(lanes, jobs, stream) };
         match jobs[0].header.codec {
-            Codec::Jpeg if self.tuning.hardware => {
-                let mut outcomes = on(&self.hardware, jobs)?;
+            Codec::Jpeg if self.tuning.hardware && !self.lacks_engine.load(Ordering::Relaxed) => {
+                let mut outcomes = match on(&self.hardware, jobs) {
+                    Err(error) if error.kind() == ErrorKind::CodecUnsupported => {
+                        self.lacks_engine.store(true, Ordering::Relaxed);
+                        return on(&self.hybrid, jobs);
+                    }
+                    other => other?,
+                };
                 for (outcome, job) in outcomes.iter_mut().zip(jobs).filter(|(outcome, _)| outcome.is_err()) {
                     *outcome = on(&self.hybrid, &[*job])?.remove(0);
                 }
@@ -175,6 +185,26 @@ impl NvImageCodec {
             Codec::Jpeg => on(&self.hybrid, jobs),
             _ => on(&self.jpeg2000, jobs),
         }
+    }
+
+    /// The library decodes damaged tiles with a success status, so it gets only those that pass our own check.
+    ///
+    /// # Safety
+    /// As for [`DeviceDecoder::decode`].
+    unsafe fn check_and_decode(&self, jobs: &[Job<'_>], stream: &Stream) -> Result<Vec<Result<Engine>>> {
+        let checks: Vec<_> =
+            jobs.iter().map(|job| slidegate_codec::check_stream(job.bytes, job.header)).collect();
+        let sound: Vec<_> =
+            jobs.iter().zip(&checks).filter(|pair| pair.1.is_ok()).map(|pair| *pair.0).collect();
+        let decoded = match sound.is_empty() {
+            true => Vec::new(),
+            // SAFETY: the caller's contract.
+            false => unsafe { self.decode_share(&sound, stream) }?,
+        };
+        let mut decoded = decoded.into_iter();
+        let outcome =
+            |check: Result<()>| check.and_then(|()| decoded.next().expect("a sound tile has an outcome"));
+        Ok(checks.into_iter().map(outcome).collect())
     }
 }
 
@@ -202,7 +232,7 @@ impl DeviceDecoder for NvImageCodec {
         let shares: Vec<_> = jobs.chunks(share).collect();
         let done = workers.run(shares.len(), |done: &mut Vec<_>, index| {
             // SAFETY: the caller's contract.
-            done.push((index, unsafe { self.decode_share(shares[index], stream) }));
+            done.push((index, unsafe { self.check_and_decode(shares[index], stream) }));
         });
         let mut done: Vec<_> = done.into_iter().flatten().collect();
         done.sort_by_key(|share| share.0);

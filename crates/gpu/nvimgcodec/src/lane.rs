@@ -6,7 +6,7 @@ use std::ptr;
 use slidegate_core::{Error, Result};
 use slidegate_cuda::{Context, Event, Job, Stream};
 
-use crate::complaints::{check, judge, judge_header};
+use crate::complaints::{check, judge, judge_backend, judge_header};
 use crate::library::Library;
 use crate::{output, sys};
 
@@ -54,7 +54,7 @@ impl Lane {
         let create = || unsafe {
             (library.functions.create_decoder)(library.instance(), &mut decoder, &execution, options.as_ptr())
         };
-        check("making a decoder", context.enter(create)?)?;
+        judge_backend(context.enter(create)?)?;
         Ok(Self { library, context, decoder, code_streams: Vec::new(), images: Vec::new(), stream, done })
     }
 

@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-use slidegate_core::{Error, ErrorKind, Result, locate};
+use parking_lot::Mutex;
+use slidegate_core::{Cause, Error, ErrorKind, Result, locate};
 
 use crate::complaints::{check, keep_message};
 use crate::sys::{self, Functions};
@@ -25,6 +26,7 @@ fn find() -> Result<&'static Found> {
             ErrorKind::LibraryMissing,
             "nvImageCodec was not found: `slidegate setup libraries` installs it",
         )
+        .with_cause(Cause::NoNvImageCodec)
     };
     let paths = locate::library("nvimgcodec", "nvidia/nvimgcodec", "libnvimgcodec.so.0");
     // SAFETY: the library's initialisers have no preconditions.
@@ -66,9 +68,9 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    /// `driver` is the CUDA version that the driver supports.
+    /// `driver` is the CUDA version that the driver supports. A failure is not remembered.
     pub fn get(driver: (u32, u32)) -> Result<&'static Self> {
-        static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
+        static LIBRARY: Mutex<Option<&'static Library>> = Mutex::new(None);
         let found = find()?;
         let built_for = found.properties.1 / 1000;
         if built_for > driver.0 {
@@ -78,7 +80,11 @@ impl Library {
             );
             return Err(Error::new(ErrorKind::DriverTooOld, message));
         }
-        LIBRARY.get_or_init(|| Self::start(found)).as_ref().map_err(Error::clone)
+        let mut started = LIBRARY.lock();
+        match *started {
+            Some(library) => Ok(library),
+            None => Ok(*started.insert(Box::leak(Box::new(Self::start(found)?)))),
+        }
     }
 
     fn start(found: &'static Found) -> Result<Self> {

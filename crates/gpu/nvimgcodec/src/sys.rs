@@ -6,7 +6,11 @@ pub type Handle = *mut c_void;
 pub type Status = c_int;
 
 pub const SUCCESS: Status = 0;
+// Each failure has one number when the library itself meets it, and another when an extension does.
+pub const REFUSED_STREAMS: [Status; 4] = [3, 13, 4, 14];
 pub const ALLOCATOR_FAILURES: [Status; 2] = [5, 15];
+/// Making a decoder gives this if the GPU has none of the back ends that were named.
+pub const ARCH_MISMATCH: Status = 7;
 pub const PROCESSED: u32 = 1;
 
 pub const BACKEND_GPU: c_int = 2;

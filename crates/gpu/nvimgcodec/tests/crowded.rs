@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{ErrorKind, Patch, Region, Result, Route, Target, Workers};
+use slidegate_core::{Cause, ErrorKind, Patch, Region, Result, Route, Target, TiledImage, Workers};
 use slidegate_cuda::{Device, Pipeline, Shared};
 use slidegate_fixtures::Store;
 use slidegate_nvimgcodec::{NvImageCodec, Tuning};
@@ -17,14 +17,18 @@ fn set(name: &str, value: &str) {
     unsafe { std::env::set_var(name, value) };
 }
 
-fn open(slide: &Path) -> Pipeline {
+fn level(slide: &Path) -> Arc<TiledImage> {
     let slidegate_tiff::Detected::Slide(container) = slidegate_tiff::open(slide).unwrap() else {
         panic!("{slide:?} is ours")
     };
+    container.levels[0].clone()
+}
+
+fn open(slide: &Path) -> Pipeline {
     let device = Device::open(0, false).unwrap();
     let decoder = Arc::new(NvImageCodec::new(&device, Tuning::default()).unwrap());
     let shared = Shared::new(device, Arc::new(Workers::new(1)), [255; 3], 0).unwrap();
-    Pipeline::unproven(shared, container.levels[0].clone(), Some(decoder))
+    Pipeline::unproven(shared, level(slide), Some(decoder))
 }
 
 /// Reads one tile often enough to meet every lane, and counts what the GPU alone and the hybrid decoder did.
@@ -45,13 +49,29 @@ fn the_engine_never_depends_on_the_lane_and_each_failure_is_blamed_on_its_cause(
         ["svs-gt450", "svs-33005"].map(|name| Store::from_env().obtain(name, 1).unwrap().path);
     set("SLIDEGATE_LIBRARIES", env!("CARGO_TARGET_TMPDIR"));
     slidegate_simulator::load_driver();
+    assert_eq!(slidegate_nvimgcodec::version().unwrap_err().known_cause(), Some(Cause::NoNvImageCodec));
     // SAFETY: the library has no initialiser. Once it is loaded, its name is found before the system's.
     let _loaded = unsafe { libloading::Library::new(library("libnvimgcodec.so.0")) }.unwrap();
 
-    assert_eq!(read(&open(&jpeg), "no-engine").unwrap(), (0, READS));
+    set("SIMULATED_NVIMGCODEC_FAULT", "start");
+    let refused = NvImageCodec::new(&Device::open(0, false).unwrap(), Tuning::default()).err().unwrap();
+    assert_eq!(refused.kind(), ErrorKind::OutOfDeviceMemory);
+    set("SIMULATED_NVIMGCODEC_FAULT", "none");
+
+    for fault in ["no-engine", "engine-refuses"] {
+        assert_eq!(read(&open(&jpeg), fault).unwrap(), (0, READS), "{fault}");
+    }
+    // The library reports success whatever a tile holds, as the real one does for most damage.
+    let damaged = tempfile::NamedTempFile::new().unwrap();
+    let (mut bytes, extent) = (std::fs::read(&jpeg).unwrap(), level(&jpeg).extent(0, 0).unwrap());
+    bytes[(extent.offset + u64::from(extent.len)) as usize - 40..][..32]
+        .copy_from_slice(&[0xFF, 0].repeat(16));
+    std::fs::write(&damaged, bytes).unwrap();
+    assert_eq!(read(&open(damaged.path()), "none").unwrap_err().kind(), ErrorKind::Malformed);
+
     for slide in [&jpeg, &jpeg2000] {
         assert_eq!(read(&open(slide), "dead").unwrap(), (READS, 0));
-        assert_eq!(read(&open(slide), "header").unwrap_err().kind(), ErrorKind::Malformed);
+        assert_eq!(read(&open(slide), "header").unwrap_err().kind(), ErrorKind::CodecUnsupported);
         // Memory runs out before the lanes are made, and again afterwards.
         let pipeline = open(slide);
         for _ in 0..2 {

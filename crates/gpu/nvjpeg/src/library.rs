@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use slidegate_core::{Error, ErrorKind, Result, locate};
+use slidegate_core::{Cause, Error, ErrorKind, Result, locate};
 
 /// An object of a library. Whoever holds one uses it from one thread at a time, unless the library allows more.
 #[derive(Clone, Copy)]
@@ -27,7 +27,8 @@ pub(crate) fn open(name: &str, places: &[(&str, &str)]) -> Result<&'static liblo
     // SAFETY: the libraries' initialisers have no preconditions.
     let found = paths.iter().find_map(|path| unsafe { libloading::Library::new(path) }.ok());
     let missing = format!("{name} was not found: `slidegate setup libraries` installs it");
-    found.map(|library| &*Box::leak(Box::new(library))).ok_or(Error::new(ErrorKind::LibraryMissing, missing))
+    let missing = Error::new(ErrorKind::LibraryMissing, missing).with_cause(Cause::NoNvImageCodec);
+    found.map(|library| &*Box::leak(Box::new(library))).ok_or(missing)
 }
 
 /// Both libraries number their statuses alike.

@@ -17,7 +17,7 @@ static void (*requested)(Record **buffer, size_t *size, size_t *most);
 static void (*completed)(void *context, uint32_t stream, Record *buffer, size_t size, size_t valid);
 
 static uint64_t take(int direction) {
-    atomic_ullong *totals = dlsym(dlopen("libcuda.so", RTLD_NOW), "simulated_copies");
+    atomic_ullong *totals = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "simulated_copies");
     return atomic_exchange(&totals[direction - 1], 0);
 }
 

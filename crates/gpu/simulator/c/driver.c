@@ -12,7 +12,12 @@
 
 #include "threads.h"
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700 };
+#define STATUSES(X) \
+    X(INVALID_VALUE, 1) X(OUT_OF_MEMORY, 2) X(NOT_INITIALIZED, 3) X(STUB_LIBRARY, 34) X(NO_DEVICE, 100) \
+    X(INVALID_DEVICE, 101) X(NOT_FOUND, 500) X(ILLEGAL_ADDRESS, 700)
+#define NUMBER(name, number) name = number,
+#define NAME(name, number) case number: return *text = "CUDA_ERROR_" #name, 0;
+enum { STATUSES(NUMBER) };
 enum { MULTIPROCESSORS = 16, COMPUTE_MAJOR = 75, MOST_SHARED = 48 << 10 };
 
 // Whether kernels that are looked up from now on are the checked ones.
@@ -34,6 +39,10 @@ static int give(void **handle) { return *handle = simulated_copies, 0; }
 int cuInit(unsigned flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     return visible && !*visible ? NO_DEVICE : (int)setting("SIMULATED_INIT_STATUS", 0);
+}
+int cuGetErrorName(int status, const char **text) {
+    switch (status) { STATUSES(NAME) }
+    return *text = NULL, INVALID_VALUE;
 }
 int cuDriverGetVersion(int *version) { return *version = (int)setting("SIMULATED_DRIVER", 13000), 0; }
 int cuDeviceGet(int *device, int index) { return *device = 0, index ? INVALID_DEVICE : 0; }
@@ -61,10 +70,13 @@ int cuEventElapsedTime(float *milliseconds, const struct timespec *from, const s
     return *milliseconds = (float)((to->tv_sec - from->tv_sec) * 1e3 + (to->tv_nsec - from->tv_nsec) * 1e-6), 0;
 }
 
-int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) { return posix_memalign(memory, 256, bytes) ? OUT_OF_MEMORY : 0; }
+static int allocate(void **memory, size_t bytes, const char *limit) {
+    return bytes > (size_t)setting(limit, 1L << 32) || posix_memalign(memory, 256, bytes) ? OUT_OF_MEMORY : 0;
+}
+int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) { return allocate(memory, bytes, "SIMULATED_PINNED_BYTES"); }
 int cuMemAlloc_v2(void **memory, size_t bytes) {
     if (!bytes) return INVALID_VALUE;
-    if (bytes > (size_t)setting("SIMULATED_FREE_BYTES", 1L << 32) || cuMemHostAlloc(memory, bytes, 0)) return OUT_OF_MEMORY;
+    if (allocate(memory, bytes, "SIMULATED_FREE_BYTES")) return OUT_OF_MEMORY;
     if (simulated_checking) memset(*memory, 0xA5, bytes);
     return LOCKED((note_allocation(*memory, bytes), 0));
 }
@@ -79,7 +91,10 @@ static int copy(void *to, const void *from, size_t bytes, int down) {
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t bytes, void *stream) { return copy(to, from, bytes, 0); }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, void *stream) { return copy(to, from, bytes, 1); }
 
-int cuModuleLoadData(char **module, const char *ptx) { return *module = strdup(ptx), 0; }
+int cuModuleLoadData(char **module, const char *ptx) {
+    int status = (int)setting("SIMULATED_MODULE_STATUS", 0);
+    return status ? status : (*module = strdup(ptx), 0);
+}
 int cuModuleUnload(char *module) { return free(module), 0; }
 int cuModuleGetFunction(const Kernel **kernel, const char *ptx, const char *name) {
     char symbol[128];

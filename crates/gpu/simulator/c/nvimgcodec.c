@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define TAGGED int type; size_t size; void *next
+enum { ALLOCATOR_FAILURE = 5, ARCH_MISMATCH = 7 };
 enum { HARDWARE = 4, PROCESSED = 1, FAILED = 3, UNSUPPORTED = 0xb };
 
 typedef struct { TAGGED; const char *text; } Message;
@@ -37,14 +38,22 @@ int nvimgcodecGetProperties(Properties *properties) {
 
 static int give(void **handle) { return *handle = (void *)give, 0; }
 
+static int has(const char *fault) {
+    const char *planted = getenv("SIMULATED_NVIMGCODEC_FAULT");
+    return planted && !strcmp(planted, fault);
+}
+
 static const Messenger *messenger;
 
 int nvimgcodecInstanceCreate(void **instance, const Instance *info) {
+    if (has("start")) return ALLOCATOR_FAILURE;
     return messenger = info->messenger, give(instance);
 }
 
 int nvimgcodecDecoderCreate(void *instance, Decoder **decoder, const Execution *execution) {
     static atomic_int made;
+    // Without an engine the library registers no such back end, and it makes no decoder that would have none.
+    if (has("no-engine") && execution->backends->kind == HARDWARE) return ARCH_MISMATCH;
     *decoder = malloc(sizeof **decoder);
     return **decoder = (Decoder){execution->backends->kind, made++}, 0;
 }
@@ -55,11 +64,6 @@ int nvimgcodecCodeStreamDestroy(void *stream) { return 0; }
 int nvimgcodecImageDestroy(void *image) { return 0; }
 int nvimgcodecFutureDestroy(void *future) { return 0; }
 
-static int has(const char *fault) {
-    const char *planted = getenv("SIMULATED_NVIMGCODEC_FAULT");
-    return planted && !strcmp(planted, fault);
-}
-
 int nvimgcodecCodeStreamCreateFromHostMem(void *instance, void **stream) { return has("header") ? 3 : give(stream); }
 
 static int status(const Decoder *decoder) {
@@ -69,7 +73,7 @@ static int status(const Decoder *decoder) {
         return FAILED;
     }
     if (has("dead") && decoder->number % 2 == 0) return UNSUPPORTED;
-    return has("no-engine") && decoder->kind == HARDWARE ? UNSUPPORTED : PROCESSED;
+    return has("engine-refuses") && decoder->kind == HARDWARE ? UNSUPPORTED : PROCESSED;
 }
 
 // A future is the count of its tiles, and in its low byte their status.

@@ -9,19 +9,23 @@
 //! | `SIMULATED_INIT_STATUS` | What `cuInit` returns |
 //! | `SIMULATED_COMPUTE` | The compute capability, such as 70 |
 //! | `SIMULATED_FREE_BYTES` | The largest device allocation that succeeds |
+//! | `SIMULATED_PINNED_BYTES` | The largest page-locked allocation that succeeds |
+//! | `SIMULATED_MODULE_STATUS` | What loading a kernel returns |
 //! | `SIMULATED_NVIMGCODEC` | nvImageCodec's version, such as 800 |
-//! | `SIMULATED_NVIMGCODEC_FAULT` | `memory`: no tile finds room. `dead`: every other instance refuses all tiles. `no-engine`: the hardware back end does. `header`: no tile parses |
+//! | `SIMULATED_NVIMGCODEC_FAULT` | `memory`: no tile finds room. `dead`: every other instance refuses all tiles. `engine-refuses`: the hardware back end does. `no-engine`: the GPU has none. `header`: no tile parses. `start`: the library has no memory to start in |
 //!
 //! ```
-//! assert!(slidegate_simulator::library("libcuda.so").is_file());
+//! assert!(slidegate_simulator::library("libcuda.so.1").is_file());
 //! ```
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering};
 
-/// The path of `libcuda.so`, `libcupti.so.13`, `libnvimgcodec.so.0`, `libnvjpeg.so.13` or `libnvjpeg2k.so.0`.
+/// The path of `libcuda.so.1`, `libcupti.so.13`, `libnvimgcodec.so.0`, `libnvjpeg.so.13` or `libnvjpeg2k.so.0`.
 pub fn library(name: &str) -> PathBuf {
-    Path::new(env!("OUT_DIR")).join(name)
+    let path = Path::new(env!("OUT_DIR")).join(name);
+    assert!(path.is_file(), "no simulated library is called {name}");
+    path
 }
 
 /// Makes this process use the simulated driver. Call it before anything asks for a GPU.
@@ -29,7 +33,7 @@ pub fn library(name: &str) -> PathBuf {
 pub fn load_driver() {
     // SAFETY: the library has no initialiser. Once it is loaded, its name is found before the system's.
     std::mem::forget(
-        unsafe { libloading::Library::new(library("libcuda.so")) }.expect("the simulated driver loads"),
+        unsafe { libloading::Library::new(library("libcuda.so.1")) }.expect("the simulated driver loads"),
     );
 }
 
@@ -40,7 +44,7 @@ pub fn load_checking_driver() {
     load_driver();
     // SAFETY: the library is loaded already and stays so, and the symbol is a C `atomic_int`.
     unsafe {
-        let driver = libloading::Library::new(library("libcuda.so")).expect("the simulated driver loads");
+        let driver = libloading::Library::new(library("libcuda.so.1")).expect("the simulated driver loads");
         let checking = driver.get::<&AtomicI32>("simulated_checking").expect("the driver has a checker");
         checking.store(1, Ordering::SeqCst);
     }

@@ -4,10 +4,9 @@ use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys;
 use slidegate_core::Result;
 
-use super::{Context, Stream};
+use super::{Context, Stream, sys};
 
 #[derive(Debug)]
 struct Module {
@@ -20,7 +19,7 @@ impl Drop for Module {
         // SAFETY: the module is ours, and whoever launched its kernels has waited for them.
         let _ = self
             .context
-            .call("unloading a kernel", || unsafe { sys::cuModuleUnload(self.handle as sys::CUmodule) });
+            .call("unloading a kernel", || unsafe { sys::cuModuleUnload(self.handle as sys::Handle) });
     }
 }
 
@@ -81,7 +80,7 @@ impl Stream {
         if across == 0 || down == 0 {
             return Ok(());
         }
-        let function = kernel.function as sys::CUfunction;
+        let function = kernel.function as sys::Handle;
         let mut parameters = (&raw mut parameter).cast::<c_void>();
         // SAFETY: the caller's contract. The driver copies the parameter before it returns.
         self.call("launching a kernel", |stream| unsafe {

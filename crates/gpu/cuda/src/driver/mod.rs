@@ -7,38 +7,47 @@ use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use slidegate_core::{Error, ErrorKind, Result};
+use slidegate_core::{Cause, Error, ErrorKind, Result};
 
 use crate::{OLDEST_COMPUTE, OLDEST_DRIVER};
 
 mod kernel;
+mod sys;
 
 pub use kernel::{Grid, Kernel};
 
-fn check(step: &str, status: CUresult) -> Result<()> {
-    let kind = match status {
-        CUresult::CUDA_SUCCESS => return Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-            return Err(Error::new(
-                ErrorKind::OutOfDeviceMemory,
-                format!("out of device memory while {step}"),
-            ));
+fn status_name(status: sys::Status) -> String {
+    let mut name = ptr::null();
+    // SAFETY: the pointer is to a local, which the driver points at a static string or leaves null.
+    unsafe {
+        sys::cuGetErrorName(status, &mut name);
+        if name.is_null() {
+            format!("status {status}")
+        } else {
+            CStr::from_ptr(name).to_string_lossy().into()
         }
-        CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE => ErrorKind::NoDevice,
-        CUresult::CUDA_ERROR_STUB_LIBRARY => ErrorKind::NoDriver,
-        CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => ErrorKind::DriverTooOld,
+    }
+}
+
+fn check(step: &str, status: sys::Status) -> Result<()> {
+    let kind = match status {
+        sys::SUCCESS => return Ok(()),
+        sys::OUT_OF_MEMORY => ErrorKind::OutOfDeviceMemory,
+        sys::NO_DEVICE | sys::INVALID_DEVICE => ErrorKind::NoDevice,
+        sys::STUB_LIBRARY => ErrorKind::NoDriver,
+        sys::UNSUPPORTED_PTX_VERSION => ErrorKind::DriverTooOld,
         _ => ErrorKind::Device,
     };
-    Err(Error::new(kind, format!("CUDA failed while {step}: {status:?}")))
+    let message = match kind {
+        ErrorKind::OutOfDeviceMemory => format!("out of device memory while {step}"),
+        _ => format!("CUDA failed while {step}: {}", status_name(status)),
+    };
+    Err(Error::new(kind, message).with_cause(Cause::Cuda(status)))
 }
 
 /// The newest CUDA version that the driver supports, as 1000 times the major plus 10 times the minor.
 pub fn driver_version() -> Result<u32> {
-    // SAFETY: loading the driver has no preconditions. cudarc panics if it is absent, so that is asked first.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::new(ErrorKind::NoDriver, "no NVIDIA driver: libcuda.so.1 was not found"));
-    }
+    sys::load()?;
     let mut version = 0;
     // SAFETY: the pointer is to a local.
     check("asking for the driver's version", unsafe { sys::cuDriverGetVersion(&mut version) })?;
@@ -95,24 +104,9 @@ pub fn describe(index: u32) -> Result<DeviceInfo> {
         check(&step, sys::cuDeviceGet(&mut device, index as i32))?;
         check(&step, sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
         check(&step, sys::cuDeviceTotalMem_v2(&mut memory, device))?;
-        check(
-            &step,
-            sys::cuDeviceGetAttribute(
-                &mut major,
-                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                device,
-            ),
-        )?;
-        check(
-            &step,
-            sys::cuDeviceGetAttribute(
-                &mut minor,
-                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                device,
-            ),
-        )?;
-        let count = Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-        check(&step, sys::cuDeviceGetAttribute(&mut processors, count, device))?;
+        check(&step, sys::cuDeviceGetAttribute(&mut major, sys::COMPUTE_CAPABILITY_MAJOR, device))?;
+        check(&step, sys::cuDeviceGetAttribute(&mut minor, sys::COMPUTE_CAPABILITY_MINOR, device))?;
+        check(&step, sys::cuDeviceGetAttribute(&mut processors, sys::MULTIPROCESSOR_COUNT, device))?;
     }
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
     let compute = (major as u32, minor as u32);
@@ -145,20 +139,20 @@ impl Context {
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         check_process()?;
         // SAFETY: the context is never released.
-        check("entering the context", unsafe { sys::cuCtxPushCurrent_v2(self.0 as sys::CUcontext) })?;
+        check("entering the context", unsafe { sys::cuCtxPushCurrent_v2(self.0 as sys::Handle) })?;
         let value = work();
         // SAFETY: this pops what was pushed above, into a local.
         check("leaving the context", unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) }).map(|()| value)
     }
 
-    fn call(&self, step: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+    fn call(&self, step: &str, call: impl FnOnce() -> sys::Status) -> Result<()> {
         check(step, self.enter(call)?)
     }
 
     /// A stream that does not synchronise with the default stream. Its kernels are short and a model is
     /// waiting for them, so they go before the model's own.
     pub fn stream(&self) -> Result<Stream> {
-        let (mut handle, flags) = (ptr::null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        let (mut handle, flags) = (ptr::null_mut(), sys::STREAM_NON_BLOCKING);
         // SAFETY: the pointer is to a local.
         self.call("making a stream", || unsafe { sys::cuStreamCreateWithPriority(&mut handle, flags, -1) })?;
         Ok(Stream { context: *self, handle: handle as usize, owned: true })
@@ -168,6 +162,16 @@ impl Context {
     pub(crate) fn wait_for_all(&self) -> Result<()> {
         // SAFETY: the call has no arguments.
         self.call("waiting for the GPU", || unsafe { sys::cuCtxSynchronize() })
+    }
+
+    /// Moves `event` behind all the work that is queued on the GPU, without naming any stream. A driver older than
+    /// CUDA 12.5 cannot, so there the thread waits for that work. Either ends a graph's capture with an error.
+    pub(crate) fn record_all(&self, event: &Event) -> Result<()> {
+        let Some(record) = sys::record_context() else { return self.wait_for_all() };
+        // SAFETY: both handles are alive.
+        self.call("recording an event", || unsafe {
+            record(self.0 as sys::Handle, event.handle as sys::Handle)
+        })
     }
 
     /// Someone else's stream.
@@ -180,13 +184,12 @@ impl Context {
 
     /// An event that counts as reached until it is first recorded.
     pub fn event(&self) -> Result<Event> {
-        self.event_with(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)
+        self.event_with(sys::EVENT_DISABLE_TIMING)
     }
 
     /// An event whose waiter sleeps. That leaves the core to others, and wakes later than spinning does.
     pub(crate) fn sleeping_event(&self) -> Result<Event> {
-        use sys::CUevent_flags::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING};
-        self.event_with(CU_EVENT_DISABLE_TIMING as u32 | CU_EVENT_BLOCKING_SYNC as u32)
+        self.event_with(sys::EVENT_DISABLE_TIMING | sys::EVENT_BLOCKING_SYNC)
     }
 
     /// An event that notes when it is reached.
@@ -204,12 +207,17 @@ impl Context {
     pub(crate) fn allocate(&self, place: Place, size: usize) -> Result<Allocation> {
         let (mut device, mut host) = (0, ptr::null_mut());
         // SAFETY: the pointers are to locals. No flag is set, because write-combined memory is slow to read.
-        self.call(&format!("allocating {size} {place:?} bytes").to_lowercase(), || unsafe {
+        let status = self.enter(|| unsafe {
             match place {
                 Place::Device => sys::cuMemAlloc_v2(&mut device, size),
                 Place::Pinned => sys::cuMemHostAlloc(&mut host, size, 0),
             }
         })?;
+        if (place, status) == (Place::Pinned, sys::OUT_OF_MEMORY) {
+            let message = format!("out of memory: the system refused {size} page-locked bytes");
+            return Err(Error::new(ErrorKind::OutOfMemory, message).with_cause(Cause::Cuda(status)));
+        }
+        check(&format!("allocating {size} {place:?} bytes").to_lowercase(), status)?;
         if place == Place::Pinned {
             // SAFETY: the allocation has `size` bytes. They are lent out as a slice, so they must be initialised.
             unsafe { host.cast::<u8>().write_bytes(0, size) };
@@ -232,15 +240,15 @@ impl Stream {
         self.handle
     }
 
-    fn call(&self, step: &str, call: impl FnOnce(sys::CUstream) -> CUresult) -> Result<()> {
-        self.context.call(step, || call(self.handle as sys::CUstream))
+    fn call(&self, step: &str, call: impl FnOnce(sys::Handle) -> sys::Status) -> Result<()> {
+        self.context.call(step, || call(self.handle as sys::Handle))
     }
 
     /// Moves `event` to the end of the work queued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are alive.
         self.call("recording an event", |stream| unsafe {
-            sys::cuEventRecord(event.handle as sys::CUevent, stream)
+            sys::cuEventRecord(event.handle as sys::Handle, stream)
         })
     }
 
@@ -248,7 +256,7 @@ impl Stream {
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are alive.
         self.call("ordering streams", |stream| unsafe {
-            sys::cuStreamWaitEvent(stream, event.handle as sys::CUevent, 0)
+            sys::cuStreamWaitEvent(stream, event.handle as sys::Handle, 0)
         })
     }
 
@@ -317,12 +325,12 @@ impl Event {
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the handle is alive.
         self.context
-            .call("waiting for an event", || unsafe { sys::cuEventSynchronize(self.handle as sys::CUevent) })
+            .call("waiting for an event", || unsafe { sys::cuEventSynchronize(self.handle as sys::Handle) })
     }
 
     /// The seconds from one timed event to another, once both are reached.
     pub(crate) fn since(&self, earlier: &Self) -> Result<f64> {
-        let (mut milliseconds, [from, to]) = (0.0, [earlier, self].map(|event| event.handle as sys::CUevent));
+        let (mut milliseconds, [from, to]) = (0.0, [earlier, self].map(|event| event.handle as sys::Handle));
         // SAFETY: both handles are alive, and the pointer is to a local.
         self.context.call("timing", || unsafe { sys::cuEventElapsedTime(&mut milliseconds, from, to) })?;
         Ok(f64::from(milliseconds) / 1e3)
@@ -334,7 +342,7 @@ impl Drop for Event {
         // SAFETY: the event is ours, and the driver keeps it for any stream that still waits on it.
         let _ = self
             .context
-            .call("closing an event", || unsafe { sys::cuEventDestroy_v2(self.handle as sys::CUevent) });
+            .call("closing an event", || unsafe { sys::cuEventDestroy_v2(self.handle as sys::Handle) });
     }
 }
 

@@ -25,7 +25,7 @@ plain_data! {
 
 /// Tuned by `jpeg-threads`: the threads that share a tile's scan.
 #[derive(Debug, Default)]
-pub(crate) struct Decoder(OnceLock<Result<[Kernel; 3]>>);
+pub(crate) struct Decoder(OnceLock<[Kernel; 3]>);
 
 fn load(device: &Device) -> Result<[Kernel; 3]> {
     let context = device.context();
@@ -58,8 +58,7 @@ impl Decoder {
         probes: &Probes,
         bytes: &mut Ledger,
     ) -> Result<Vec<Result<()>>> {
-        let [build, scan, blocks] =
-            self.0.get_or_init(|| load(call.device)).as_ref().map_err(Error::clone)?;
+        let [build, scan, blocks] = crate::loaded(&self.0, || load(call.device))?;
         let mut tables = Tables::default();
         let mut results: Vec<_> = call.jobs.iter().map(|job| tables.add(job, call.offset(job))).collect();
         let Tables { tiles, codes, work, most_wanted, .. } = tables;

@@ -38,7 +38,7 @@ thread_local! {
 /// Tuned by `jpeg2000-lanes` (the blocks that share a warp, or 0 for the graded mapping), `jpeg2000-warps` (the
 /// graded mapping's warps on each multiprocessor), and `jpeg2000-mebibytes`.
 #[derive(Debug, Default)]
-pub(crate) struct Decoder(OnceLock<Result<[Kernel; 5]>>);
+pub(crate) struct Decoder(OnceLock<[Kernel; 5]>);
 
 fn load(device: &Device) -> Result<[Kernel; 5]> {
     let names = ["jpeg2000_clear", "jpeg2000_mq", "jpeg2000_assemble", "jpeg2000_ht", "jpeg2000_wavelet"];
@@ -123,8 +123,7 @@ impl Decoder {
         probes: &Probes,
         bytes: &mut Ledger,
     ) -> Result<Vec<u32>> {
-        let [clear, mq, assemble, ht, wavelet] =
-            self.0.get_or_init(|| load(call.device)).as_ref().map_err(Error::clone)?;
+        let [clear, mq, assemble, ht, wavelet] = crate::loaded(&self.0, || load(call.device))?;
         let mapping =
             match (tuning.get("jpeg2000-lanes"), tuning.get("jpeg2000-warps").unwrap_or(WARPS_AT_FULL_SPEED))
             {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use slidegate_core::{Container, Patch, Plan, Plane, Region, TiledImage};
+use slidegate_core::{Container, Plan, Plane, Region, TiledImage};
 use slidegate_tiff::Detected;
 
 /// This and a little-endian 16-bit count stand for that many zeros.
@@ -92,7 +92,7 @@ fn check(slide: &Container) {
 fn check_image(image: &TiledImage) {
     assert!(image.size.pixels() > 0 && image.tile.pixels() > 0 && image.grid.pixels() > 0);
     let corner = Region::new(0, i64::from(image.size.width) - 3, i64::from(image.size.height) - 3, 5, 5);
-    let plan = Plan::new(image, &Patch::pack(&[corner]).expect("the region is legal"));
+    let plan = Plan::of_region(image, corner).expect("the region is legal");
     let pieces = plan.placements.iter().map(|copy| copy.to).chain(plan.fills.iter().map(|fill| fill.to));
     assert_eq!(pieces.map(|piece| piece.width * piece.height).sum::<u32>(), 25);
 

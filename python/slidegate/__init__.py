@@ -9,8 +9,9 @@ import sys as _sys
 from . import _native
 from ._device import DeviceArray
 from ._form import Transform
-from ._loader import Batch, Loader, Skipped
-from ._native import DeviceError, SlideError
+from ._loader import Batch, Loader, Skipped, SlideWarning
+from ._native import DeviceError, SlideError, StorageError
+from ._readers import set_max_open_files
 from ._slide import Rejection, Route, Slide, open
 
 __version__: str = _native.VERSION
@@ -34,8 +35,11 @@ __all__ = [
     "Skipped",
     "Slide",
     "SlideError",
+    "SlideWarning",
+    "StorageError",
     "Transform",
     "open",
+    "set_max_open_files",
 ]
 
 _native.search_sites([folder for folder in _sys.path if isinstance(folder, str) and _os.path.isabs(folder)])

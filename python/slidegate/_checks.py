@@ -68,6 +68,11 @@ def corners(value: ArrayLike, name: str = "coordinates") -> NDArray[np.int64]:
     return array.astype(np.int64)
 
 
+def corner_array(raw: bytearray) -> NDArray[np.int64]:
+    """The (N, 2) array whose bytes the extension gave."""
+    return np.frombuffer(raw, np.int64).reshape(-1, 2)
+
+
 def turns(value: ArrayLike | None, count: int) -> bytes:
     if value is None:
         return bytes(count)

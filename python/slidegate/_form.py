@@ -54,15 +54,13 @@ class Form:
         if self.mpp and self.level:
             raise ValueError("give level or mpp, not both")
         if transform is None:
-            terms = None
             self.patch_shape = (self.size[1], self.size[0], 3)
         elif isinstance(transform, Transform):
-            terms = (transform.size, transform.colour, transform.mean, transform.std)
             self.patch_shape = (3, transform.size, transform.size)
         else:
             raise TypeError(f"transform must be a slidegate.Transform, not {type(transform).__name__}")
         self.dtype: np.dtype[Any] = np.dtype(np.uint8 if transform is None else np.float16)
-        self.native = _native.Form(self.size, self.level, self.mpp, self.slide_mpp, terms)
+        self.native = _native.Form(self.size, self.level, self.mpp, self.slide_mpp, transform)
 
     def shape(self, count: int) -> tuple[int, int, int, int]:
         return (count, *self.patch_shape)

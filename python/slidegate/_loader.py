@@ -4,11 +4,10 @@ import atexit
 import os
 import sys
 import time
+import warnings
 from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,7 +16,6 @@ from . import _checks, _native
 from ._device import Device, DeviceArray, on_host
 from ._form import Form, Transform
 from ._readers import Settings
-from ._slide import Slide
 
 _T = TypeVar("_T")
 
@@ -40,26 +38,58 @@ class Batch:
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """A patch that was left out. Without `coordinates` it is a whole slide, whose grid could not be made."""
+    """One patch that was left out, or many of one slide."""
 
     slide: int
     coordinates: tuple[int, int] | None
+    """None for a slide that cannot be opened, or has over 100 bad patches."""
     reason: str
+    count: int = 1
+    """How many patches it stands for. It is 0 for a slide that was left out before its grid was made."""
+
+
+class SlideWarning(UserWarning):
+    """Something about one slide of a loader that its user should know. `slide` is an index into `paths`."""
+
+    def __init__(self, message: str, slide: int = -1) -> None:
+        super().__init__(message)
+        self.slide = slide
+
+
+class _Entry(NamedTuple):
+    path: str
+    mpp: tuple[float, float] | None
+    corners: bytes | None
+    left_out: str | None = None
+
+
+class _Options(NamedTuple):
+    batch_size: int
+    min_tissue: float
+    max_enlargement: float
+    shuffle: bool
+    shuffle_slides: int
+    augment: bool
+    seed: int
+    drop_last: bool
+    skip: bool
+    prefetch: int | None
+    prefetch_bytes: int
 
 
 # The epochs whose threads may still run, and the loader of each.
-_feeds: dict[_native.Feed, object] = {}
+_running: dict[_native.Epoch, object] = {}
 
 
-def _finish(feeds: Sequence[_native.Feed]) -> None:
-    for feed in feeds:
-        feed.stop()
-    while not all(feed.is_finished() for feed in feeds):
+def _finish(epochs: Sequence[_native.Epoch]) -> None:
+    for epoch in epochs:
+        epoch.stop()
+    while not all(epoch.is_finished() for epoch in epochs):
         time.sleep(0.001)
 
 
 # A thread that is still inside a library when the process unloads it would crash.
-atexit.register(lambda: _finish(list(_feeds)))
+atexit.register(lambda: _finish(list(_running)))
 
 
 def _distributed() -> tuple[int, int]:
@@ -85,9 +115,10 @@ class Loader:
     every patch exactly once over all the ranks of `torch.distributed`, or of `rank` and `world_size`.
 
     `shuffle` mixes the patches of `shuffle_slides` slides at a time, and `augment` gives each patch a random
-    turn; both follow from `seed` and the epoch. `prefetch` batches are read at once. With `on_error="skip"`,
-    patches that cannot be read are left out and listed in `skipped`. The other arguments are those of
-    `slidegate.open` and `Slide.read_patches`.
+    turn; both follow from `seed` and the epoch. The loader finds how many batches to read at once, within
+    `prefetch_bytes` of memory, unless `prefetch` fixes the number. With `on_error="skip"`, damaged patches and
+    slides are left out and listed in `skipped`. The other arguments are those of `slidegate.open`,
+    `Slide.read_patches` and `Slide.tissue_grid`.
     """
 
     def __init__(
@@ -98,6 +129,7 @@ class Loader:
         batch_size: int,
         coordinates: Iterable[ArrayLike] | None = None,
         min_tissue: float = 0.15,
+        max_enlargement: float = 4.0,
         level: int = 0,
         mpp: _checks.Mpp | None = None,
         slide_mpp: Sequence[_checks.Mpp | None] | None = None,
@@ -108,9 +140,10 @@ class Loader:
         decoder: str | None = None,
         threads: int = 0,
         policy: _checks.PathLike | None = None,
-        prefetch: int = 3,
+        prefetch: int | None = None,
+        prefetch_bytes: int = 2 << 30,
         shuffle: bool = False,
-        shuffle_slides: int = 8,
+        shuffle_slides: int = 128,
         seed: int = 0,
         drop_last: bool = False,
         on_error: Literal["raise", "skip"] = "raise",
@@ -123,39 +156,36 @@ class Loader:
             raise TypeError("paths must be in an order, which a set is not: sort it")
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
-        if not 0 <= min_tissue <= 1:
-            raise ValueError(f"min_tissue must be from 0 to 1, not {min_tissue}")
         self._paths = tuple(map(_checks.path, paths))
-        self._batch_size = _checks.whole("batch_size", batch_size, 1)
+        self._options = _Options(
+            batch_size=_checks.whole("batch_size", batch_size, 1),
+            min_tissue=min_tissue,
+            max_enlargement=max_enlargement,
+            shuffle=bool(shuffle),
+            shuffle_slides=_checks.whole("shuffle_slides", shuffle_slides, 1, 65536) if shuffle else 1,
+            augment=bool(augment),
+            seed=_checks.whole("seed", seed, 0, 2**64 - 1),
+            drop_last=bool(drop_last),
+            skip=on_error == "skip",
+            prefetch=None if prefetch is None else _checks.whole("prefetch", prefetch, 1, 256),
+            prefetch_bytes=_checks.whole("prefetch_bytes", prefetch_bytes, 1, sys.maxsize),
+        )
         self._form = Form(size, level, mpp, None, transform)
-        self._prefetch = _checks.whole("prefetch", prefetch, 1, 256)
-        self._window = _checks.whole("shuffle_slides", shuffle_slides, 1, 65536) if shuffle else 1
-        # The patches of each slide in a batch are a read of their own.
-        each = -(-self._batch_size // max(min(self._window, len(self._paths)), 1))
-        self._settings = Settings.check(device, route, decoder, threads, policy, each)
+        self._settings = Settings.check(device, route, decoder, threads, policy, batch_size)
         stated = [None] * len(self._paths) if slide_mpp is None else slide_mpp
         self._scales = [_checks.mpp("slide_mpp", one) for one in self._one_each("slide_mpp", stated)]
-        self._seed = _checks.whole("seed", seed, 0, 2**64 - 1)
-        self._shuffle, self._augment, self._drop_last = bool(shuffle), bool(augment), bool(drop_last)
-        self._skip = on_error == "skip"
         self._rank = None if rank is None and world_size is None else _checked_rank(rank, world_size)
         self._epoch = 0
-        self._token = object()
-        if augment and transform is None and self._form.size[0] != self._form.size[1]:
-            raise ValueError("augment rotates patches, so they must be square, or have a transform")
+        self._warnings: dict[tuple[int, str], SlideWarning] = {}
 
-        reader = self._settings.reader()
         if self._settings.gpu is not None:
-            reader.allocate(self._form.native, 0)
-        if not self._skip:
-            for path in self._paths:
-                os.stat(path)
-        self._ungridded: list[Skipped] = []
-        self._take(
-            self._grids(min_tissue) if coordinates is None else self._one_each("coordinates", coordinates)
-        )
-        self._total = sum(self._work.counts())
-        self._skipped = list(self._ungridded)
+            self._settings.reader().allocate(self._form.native, 0)
+        corners: Iterable[bytes | None] = [None] * len(self._paths)
+        if coordinates is not None:
+            arrays = enumerate(self._one_each("coordinates", coordinates))
+            corners = (_checks.corners(array, f"coordinates[{index}]").tobytes() for index, array in arrays)
+        self._start(map(_Entry, self._paths, self._scales, corners))
+        self._warn()
 
     def _one_each(self, name: str, values: Iterable[_T]) -> list[_T]:
         listed = list(values) if isinstance(values, Iterable) else [values]
@@ -165,34 +195,19 @@ class Loader:
             )
         return listed
 
-    def _take(self, arrays: Iterable[ArrayLike]) -> None:
-        corners = (
-            _checks.corners(array, f"coordinates[{index}]").tobytes() for index, array in enumerate(arrays)
-        )
-        self._work = _native.Work(zip(self._paths, self._scales, corners, strict=True))
+    def _start(self, entries: Iterable[_Entry]) -> None:
+        self._loader = _native.Loader(self._settings.reader(), entries, self._form.native, self._options)
+        self._latest: _native.Epoch | None = None
+        self._warnings_seen = 0
+        self._token = object()
 
-    def _grids(self, min_tissue: float) -> Sequence[ArrayLike]:
-        # On the CPU, so that every rank finds the same grid, whichever GPU and decoder it has.
-        route = "openslide" if (self._settings.route or "").lower() == "openslide" else None
-        settings, form = Settings(None, route, None, self._settings.threads, None, None), self._form
-
-        def grid(index: int) -> ArrayLike:
-            try:
-                with Slide(self._paths[index], settings, self._scales[index]) as slide:
-                    return slide.tissue_grid(form.size, level=form.level, mpp=form.mpp, min_tissue=min_tissue)
-            except (_native.SlideError, ValueError) as error:
-                if not self._skip:
-                    raise
-                self._ungridded.append(Skipped(index, None, str(error)))
-                return []
-
-        pool = ThreadPoolExecutor(min(settings.threads or len(os.sched_getaffinity(0)), 8))
-        try:
-            grids = list(pool.map(grid, range(len(self._paths))))
-        finally:
-            pool.shutdown(cancel_futures=True)
-        self._ungridded.sort(key=lambda skipped: skipped.slide)
-        return grids
+    def _warn(self) -> None:
+        """Passes on the warnings that are new, in the name of the code that called the loader."""
+        for slide, message in self._loader.warnings(self._warnings_seen):
+            self._warnings_seen += 1
+            if (slide, message) not in self._warnings:
+                warning = self._warnings[slide, message] = SlideWarning(message, slide)
+                warnings.warn(warning, stacklevel=3)
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -201,79 +216,76 @@ class Loader:
     @property
     def coordinates(self) -> list[NDArray[np.int64]]:
         """A copy of every slide's patches, for all ranks together."""
-        slides = range(len(self._paths))
-        return [np.frombuffer(self._work.corners(slide), np.int64).reshape(-1, 2).copy() for slide in slides]
+        return [_checks.corner_array(self._loader.corners(slide)) for slide in range(len(self._paths))]
+
+    @property
+    def warnings(self) -> list[SlideWarning]:
+        """What has been warned of so far: oddities of files, and slides that give no patch."""
+        return list(self._warnings.values())
 
     @property
     def skipped(self) -> list[Skipped]:
         """What this rank has left out of the latest epoch so far."""
-        return self._skipped
+        if self._latest is not None:
+            return [Skipped(**fields) for fields in self._latest.skipped()]
+        reasons = enumerate(map(self._loader.left_out, range(len(self._paths))))
+        return [Skipped(slide, None, reason, 0) for slide, reason in reasons if reason is not None]
+
+    def skipped_coordinates(self, slide: int) -> NDArray[np.int64]:
+        """The coordinates of every patch of one slide that `skipped` stands for."""
+        index = _checks.whole("slide", slide, 0, len(self._paths) - 1)
+        return _checks.corner_array(self._latest.skipped_corners(index) if self._latest else bytearray())
+
+    @property
+    def prefetch(self) -> int | None:
+        """How many batches the latest epoch reads at once."""
+        return self._latest.depth() if self._latest else self._options.prefetch
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the number of the next epoch. Otherwise they count up from 0."""
         self._epoch = _checks.whole("epoch", epoch, 0, 2**63)
 
-    def _share(self) -> tuple[int, int, int]:
-        """This rank, the number of ranks, and this rank's number of batches."""
-        rank, ranks = self._rank or _distributed()
-        if self._drop_last:
-            return rank, ranks, self._total // ranks // self._batch_size
-        own = self._total * (rank + 1) // ranks - self._total * rank // ranks
-        return rank, ranks, min(-(-self._total // (ranks * self._batch_size)), own)
-
     def __len__(self) -> int:
         """This rank's number of batches in an epoch, if none is skipped whole."""
-        return self._share()[2]
+        return self._loader.batches(*(self._rank or _distributed()))
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        rank, ranks, steps = self._share()
-        order = SimpleNamespace(
-            batch_size=self._batch_size,
-            steps=steps,
-            shuffle=self._shuffle,
-            augment=self._augment,
-            window=self._window,
-            seed=self._seed,
-            epoch=self._epoch,
-            rank=rank,
-            world_size=ranks,
-        )
         self._epoch += 1
-        self._skipped = list(self._ungridded)
-        return self._batches(order, self._skipped)
+        self._latest = None
+        return self._batches(self._epoch - 1, *(self._rank or _distributed()))
 
-    def _batches(self, order: object, skipped: list[Skipped]) -> Generator[Batch, None, None]:
-        form, gpu, reader = self._form, self._settings.gpu, self._settings.reader()
-        for earlier in list(_feeds):
+    def _batches(self, number: int, rank: int, world_size: int) -> Generator[Batch, None, None]:
+        for earlier in list(_running):
             if earlier.is_finished():
-                _feeds.pop(earlier, None)
-        feed = _native.Feed(
-            reader, self._work, form.native, order, gpu is not None, self._skip, self._prefetch
-        )
+                _running.pop(earlier, None)
+        epoch = self._latest = self._loader.epoch(self._settings.reader(), number, rank, world_size)
         try:
-            _feeds[feed] = self._token
-            while delivery := feed.next():
-                memory, slides, corners, turns, decoded_by, failures = delivery
-                if failures:
-                    skipped.extend(Skipped(slide, (x, y), reason) for slide, (x, y), reason in failures)
-                if not turns:
-                    continue
-                shape = form.shape(len(turns))
-                yield Batch(
-                    on_host(memory, shape, form.dtype)
-                    if isinstance(memory, _native.HostMemory)
-                    else DeviceArray(memory, gpu or 0, shape, form.dtype),
-                    np.frombuffer(slides, np.int64),
-                    np.frombuffer(corners, np.int64).reshape(-1, 2),
-                    np.frombuffer(turns, np.uint8),
-                    decoded_by,
-                )
+            _running[epoch] = self._token
+            while True:
+                raw = epoch.next()
+                self._warn()
+                if raw is None:
+                    return
+                yield self._batch(raw)
         finally:
-            feed.stop()
+            epoch.stop()
+
+    def _batch(self, raw: _native.RawBatch) -> Batch:
+        memory, turns, dtype = raw.memory, raw.turns, self._form.dtype
+        shape = self._form.shape(len(turns))
+        return Batch(
+            on_host(memory, shape, dtype)
+            if isinstance(memory, _native.HostMemory)
+            else DeviceArray(memory, self._settings.gpu or 0, shape, dtype),
+            np.frombuffer(raw.slides, np.int64),
+            _checks.corner_array(raw.corners),
+            np.frombuffer(turns, np.uint8),
+            raw.decoded_by,
+        )
 
     def close(self) -> None:
         """Ends the epochs that are under way, and waits until their files are closed."""
-        _finish([feed for feed, token in list(_feeds.items()) if token is self._token])
+        _finish([epoch for epoch, token in list(_running.items()) if token is self._token])
 
     def __enter__(self) -> "Loader":
         return self
@@ -282,8 +294,14 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_token": object(), "_work": self.coordinates}
+        entries = [
+            _Entry(path, mpp, bytes(self._loader.corners(slide)), self._loader.left_out(slide))
+            for slide, (path, mpp) in enumerate(zip(self._paths, self._scales, strict=True))
+        ]
+        return {**self.__dict__, "_token": None, "_latest": None, "_loader": entries}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._take(state["_work"])
+        self._start(state["_loader"])
+        # The loader that was pickled has warned of the slides that give no patch.
+        self._warnings_seen = len(self._loader.warnings(0))

@@ -45,4 +45,12 @@ def _reader(settings: Settings, policy_version: object) -> _native.Reader:
     return _native.Reader(*settings)
 
 
+def set_max_open_files(files: int) -> None:
+    """Sets how many slide files this process keeps open. Any number of slides can be open whatever it is.
+
+    0 restores the default, which is a quarter of the process's limit on descriptors, and 4,096 at most.
+    """
+    _native.set_max_open_files(_checks.whole("files", files, 0))
+
+
 os.register_at_fork(after_in_child=_reader.cache_clear)

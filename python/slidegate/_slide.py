@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _checks, _native, _out, _overview
+from . import _checks, _native, _out
 from ._device import Device, DeviceArray, gpu_index, stream_handle
 from ._form import Form, Transform
 from ._readers import Settings
@@ -50,6 +50,10 @@ class Route:
         return "\n".join([named(self.name, self.decoder), *reasons])
 
 
+def _picture(width: int, height: int, pixels: bytearray) -> NDArray[np.uint8]:
+    return np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
+
+
 class _AssociatedImages(Mapping[str, NDArray[np.uint8]]):
     """Decodes an image when it is asked for."""
 
@@ -59,8 +63,7 @@ class _AssociatedImages(Mapping[str, NDArray[np.uint8]]):
     def __getitem__(self, name: str) -> NDArray[np.uint8]:
         if name not in self._names:
             raise KeyError(name)
-        width, height, pixels = self._slide._for_host().associated(name)
-        return np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
+        return _picture(*self._slide._for_host().associated(name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -95,7 +98,7 @@ class Slide:
             info = json.loads(slide.info())
             self._info = self._info or info
             if any(info[key] != self._info[key] for key in ("format", "levels", "mpp")):
-                raise _native.SlideError(
+                raise _native.StorageError(
                     f"{self._path}: another slide has taken its place since it was opened"
                 )
             opened.setdefault(gpu, (reader, slide))
@@ -305,34 +308,27 @@ class Slide:
 
     def get_thumbnail(self, size: _checks.Size) -> NDArray[np.uint8]:
         """The whole slide as an (H, W, 3) array that fits in `size`."""
-        return _overview.thumbnail(
-            self._for_host(), self.dimensions, self.level_downsamples, _checks.size(size)
-        )
+        return _picture(*self._for_host().thumbnail(*_checks.size(size)))
 
     def tissue_grid(
-        self, size: _checks.Size, *, level: int = 0, mpp: _checks.Mpp | None = None, min_tissue: float = 0.15
+        self,
+        size: _checks.Size,
+        *,
+        level: int = 0,
+        mpp: _checks.Mpp | None = None,
+        min_tissue: float = 0.15,
+        max_enlargement: float = 4.0,
     ) -> NDArray[np.int64]:
         """The coordinates, row by row, of adjoining patches that lie inside the slide and hold tissue.
 
-        `min_tissue` is the share of a patch that must be stained or dark. With 0, every patch is kept.
+        `min_tissue` is the share of a patch that must be stained or dark. With 0, every patch is kept. An `mpp`
+        that is more than `max_enlargement` times finer than the slide's is refused.
         """
-        form = Form(size, level, mpp, self._slide_mpp)
-        if not 0 <= min_tissue <= 1:
-            raise ValueError(f"min_tissue must be from 0 to 1, not {min_tissue}")
-        slide = self._for_host()
+        form, slide = Form(size, level, mpp, self._slide_mpp), self._for_host()
         try:
-            # An empty read says whether the slide has this level or scale.
-            slide.read_to_host(form.native, b"", b"", 0)
+            return _checks.corner_array(slide.tissue_grid(form.native, min_tissue, max_enlargement))
         except ValueError as error:
             raise ValueError(f"{self._path}: {error}") from None
-        if form.mpp and self.mpp:
-            scale = np.divide(form.mpp, self.mpp)
-            cells = np.divide(self.dimensions, scale * form.size)
-        else:
-            scale = np.full(2, self.level_downsamples[form.level])
-            cells = np.divide(self.level_dimensions[form.level], form.size)
-        cell = tuple(scale * form.size)
-        return _overview.tissue_grid(slide, tuple(cells), cell, self.level_downsamples, min_tissue)
 
 
 def open(

@@ -82,9 +82,9 @@ def write(path, pixels, *, levels=2, mpp=(0.25, 0.5), codec="deflate", spoilt=()
 
 
 def scatter(count, seed=0):
-    """Different corners in and around a slide of 640 by 512."""
-    places = np.random.default_rng(seed).choice(660 * 530, count, replace=False)
-    return np.stack([places % 660 - 20, places // 660 - 20], -1)
+    """Different corners of patches that lie on a slide of 640 by 512, or across its edge."""
+    places = np.random.default_rng(seed).choice(647 * 519, count, replace=False)
+    return np.stack([places % 647 - 7, places // 647 - 7], -1)
 
 
 def turned(patch, turn):

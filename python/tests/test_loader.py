@@ -2,14 +2,19 @@
 
 import os
 import pickle
+import warnings
 from collections import Counter
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import made_slides
 import slidegate
 from made_slides import scatter, turned
+
+# One of the slides below is given no patch.
+pytestmark = pytest.mark.filterwarnings("ignore::slidegate.SlideWarning")
 
 COUNTS = [23, 0, 40, 1, 17]
 CORNERS = [scatter(count, seed) for seed, count in enumerate(COUNTS)]
@@ -145,10 +150,60 @@ def test_skipped_patches_are_listed_and_leave_no_gap(damaged, made, tmp_path):
         assert_array_equal(np.concatenate([batch.pixels for batch in batches]), right)
         assert seen(batches) == [(0, 0, 0), (0, 0, 99), *((2, x, y) for x, y in corners)]
         lost = [(one.slide, one.coordinates) for one in loader.skipped]
-        assert lost == [(0, (70, 5)), (0, (99, 9)), *((1, corner) for corner in corners)]
-    assert "column 1, row 0" in loader.skipped[0].reason and "absent.svs" in loader.skipped[2].reason
+        assert lost == [(1, None), (0, (70, 5)), (0, (99, 9))]
+    assert "absent.svs" in loader.skipped[0].reason and "column 1, row 0" in loader.skipped[1].reason
+    assert loader.skipped_coordinates(0).tolist() == [[70, 5], [99, 9]]
+    assert pickle.loads(pickle.dumps(loader)).skipped == loader.skipped[:1]
     only_bad = slidegate.Loader(paths[:1], 32, batch_size=3, coordinates=[corners[:1]], on_error="skip")
-    assert (list(only_bad), len(only_bad.skipped)) == ([], 1)
+    with pytest.raises(slidegate.SlideError, match="every patch of the epoch was skipped.*column 1, row 0"):
+        list(only_bad)
+
+
+def test_a_missing_folder_and_a_changed_file_are_not_skipped(made, tmp_path):
+    with pytest.raises(FileNotFoundError, match="not-mounted"):
+        slidegate.Loader([made.path, tmp_path / "not-mounted/a.svs"], 64, batch_size=8, on_error="skip")
+    path = made_slides.write(tmp_path / "changing.tiff", made.levels[0]).path
+    batches = iter(slidegate.Loader([path], 64, batch_size=1, on_error="skip", prefetch=1))
+    next(batches)
+    os.truncate(path, 100)
+    with pytest.raises(slidegate.StorageError, match="truncated after the slide was opened"):
+        list(batches)
+
+
+def test_a_slide_that_gives_no_patch_is_warned_of_once_and_listed(made, tmp_path):
+    blank = made_slides.write(tmp_path / "blank.tiff", np.full((512, 512, 3), 243, np.uint8))
+    small = made_slides.write(tmp_path / "small.tiff", made.levels[0][:200, :200])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        loader = slidegate.Loader([made.path, blank.path, small.path], 256, batch_size=3)
+        copy = pickle.loads(pickle.dumps(loader))
+        assert {slide for one in (loader, loader, copy) for slide, _, _ in seen(one)} == {0}
+    assert [warning.message for warning in caught] == loader.warnings and caught[0].filename == __file__
+    assert [warning.slide for warning in copy.warnings] == [1, 2]
+    assert "blank.tiff: it gives no patch, since no tissue" in str(loader.warnings[0])
+    assert "small.tiff: it gives no patch, since it is smaller" in str(loader.warnings[1])
+
+
+def test_a_slides_own_warnings_reach_the_user(fixture):
+    loader = slidegate.Loader([fixture("tiff-jpeg-tagged-rgb")], 8, batch_size=1, coordinates=[[(0, 0)]])
+    with pytest.warns(slidegate.SlideWarning, match="tagged RGB"):
+        list(loader)
+
+
+def test_ctrl_c_stops_the_making_of_grids(python, made):
+    program = """
+        import os, signal, sys, threading, slidegate
+        for work in (
+            lambda: slidegate.Loader([sys.argv[1]] * 100_000, 1, batch_size=1, min_tissue=1, mpp=0.125),
+            lambda: slidegate.open(sys.argv[1]).tissue_grid(1, mpp=0.01, max_enlargement=50),
+        ):
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                work()
+            except KeyboardInterrupt:
+                print("stopped")
+    """
+    assert python(program, made.path).split() == ["stopped"] * 2
 
 
 def test_damage_is_not_lost_in_the_grid(damaged, tmp_path):
@@ -169,6 +224,10 @@ def test_damage_is_not_lost_in_the_grid(damaged, tmp_path):
         ({"seed": -1}, "seed"),
         ({"on_error": "ignore"}, "on_error"),
         ({"rank": 2, "world_size": 2}, "rank must be from 0 to 1"),
+        ({"coordinates": [*CORNERS[:4], [(0, 512)]], "on_error": "skip"}, "4.tiff: .*wholly off the slide"),
+        ({"level": 2, "on_error": "skip"}, "0.tiff: there is no level 2"),
+        ({"mpp": 0.1}, "max_enlargement"),
+        ({"min_tissue": 2}, "min_tissue must be from 0 to 1"),
         ({"level": 2}, "0.tiff: there is no level 2"),
         ({"level": 2, "coordinates": None}, "0.tiff: there is no level 2"),
     ],
@@ -184,20 +243,25 @@ def open_files():
 
 def test_open_files_are_bounded(made):
     before, corners = open_files(), [scatter(2)] * 300
-    options = {"shuffle": True, "shuffle_slides": 4, "prefetch": 2}
-    with slidegate.Loader([made.path] * 300, 8, batch_size=100, coordinates=corners, **options) as loader:
-        most = max(open_files() for _ in loader)
-    assert 0 < most - before <= 3 * 4 + 2 + 1
+    options = {"shuffle": True, "shuffle_slides": 100, "prefetch": 2, "threads": 1}
+    slidegate.set_max_open_files(6)
+    try:
+        with slidegate.Loader([made.path] * 300, 8, batch_size=100, coordinates=corners, **options) as loader:
+            most = max(open_files() for _ in loader)
+    finally:
+        slidegate.set_max_open_files(0)
+    # Each of the eight threads that open slides, and each that reads, may hold one more.
+    assert 0 < most - before <= 6 + 8 + 2 + 1
     assert open_files() == before
 
 
 def test_an_abandoned_epoch_ends_by_itself(load):
     loader = load()
     batch = next(iter(loader))
-    feeds = list(slidegate._loader._feeds)
-    while not all(feed.is_finished() for feed in feeds):
+    epochs = list(slidegate._loader._running)
+    while not all(epoch.is_finished() for epoch in epochs):
         os.sched_yield()
-    assert feeds and seen([batch]) == EVERY[:8] and seen(loader) == EVERY
+    assert epochs and seen([batch]) == EVERY[:8] and seen(loader) == EVERY
 
 
 def test_an_epoch_that_was_closed_does_not_pass_for_complete(load):

@@ -182,13 +182,17 @@ def test_the_grid_keeps_tissue_and_leaves_glass(tmp_path):
     assert slide.tissue_grid(1000).shape == (0, 2)
 
 
-def test_a_picture_read_in_blocks_has_no_seams(slide, made, monkeypatch):
+def test_a_thumbnail_is_the_slide_shrunk(slide, made):
     assert_array_equal(slide.get_thumbnail((160, 160)), made.levels[1])
-    whole, grid = slide.get_thumbnail((320, 999)), slide.tissue_grid(32)
-    monkeypatch.setattr(slidegate._overview, "_BLOCK", 100)
-    assert whole.shape == (256, 320, 3) and len(grid) == 20 * 16
-    assert_array_equal(slide.get_thumbnail((320, 999)), whole)
-    assert_array_equal(slide.tissue_grid(32), grid)
+    assert slide.get_thumbnail((320, 999)).shape == (256, 320, 3)
+
+
+def test_a_grid_is_refused_where_it_would_be_wrong(slide, damaged):
+    with pytest.raises(slidegate.SlideError, match="finding tissue.*column 1, row 0"):
+        slidegate.open(damaged.path).tissue_grid(64)
+    with pytest.raises(ValueError, match=r"0.tiff: .*enlarged 5.0 times.*max_enlargement"):
+        slide.tissue_grid(256, mpp=0.1)
+    assert len(slide.tissue_grid(256, mpp=0.1, max_enlargement=5)) == 6 * 10
 
 
 def test_a_bad_tile_is_named_and_spoils_no_other(damaged):

@@ -105,10 +105,9 @@ class Route(Feed):
     def flow(self, work: Round) -> Flow[Batch]:
         wanted = work.wanted
         size = wanted[0][3:]
-        # One for us to take, one that waits to be taken, and those in flight. They lie outside the slide, but
-        # for one patch, which has OpenSlide index its tiles.
-        blanks = np.full(((self._prefetch + 2) * work.batch, 2), -2 * max(size))
-        blanks[0] = 0
+        # One for us to take, one that waits to be taken, and those in flight. They take only the slide's
+        # first pixel, so they cost next to nothing.
+        blanks = np.full(((self._prefetch + 2) * work.batch, 2), np.subtract(1, size))
         self._loader = slidegate.Loader(
             [self._slide],
             size,

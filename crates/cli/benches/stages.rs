@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use slidegate_codec::with_tile;
-use slidegate_core::{Patch, Plan, Rect, Region, Stats, TiledImage};
+use slidegate_core::{ImagePatch, Patch, Plan, Rect, Region, Stats, TiledImage};
 use slidegate_fixtures::Store;
 use slidegate_tiff::Detected;
 
@@ -29,10 +29,11 @@ fn planning(criterion: &mut Criterion) {
     for batch in [1, 128, 1280] {
         let regions: Vec<_> =
             (0..batch).map(|at| Region::new(0, at * 769 % 1800, at * 433 % 1300, 256, 256)).collect();
-        let patches = Patch::pack(&regions).unwrap();
+        let patches: Vec<_> =
+            Patch::pack(&regions).unwrap().into_iter().map(|patch| ImagePatch { image: 0, patch }).collect();
         group.throughput(Throughput::Elements(batch as u64));
         group.bench_function(batch.to_string(), |bencher| {
-            bencher.iter(|| Plan::new(&image, black_box(&patches)))
+            bencher.iter(|| Plan::new(vec![&image], black_box(&patches)))
         });
     }
 }

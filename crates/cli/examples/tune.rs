@@ -15,8 +15,9 @@ use anyhow::{Context, Result, bail};
 use rand::{Rng, SeedableRng};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use slidegate::{DecoderName, Options, Reader, Region, Stats, Target, prefetch};
-use slidegate_core::{Patch, Route, TiledImage, Workers};
-use slidegate_cuda::{Device, DeviceDecoder, Pipeline, Probes, Shared};
+use slidegate_core::{Patch, TiledImage};
+use slidegate_cuda::{Device, DeviceDecoder, Probes};
+use slidegate_engine::{Engine, Settings};
 use slidegate_fixtures::{Scaled, Store, Temporary};
 use slidegate_kernels::Native;
 use slidegate_nvimgcodec::NvImageCodec;
@@ -87,14 +88,16 @@ impl Bench<'_> {
         &self,
         decoder: Arc<dyn DeviceDecoder>,
     ) -> Result<impl Fn(Vec<Region>) -> Result<Read> + Clone + use<>> {
-        let shared =
-            Shared::new(self.device.clone(), Arc::new(Workers::new(self.variant.cores)), [255; 3], 0)?;
-        let (pipeline, device) =
-            (Arc::new(Pipeline::open(shared, self.image.clone(), Some(decoder))?), self.device.clone());
+        let engine = Arc::new(Engine::new(Settings {
+            threads: self.variant.cores,
+            gpu: Some(0),
+            ..Settings::default()
+        }));
+        let level = engine.bind_to_gpu(self.image.clone(), Some(decoder))?;
         Ok(move |regions: Vec<Region>| {
             let patches = Patch::pack(&regions)?;
-            let pixels = device.output(Patch::end(&patches))?;
-            let outcome = pipeline.read(&patches, &mut Target::Device(pixels.span()))?;
+            let pixels = engine.device()?.output(Patch::end(&patches))?;
+            let outcome = engine.read_level(&level, &patches, Target::Device(pixels.span()))?;
             let queued = Instant::now();
             outcome.check().and(pixels.wait())?;
             Ok((pixels, outcome.stats, queued.elapsed().as_secs_f64()))

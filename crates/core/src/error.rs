@@ -20,7 +20,7 @@ pub enum ErrorKind {
     Unsupported,
     /// A size is past one of the stated limits.
     Limit,
-    /// A file of the slide was written to, replaced, renamed or removed after it was opened.
+    /// A file of the slide was written to or replaced after it was opened, or cannot be found again.
     Changed,
     /// The system refused the host memory that was needed.
     OutOfMemory,
@@ -48,6 +48,8 @@ pub enum ErrorKind {
     RuledOut,
     /// Any other failure of the driver or of a GPU library.
     Device,
+    /// The caller stopped the work before it was done.
+    Interrupted,
 }
 
 /// Whose fault an error is, which tells what can be done about it.
@@ -69,7 +71,7 @@ impl ErrorKind {
         match self {
             Self::Malformed | Self::Unsupported | Self::Limit => ErrorClass::Data,
             Self::ContainerUnsupported | Self::CodecUnsupported => ErrorClass::Data,
-            Self::Request | Self::RuledOut => ErrorClass::Caller,
+            Self::Request | Self::RuledOut | Self::Interrupted => ErrorClass::Caller,
             Self::Io | Self::Changed | Self::OutOfMemory => ErrorClass::System,
             Self::LibraryMissing | Self::LibraryVersion => ErrorClass::System,
             Self::NoDriver | Self::DriverTooOld | Self::NoDevice => ErrorClass::System,
@@ -144,6 +146,12 @@ impl Error {
     #[must_use]
     pub fn with_class(self, class: ErrorClass) -> Self {
         Self { class: (class != self.kind.usual_class()).then_some(class), ..self }
+    }
+
+    /// The same error for a request that a file's own numbers made, and for which no caller is to blame.
+    #[must_use]
+    pub fn caused_by_file(self) -> Self {
+        if self.class() == ErrorClass::Caller { self.with_class(ErrorClass::Data) } else { self }
     }
 
     /// The same error, with its cause.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Error, Result, Size, Source, SourceId, TileKey, limits, memory};
+use crate::{Error, Rect, Region, Result, Size, Source, SourceId, TileKey, limits, memory};
 
 /// How the container says that tiles are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -206,44 +206,48 @@ impl TiledImage {
         dense.chain(listed).filter(|&tile| self.is_stored(tile))
     }
 
-    /// The room that [`Self::read_into`] needs for a stream, checked against the file and the limits.
-    pub fn stored_len(&self, tile: u64, stream: usize) -> Result<usize> {
-        self.locate(tile, stream).map(|(_, extent)| extent.len as usize)
-    }
-
-    fn locate(&self, tile: u64, stream: usize) -> Result<(&Source, Extent)> {
+    /// Where a stream is stored, once that is known to lie inside its file and within the limits.
+    pub fn checked_extent(&self, tile: u64, stream: usize) -> Result<Extent> {
         let extent = self.extent(tile, stream).ok_or_else(|| Error::malformed("a colour plane is absent"))?;
-        let source = &self.sources[extent.source as usize];
-        source.check_range(extent.offset, extent.len.into())?;
-        limits::TILE_BYTES.check(extent.len.into()).map(|()| (&**source, extent))
+        self.sources[extent.source as usize].check_range(extent.offset, extent.len.into())?;
+        limits::TILE_BYTES.check(extent.len.into()).map(|()| extent)
     }
 
-    /// Reads one stream into the front of `buffer`, which has room for [`Self::stored_len`], and gives its length.
-    pub fn read_into(&self, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<usize> {
-        let (source, extent) = self.locate(tile, stream)?;
-        let bytes = &mut buffer[..extent.len as usize];
-        source.read_at(extent.offset, bytes)?;
-        self.unframe.map_or(Ok(bytes.len()), |unframe| unframe(bytes))
+    /// The stored length of a stream, with any framing.
+    pub fn stored_len(&self, tile: u64, stream: usize) -> Result<usize> {
+        self.checked_extent(tile, stream).map(|extent| extent.len as usize)
     }
 
-    /// Fills `buffer` from `start` bytes into a stream that has no framing.
-    pub fn read_part(&self, tile: u64, stream: usize, start: usize, buffer: &mut [u8]) -> Result<()> {
-        let (source, extent) = self.locate(tile, stream)?;
-        let (len, needed) = (extent.len as usize, start + buffer.len());
-        if len < needed {
-            return Err(Error::malformed(format!(
-                "the data is truncated: it has {len} bytes, and {needed} are needed"
-            )));
-        }
-        source.read_at(extent.offset + start as u64, buffer)
+    /// Removes any framing from a stream's stored bytes, in place, and gives the length of what is left.
+    pub fn unframed_len(&self, stored: &mut [u8]) -> Result<usize> {
+        self.unframe.map_or(Ok(stored.len()), |unframe| unframe(stored))
     }
 
     /// Reads one stream into a new vector.
     pub fn read(&self, tile: u64, stream: usize) -> Result<Vec<u8>> {
-        let mut bytes = memory::zeroed(self.stored_len(tile, stream)?)?;
-        let len = self.read_into(tile, stream, &mut bytes)?;
+        let extent = self.checked_extent(tile, stream)?;
+        let mut bytes = memory::zeroed(extent.len as usize)?;
+        self.sources[extent.source as usize].read_at(extent.offset, &mut bytes)?;
+        let len = self.unframed_len(&mut bytes)?;
         bytes.truncate(len);
         Ok(bytes)
+    }
+
+    /// The corner of `finer`'s pixels at which this image's pixel (`x`, `y`) starts.
+    pub fn corner_in(&self, finer: &Self, x: u32, y: u32) -> [u64; 2] {
+        let along = |at: u32, coarse: u32, fine: u32| {
+            (u64::from(at) * u64::from(fine.max(coarse)) + u64::from(coarse / 2)) / u64::from(coarse)
+        };
+        [along(x, self.size.width, finer.size.width), along(y, self.size.height, finer.size.height)]
+    }
+
+    /// The region of `finer` that a rectangle of one of this image's tiles covers.
+    pub fn region_in(&self, finer: &Self, tile: u64, rect: Rect) -> Region {
+        let (column, row) = self.position(tile);
+        let (x, y) = (column * self.tile.width + rect.x, row * self.tile.height + rect.y);
+        let [left, top] = self.corner_in(finer, x, y);
+        let [right, bottom] = self.corner_in(finer, x + rect.width, y + rect.height);
+        Region::new(0, left as i64, top as i64, (right - left) as u32, (bottom - top) as u32)
     }
 
     /// The key of a tile in any cache.

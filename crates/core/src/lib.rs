@@ -1,7 +1,7 @@
 //! The vocabulary that containers, decoders and routes share.
 //!
 //! A container describes a slide as [`TiledImage`]s. A [`Plan`] turns a batch of [`Patch`]es into the
-//! tiles to decode and the rectangles to copy. A [`Route`] carries that plan out.
+//! tiles to decode and the rectangles to copy. The engine carries that plan out.
 //!
 //! ```
 //! use slidegate_core::{Patch, Region};
@@ -18,8 +18,9 @@ mod image;
 mod ledger;
 pub mod limits;
 pub mod locate;
+mod memo;
 pub mod memory;
-mod merged;
+mod names;
 mod plan;
 mod route;
 mod slide;
@@ -31,10 +32,10 @@ pub use error::{Cause, Error, ErrorClass, ErrorKind, Result};
 pub use geometry::{Patch, Rect, Region, RgbImage, Size};
 pub use image::{Alpha, ColourTag, Compression, Encoding, Extent, TileIndex, TiledImage, Unframe};
 pub use ledger::{DecodedBy, Ledger, Stages, Stats};
-pub use plan::{Fill, Placement, Plan, PlannedTile};
-pub use route::{
-    Codec, Declaration, DecoderName, DeviceSpan, Outcome, PatchStatus, Route, RouteName, Target,
-};
+pub use memo::Memo;
+pub use names::{Codec, DecoderName, RouteName};
+pub use plan::{Fill, ImagePatch, Placement, Plan, PlannedTile};
+pub use route::{Declaration, DeviceSpan, Outcome, PatchStatus, RegionReader, Target};
 pub use slide::{Container, Family, Level, Mpp, Plane, SlideInfo};
 pub use source::{Backend, Source, SourceId};
 pub use workers::Workers;

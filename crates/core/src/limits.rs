@@ -1,6 +1,6 @@
 //! Limits on what a file or a caller may ask for. Each is well above any real slide.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorClass, ErrorKind, Result};
 
 /// A named ceiling.
 #[derive(Clone, Copy, Debug)]
@@ -9,6 +9,8 @@ pub struct Limit {
     pub name: &'static str,
     /// The largest value allowed.
     pub most: u64,
+    /// Whether a value past it is the file's fault or the caller's.
+    pub class: ErrorClass,
 }
 
 impl Limit {
@@ -17,16 +19,14 @@ impl Limit {
         if value <= self.most {
             return Ok(());
         }
-        Err(Error::new(
-            ErrorKind::Limit,
-            format!("{} is {value}, over the limit of {}", self.name, self.most),
-        ))
+        let message = format!("{} is {value}, over the limit of {}", self.name, self.most);
+        Err(Error::new(ErrorKind::Limit, message).with_class(self.class))
     }
 }
 
 macro_rules! limits {
-    ($($(#[$doc:meta])* $constant:ident = $most:expr, $name:literal;)*) => {
-        $($(#[$doc])* pub const $constant: Limit = Limit { name: $name, most: $most };)*
+    ($($(#[$doc:meta])* $constant:ident = $most:expr, $class:ident, $name:literal;)*) => {
+        $($(#[$doc])* pub const $constant: Limit = Limit { name: $name, most: $most, class: ErrorClass::$class };)*
 
         /// Every limit.
         pub const ALL: &[Limit] = &[$($constant),*];
@@ -35,45 +35,45 @@ macro_rules! limits {
 
 limits! {
     /// Width or height of a level.
-    IMAGE_SIDE = 1 << 24, "the image side in pixels";
+    IMAGE_SIDE = 1 << 24, Data, "the image side in pixels";
     /// Area of one tile or strip.
-    TILE_PIXELS = 1 << 26, "the tile area in pixels";
+    TILE_PIXELS = 1 << 26, Data, "the tile area in pixels";
     /// Stored size of one tile or strip.
-    TILE_BYTES = 1 << 28, "the stored tile size in bytes";
+    TILE_BYTES = 1 << 28, Data, "the stored tile size in bytes";
     /// Tiles or frames of one image.
-    TILE_COUNT = 1 << 26, "the number of tiles in one image";
+    TILE_COUNT = 1 << 26, Data, "the number of tiles in one image";
     /// Code blocks and precincts that a JPEG 2000 header declares. Each costs the decoder memory.
-    CODE_BLOCKS = 1 << 20, "the number of JPEG 2000 code blocks in one tile";
+    CODE_BLOCKS = 1 << 20, Data, "the number of JPEG 2000 code blocks in one tile";
     /// Finer pixels that one absent tile is made from, through all levels.
-    REBUILD_PIXELS = 1 << 29, "the number of pixels behind one rebuilt tile";
+    REBUILD_PIXELS = 1 << 29, Data, "the number of pixels behind one rebuilt tile";
     /// Levels of a pyramid.
-    LEVELS = 64, "the number of levels";
+    LEVELS = 64, Data, "the number of levels";
     /// Image directories of a TIFF; instances, or focal planes and optical paths, of a DICOM series.
-    DIRECTORIES = 1 << 16, "the number of images in one slide";
+    DIRECTORIES = 1 << 16, Data, "the number of images in one slide";
     /// Entries of all of a TIFF's directories.
-    TIFF_TAGS = 1 << 22, "the number of tags in one TIFF";
+    TIFF_TAGS = 1 << 22, Data, "the number of tags in one TIFF";
     /// Depth of nested sequences, SubIFDs or XML elements.
-    NESTING = 64, "the nesting depth";
+    NESTING = 64, Data, "the nesting depth";
     /// One metadata value: an XML description, an ICC profile.
-    METADATA_BYTES = 1 << 27, "the size of a metadata value in bytes";
+    METADATA_BYTES = 1 << 27, Data, "the size of a metadata value in bytes";
     /// Tables that are put in front of every tile.
-    JPEG_TABLES = 1 << 20, "the size of the shared JPEG tables in bytes";
+    JPEG_TABLES = 1 << 20, Data, "the size of the shared JPEG tables in bytes";
     /// Size of one XML tree.
-    XML_NODES = 1 << 20, "the number of XML elements and attributes";
+    XML_NODES = 1 << 20, Data, "the number of XML elements and attributes";
     /// A DICOM header, without bulk data and per-frame items.
-    DICOM_HEADER = 1 << 22, "the size of one header's attributes in bytes";
+    DICOM_HEADER = 1 << 22, Data, "the size of one header's attributes in bytes";
     /// A vendor's keys and values.
-    PROPERTIES = 1 << 16, "the number of properties";
+    PROPERTIES = 1 << 16, Data, "the number of properties";
     /// A UID, an optical path's identifier or a property's prefix: text that is copied many times.
-    NAME_BYTES = 512, "the length of a name in the metadata";
+    NAME_BYTES = 512, Data, "the length of a name in the metadata";
     /// Area of one region.
-    REGION_PIXELS = 1 << 30, "the region area in pixels";
+    REGION_PIXELS = 1 << 30, Caller, "the region area in pixels";
     /// Distance of a region from the origin.
-    COORDINATE = 1 << 40, "the region's distance from the origin";
+    COORDINATE = 1 << 40, Caller, "the region's distance from the origin";
     /// Regions of one read.
-    BATCH_REGIONS = 1 << 20, "the number of regions in one read";
-    /// Tiles under the regions of one read on one level, counted once for each region.
-    BATCH_TILES = 1 << 22, "the number of tiles that one read touches";
+    BATCH_REGIONS = 1 << 20, Caller, "the number of regions in one read";
+    /// Tiles under the regions of one read, counted once for each region.
+    BATCH_TILES = 1 << 22, Caller, "the number of tiles that one read touches";
     /// Output of one read.
-    BATCH_BYTES = 1 << 36, "the output of one read in bytes";
+    BATCH_BYTES = 1 << 36, Caller, "the output of one read in bytes";
 }

@@ -1,14 +1,22 @@
-//! Turns a batch of patches into tiles to decode, each once, and rectangles to copy or fill.
+//! Turns a batch of patches from any images into tiles to decode, each once, and rectangles to copy or fill.
 //!
 //! A patch's placements and fills cover each of its pixels exactly once, so they may run in any order.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::{Error, Patch, PatchStatus, Rect, Region, Result, TiledImage, limits, memory};
 
-/// A generous figure for what a plan, and a route that carries it out, keep for each rectangle.
+/// A generous figure for what a plan, and the engine that carries it out, keep for each rectangle.
 const PIECE_BYTES: u64 = 384;
+
+/// A patch, and the image that it is cut from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ImagePatch {
+    /// An index into the plan's images.
+    pub image: usize,
+    /// The rectangle, and its place in the output.
+    pub patch: Patch,
+}
 
 /// A rectangle to copy from a tile into a patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +41,8 @@ pub struct Fill {
 /// A tile that the batch needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlannedTile {
+    /// An index into the plan's images.
+    pub image: usize,
     /// Its number in the image.
     pub tile: u64,
     /// The smallest rectangle that holds every pixel wanted from it.
@@ -42,9 +52,11 @@ pub struct PlannedTile {
 }
 
 /// The work of one read.
-#[derive(Clone, Debug, Default)]
-pub struct Plan {
-    /// The distinct tiles, in the order in which patches first need them.
+#[derive(Clone, Debug)]
+pub struct Plan<'a> {
+    /// The images that the patches are cut from.
+    pub images: Vec<&'a TiledImage>,
+    /// The distinct tiles, by image and then by number, which is their order in most files.
     pub tiles: Vec<PlannedTile>,
     /// The copies, grouped by tile.
     pub placements: Vec<Placement>,
@@ -84,53 +96,70 @@ fn crossed(start: i64, len: u32, side: u32, step: u32) -> u64 {
     if first < end { end.div_ceil(step.into()) - first / u64::from(step) } else { 0 }
 }
 
-impl Plan {
-    /// Refuses patches whose plan would be past the limit, or would not fit in memory.
-    pub fn check(image: &TiledImage, patches: &[Patch]) -> Result<()> {
-        let (mut tiles, mut pieces) = (0, 0);
-        for &Region { x, y, width, height, .. } in patches.iter().map(Patch::region) {
-            let across = crossed(x, width, image.size.width, image.tile.width);
-            let down = crossed(y, height, image.size.height, image.tile.height);
-            // A region beside the image is still cut along the rows or the columns that it passes.
-            tiles += across.max(1) * down.max(1);
-            pieces += (across + 1) * (down + 1);
-        }
-        limits::BATCH_TILES.check(tiles).and_then(|()| memory::ask(pieces * PIECE_BYTES))
+/// Refuses patches whose plan would be past the limit, or would not fit in memory.
+fn check(images: &[&TiledImage], patches: &[ImagePatch]) -> Result<()> {
+    let (mut tiles, mut pieces) = (0, 0);
+    for ImagePatch { image, patch } in patches {
+        let (image, Region { x, y, width, height, .. }) = (images[*image], *patch.region());
+        let across = crossed(x, width, image.size.width, image.tile.width);
+        let down = crossed(y, height, image.size.height, image.tile.height);
+        // A region beside the image is still cut along the rows or the columns that it passes.
+        tiles += across.max(1) * down.max(1);
+        pieces += (across + 1) * (down + 1);
     }
+    limits::BATCH_TILES.check(tiles).and_then(|()| memory::ask(pieces * PIECE_BYTES))
+}
 
-    /// Plans `patches`, which all lie on the level that `image` is, and have passed [`Self::check`].
-    pub fn new(image: &TiledImage, patches: &[Patch]) -> Self {
-        let mut plan = Self { patches: patches.len(), ..Self::default() };
-        let mut order = HashMap::with_capacity(patches.len() * 4);
+impl<'a> Plan<'a> {
+    /// Plans `patches`, each of which lies on one of `images`.
+    pub fn new(images: Vec<&'a TiledImage>, patches: &[ImagePatch]) -> Result<Self> {
+        struct Copy {
+            image: usize,
+            tile: u64,
+            placement: Placement,
+        }
+        check(&images, patches)?;
+        let mut fills = Vec::new();
         let mut copies = Vec::with_capacity(patches.len() * 4);
-        for (patch, &Region { x, y, width, height, .. }) in patches.iter().map(Patch::region).enumerate() {
+        for (patch, wanted) in patches.iter().enumerate() {
+            let (image, Region { x, y, width, height, .. }) = (images[wanted.image], *wanted.patch.region());
             for down in spans(y, height, image.size.height, image.tile.height) {
                 for across in spans(x, width, image.size.width, image.tile.width) {
                     let to = Rect { x: across.at, y: down.at, width: across.len, height: down.len };
                     let source = across.tile.zip(down.tile).and_then(|((column, x), (row, y))| {
                         let tile = image.tile_at(column, row)?;
-                        (image.is_stored(tile) || image.rebuild_from.is_some())
-                            .then_some((tile, Rect { x, y, ..to }))
+                        let placement = Placement { patch, from: Rect { x, y, ..to }, to };
+                        Some(Copy { image: wanted.image, tile, placement })
                     });
-                    let Some((tile, from)) = source else {
-                        plan.fills.push(Fill { patch, to });
-                        continue;
-                    };
-                    let rank = *order.entry(tile).or_insert_with(|| {
-                        plan.tiles.push(PlannedTile { tile, window: from, placements: 0..0 });
-                        plan.tiles.len() - 1
-                    });
-                    copies.push((rank, Placement { patch, from, to }));
+                    match source {
+                        Some(copy) => copies.push(copy),
+                        None => fills.push(Fill { patch, to }),
+                    }
                 }
             }
         }
-        copies.sort_by_key(|copy| copy.0);
-        for (tile, group) in plan.tiles.iter_mut().zip(copies.chunk_by(|a, b| a.0 == b.0)) {
-            tile.window = group.iter().fold(tile.window, |window, copy| window.union(copy.1.from));
-            tile.placements = plan.placements.len()..plan.placements.len() + group.len();
-            plan.placements.extend(group.iter().map(|copy| copy.1));
+        copies.sort_unstable_by_key(|copy| (copy.image, copy.tile, copy.placement.patch));
+
+        let (mut tiles, mut placements) =
+            (Vec::with_capacity(copies.len()), Vec::with_capacity(copies.len()));
+        for group in copies.chunk_by(|a, b| (a.image, a.tile) == (b.image, b.tile)) {
+            let Copy { image, tile, placement: first } = group[0];
+            let of_tile = group.iter().map(|copy| copy.placement);
+            if images[image].is_stored(tile) || images[image].rebuild_from.is_some() {
+                let window = of_tile.clone().fold(first.from, |window, copy| window.union(copy.from));
+                let range = placements.len()..placements.len() + group.len();
+                tiles.push(PlannedTile { image, tile, window, placements: range });
+                placements.extend(of_tile);
+            } else {
+                fills.extend(of_tile.map(|Placement { patch, to, .. }| Fill { patch, to }));
+            }
         }
-        plan
+        Ok(Self { images, tiles, placements, fills, patches: patches.len() })
+    }
+
+    /// Plans one region of one image.
+    pub fn of_region(image: &'a TiledImage, region: Region) -> Result<Self> {
+        Self::new(vec![image], &[ImagePatch { image: 0, patch: Patch::pack(&[region])?[0] }])
     }
 
     /// The copies out of one tile.
@@ -138,19 +167,37 @@ impl Plan {
         &self.placements[tile.placements.clone()]
     }
 
+    /// Whether a copy out of a tile that is rebuilt from finer levels takes in any of their absent tiles.
+    fn takes_in_fill(&self, tile: &PlannedTile, copy: &Placement) -> bool {
+        let image = self.images[tile.image];
+        let Some(finer) = image.rebuild_from.as_deref().filter(|_| !image.is_stored(tile.tile)) else {
+            return false;
+        };
+        // The tile has been rebuilt, so this part of the same work is within the limits.
+        Plan::of_region(finer, image.region_in(finer, tile.tile, copy.from))
+            .map_or(true, |finer| finer.statuses(Vec::new()) != [PatchStatus::Complete])
+    }
+
     /// Each patch's status, given the positions in [`Self::tiles`] that failed and why.
-    pub fn statuses(&self, image: &TiledImage, mut failures: Vec<(usize, Error)>) -> Vec<PatchStatus> {
+    pub fn statuses(&self, mut failures: Vec<(usize, Error)>) -> Vec<PatchStatus> {
         let mut statuses = vec![PatchStatus::Complete; self.patches];
         for fill in &self.fills {
             statuses[fill.patch] = PatchStatus::Filled;
         }
         // Last to first, so that a patch names its first bad tile however the work was scheduled.
-        failures.sort_by_key(|failure| std::cmp::Reverse(self.tiles[failure.0].tile));
+        failures.sort_by_key(|failure| std::cmp::Reverse(failure.0));
         for (position, error) in failures {
             let tile = &self.tiles[position];
-            let error = image.blame(tile.tile, error);
+            let error = self.images[tile.image].blame(tile.tile, error);
             for placement in self.placements_of(tile) {
                 statuses[placement.patch] = PatchStatus::Failed(error.clone());
+            }
+        }
+        for tile in &self.tiles {
+            for copy in self.placements_of(tile) {
+                if statuses[copy.patch] == PatchStatus::Complete && self.takes_in_fill(tile, copy) {
+                    statuses[copy.patch] = PatchStatus::Filled;
+                }
             }
         }
         statuses

@@ -1,99 +1,9 @@
-//! The contract between the reader and the four routes.
+//! What a route declares, where a read puts its pixels, and what it says of them.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::marker::PhantomData;
-use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Error, ErrorKind, Family, Patch, Result, Stats};
-
-/// Declares an enum whose variants have fixed names in files and on the command line.
-macro_rules! named {
-    ($(#[$doc:meta])* $name:ident, $noun:literal { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $name { $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)* }
-
-        impl $name {
-            /// Every one there is.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// Its name in files and on the command line.
-            pub const fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
-            }
-        }
-
-        impl Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                Self::ALL.iter().copied().find(|one| one.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
-                    Error::request(format!("there is no {} `{text}`; choose from {}", $noun, [$($text),*].join(", ")))
-                })
-            }
-        }
-    };
-}
-
-named! {
-    /// A way from a file to pixels.
-    RouteName, "route" {
-        /// OpenSlide, into ordinary host memory.
-        OpenSlide = "openslide",
-        /// Our containers, decoded on all cores, uploaded from pinned memory.
-        PinnedCpu = "pinned-cpu",
-        /// TIFF tiles, decoded and composed on the GPU.
-        TiffCuda = "tiff-cuda",
-        /// DICOM frames, decoded and composed on the GPU.
-        DicomCuda = "dicom-cuda",
-    }
-}
-
-impl RouteName {
-    /// Whether it is one of the routes that compose on the GPU.
-    pub const fn is_cuda(self) -> bool {
-        matches!(self, Self::TiffCuda | Self::DicomCuda)
-    }
-}
-
-named! {
-    /// What decodes tiles on a CUDA route.
-    DecoderName, "decoder" {
-        /// NVIDIA's nvImageCodec.
-        NvImageCodec = "nvimgcodec",
-        /// Our own kernels, which need only the driver.
-        Native = "native",
-    }
-}
-
-named! {
-    /// What a tile's stream really is.
-    Codec, "codec" {
-        /// Plain samples.
-        Uncompressed = "uncompressed",
-        /// JPEG.
-        Jpeg = "jpeg",
-        /// JPEG 2000 with the MQ block coder.
-        Jpeg2000 = "jpeg2000",
-        /// High-throughput JPEG 2000.
-        Htj2k = "htj2k",
-        /// LZW.
-        Lzw = "lzw",
-        /// Deflate.
-        Deflate = "deflate",
-        /// PackBits, or DICOM's RLE.
-        RunLength = "run-length",
-    }
-}
+use crate::{Codec, Error, ErrorKind, Family, Region, Result, RouteName, Stats};
 
 /// What a route reads, where its pixels go, and what it needs.
 #[derive(Clone, Copy, Debug)]
@@ -191,7 +101,7 @@ pub enum PatchStatus {
     Complete,
     /// Some pixels lie outside the slide or in absent tiles, and hold the fill colour.
     Filled,
-    /// A tile that it touches could not be read. Do not use its pixels.
+    /// A tile that it touches is bad. Do not use its pixels.
     Failed(Error),
 }
 
@@ -220,9 +130,12 @@ impl Outcome {
     }
 }
 
-/// One level of an open slide, bound to one way of reading it.
-pub trait Route: Send + Sync {
-    /// Writes each patch at its place in `target`. A bad tile fails only its own patches; `Err` means
-    /// that the whole read failed.
-    fn read(&self, patches: &[Patch], target: &mut Target<'_>) -> Result<Outcome>;
+/// One level of a slide whose tiles another library finds and decodes.
+pub trait RegionReader: Send + Sync {
+    /// Writes one region to `pixels` as packed RGB8, on the calling thread. Bad data gives
+    /// [`PatchStatus::Failed`], and any other failure `Err`.
+    fn read(&self, region: &Region, pixels: &mut [u8], cost: &mut Stats) -> Result<PatchStatus>;
+
+    /// Refuses a slide whose files are no longer what was opened.
+    fn check_unchanged(&self) -> Result<()>;
 }

@@ -27,6 +27,9 @@ pub trait Backend: Debug + Send + Sync {
 
     /// Refuses a source whose content is no longer what was opened.
     fn check_unchanged(&self) -> Result<()>;
+
+    /// Whether a read is likely to wait for a disk or a network, as opposed to copying from memory.
+    fn is_slow(&self) -> bool;
 }
 
 impl Backend for Vec<u8> {
@@ -41,6 +44,10 @@ impl Backend for Vec<u8> {
 
     fn check_unchanged(&self) -> Result<()> {
         Ok(())
+    }
+
+    fn is_slow(&self) -> bool {
+        false
     }
 }
 
@@ -77,6 +84,11 @@ impl Source {
     /// Refuses a file that is no longer what was opened. Call it after reading, so that it covers what was read.
     pub fn check_unchanged(&self) -> Result<()> {
         self.backend.check_unchanged()
+    }
+
+    /// Whether a read is likely to wait for a disk or a network, as opposed to copying from memory.
+    pub fn is_slow(&self) -> bool {
+        self.backend.is_slow()
     }
 
     /// Refuses a range that is not inside the source. Call it before allocating a length that a header claims.

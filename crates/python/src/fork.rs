@@ -1,110 +1,61 @@
-//! Makes `fork` safe at any time.
-//!
-//! A child has only the thread that forked, so a lock that another thread held stays locked for ever. All
-//! reading is therefore done inside [`reading`], and a fork waits until no thread is. The gate is made of
-//! counters, because a lock would have the same trouble itself.
+//! Runs the reader without the GIL, and tells it of forks.
 
-use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use pyo3::prelude::*;
-use slidegate::{Error, ErrorKind, Result};
+pub use slidegate::fork::Local;
+use slidegate::{Interrupt, Result, fork};
 
 use crate::errors::raise;
 
-pub const NO_CUDA: &str = "CUDA cannot be used after fork: spawn the process, or read on the CPU";
+/// How long a waiting thread goes without looking for Ctrl-C.
+pub const PATIENCE: Duration = Duration::from_millis(50);
 
-static READING: AtomicUsize = AtomicUsize::new(0);
-static FORKING: AtomicUsize = AtomicUsize::new(0);
-static IS_CHILD: AtomicBool = AtomicBool::new(false);
-
-fn wait_for_none(counter: &AtomicUsize) {
-    while counter.load(SeqCst) > 0 {
-        std::thread::sleep(Duration::from_micros(200));
-    }
-}
-
-/// Runs `work` while no fork can happen. Never call it with the GIL, or from inside itself.
-pub fn reading<T>(work: impl FnOnce() -> T) -> T {
-    struct Inside;
-    impl Drop for Inside {
-        fn drop(&mut self) {
-            READING.fetch_sub(1, SeqCst);
-        }
-    }
-    loop {
-        READING.fetch_add(1, SeqCst);
-        let inside = Inside;
-        if FORKING.load(SeqCst) == 0 {
-            return work();
-        }
-        drop(inside);
-        wait_for_none(&FORKING);
-    }
-}
-
-/// Runs `work` without the GIL and inside the gate, and raises its error.
+/// Runs `work` without the GIL and while no fork can happen, and raises its error.
 pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
-    py.detach(|| reading(work)).map_err(raise)
+    py.detach(|| fork::reading(work)).map_err(raise)
+}
+
+/// Runs long `work` on a thread of its own, and interrupts it when a signal's handler raises.
+pub fn interruptible<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(&Interrupt) -> Result<T> + Send,
+) -> PyResult<T> {
+    let (interrupt, (outbox, inbox)) = (&Interrupt::default(), channel());
+    let inbox = Mutex::new(inbox);
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().spawn_scoped(scope, move || _ = outbox.send(work(interrupt)))?;
+        let result = loop {
+            match py.detach(|| inbox.lock().recv_timeout(PATIENCE)) {
+                Err(RecvTimeoutError::Timeout) => match py.check_signals() {
+                    Ok(()) => {}
+                    Err(signal) => break Some(Err(signal)),
+                },
+                result => break result.ok().map(|result| result.map_err(raise)),
+            }
+        };
+        interrupt.raise();
+        if let Err(panic) = py.detach(|| thread.join()) {
+            std::panic::resume_unwind(panic);
+        }
+        result.expect("a thread that does not panic sends its result")
+    })
 }
 
 #[pyfunction]
 pub fn before_fork() {
-    FORKING.fetch_add(1, SeqCst);
-    wait_for_none(&READING);
+    fork::before();
 }
 
 #[pyfunction]
 pub fn after_fork_in_parent() {
-    // If another thread imported the package during the fork, `before_fork` did not run.
-    _ = FORKING.try_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));
+    fork::after_in_parent();
 }
 
 #[pyfunction]
 pub fn after_fork_in_child() {
-    READING.store(0, SeqCst);
-    FORKING.store(0, SeqCst);
-    IS_CHILD.store(true, SeqCst);
-}
-
-pub fn is_child() -> bool {
-    IS_CHILD.load(SeqCst)
-}
-
-/// A value that only the process that made it drops. In a child, that would touch threads that are gone.
-pub struct Local<T> {
-    value: Option<T>,
-    process: u32,
-}
-
-impl<T> Local<T> {
-    pub fn new(value: T) -> Self {
-        Self { value: Some(value), process: std::process::id() }
-    }
-
-    pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
-    }
-
-    /// The value, for work on the GPU.
-    pub fn for_cuda(&self) -> Result<&T> {
-        if self.is_inherited() { Err(Error::new(ErrorKind::Device, NO_CUDA)) } else { Ok(self) }
-    }
-}
-
-impl<T> Deref for Local<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.value.as_ref().expect("the value is there until it is dropped")
-    }
-}
-
-impl<T> Drop for Local<T> {
-    fn drop(&mut self) {
-        if self.is_inherited() {
-            std::mem::forget(self.value.take());
-        }
-    }
+    fork::after_in_child();
 }

@@ -4,15 +4,13 @@
 //! passes. All reading runs without the GIL, and nothing that runs without the GIL ever asks for it.
 
 mod dlpack;
+mod epoch;
 mod errors;
-mod feed;
 mod fork;
 mod form;
+mod loader;
 mod memory;
-mod schedule;
-mod shelf;
 mod slide;
-mod work;
 
 use pyo3::prelude::*;
 
@@ -22,18 +20,23 @@ fn search_sites(sites: Vec<std::path::PathBuf>) {
     slidegate_core::locate::search_sites(sites);
 }
 
+#[pyfunction]
+fn set_max_open_files(files: usize) {
+    slidegate::set_max_open_files(files);
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
-        errors::{DeviceError, SlideError},
-        feed::Feed,
+        epoch::{Epoch, RawBatch},
+        errors::{DeviceError, SlideError, StorageError},
         fork::{after_fork_in_child, after_fork_in_parent, before_fork},
         form::Form,
+        loader::Loader,
         memory::{DeviceMemory, HostMemory},
-        search_sites,
+        search_sites, set_max_open_files,
         slide::{Reader, Slide},
-        work::Work,
     };
 
     #[pymodule_export]

@@ -4,13 +4,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
-use slidegate::{DeviceSpan, Options, Policy, Result, Target, Turn};
+use slidegate::{DeviceSpan, Options, PatchStatus, Policy, Result, Size, Target, Turn};
 
-use crate::errors::{explain, is_of_memory, raise};
-use crate::fork::{Local, detached};
+use crate::errors::{bad_argument, explain, raise};
+use crate::fork::{Local, detached, interruptible};
 use crate::form::{self, Form};
 use crate::memory::DeviceMemory;
 
@@ -42,8 +41,7 @@ impl Reader {
             options = options.decoder(decoder.parse().map_err(raise)?);
         }
         if let Some(policy) = policy {
-            let unusable = |error: slidegate::Error| PyValueError::new_err(error.to_string());
-            options = options.policy(Policy::load(policy).map_err(unusable)?);
+            options = options.policy(Policy::load(policy).map_err(bad_argument)?);
         }
         if let Some(batch) = batch {
             options = options.batch(batch);
@@ -75,11 +73,13 @@ pub struct Slide {
 impl Slide {
     fn read(&self, form: &Form, corners: &[u8], turns: &[u8], target: Target<'_>) -> Result<Failures> {
         let turns = turns.iter().map(|&bits| Turn::from_bits(bits));
-        let outcome = form.read(&self.slide, form::corners(corners).into_iter().zip(turns), target)?;
-        if let Some((_, error)) = form::failures(&outcome).find(|failure| is_of_memory(failure.1)) {
-            return Err(error.clone());
-        }
-        Ok(form::failures(&outcome).map(|(index, error)| (index, explain(error))).collect())
+        let patches: Vec<_> = form::corners(corners).into_iter().zip(turns).collect();
+        let outcome = self.slide.with_mpp(form.slide_mpp).read_patches(&form.spec, &patches, target)?;
+        let failure = |(index, status): (usize, &PatchStatus)| match status {
+            PatchStatus::Failed(error) => Some((index, explain(error))),
+            _ => None,
+        };
+        Ok(outcome.statuses.iter().enumerate().filter_map(failure).collect())
     }
 }
 
@@ -104,6 +104,30 @@ impl Slide {
     fn associated<'py>(&self, py: Python<'py>, name: &str) -> PyResult<(u32, u32, Bound<'py, PyByteArray>)> {
         let image = detached(py, || self.slide.associated(name))?;
         Ok((image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)))
+    }
+
+    fn thumbnail<'py>(
+        &self,
+        py: Python<'py>,
+        width: u32,
+        height: u32,
+    ) -> PyResult<(u32, u32, Bound<'py, PyByteArray>)> {
+        let image = interruptible(py, |interrupt| self.slide.thumbnail(Size::new(width, height), interrupt))?;
+        Ok((image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)))
+    }
+
+    fn tissue_grid<'py>(
+        &self,
+        py: Python<'py>,
+        form: &Form,
+        min_tissue: f64,
+        max_enlargement: f64,
+    ) -> PyResult<Bound<'py, PyByteArray>> {
+        let options = form::grid_options(min_tissue, max_enlargement);
+        let corners = interruptible(py, |interrupt| {
+            self.slide.with_mpp(form.slide_mpp).tissue_grid(&form.spec, options, interrupt)
+        })?;
+        Ok(form::corner_bytes(py, &corners))
     }
 
     fn icc_profile<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {

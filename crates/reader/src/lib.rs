@@ -1,7 +1,8 @@
 //! Reads patches of whole-slide images into host or GPU memory.
 //!
 //! A [`Reader`] holds what slides share: threads, the tile cache, the GPU and its pools. It opens each
-//! [`Slide`] and chooses a route for each of its levels. Nothing here downloads anything.
+//! [`Slide`] and chooses a route for each of its levels. A [`Loader`] gives batches from many slides.
+//! Nothing here downloads anything.
 //!
 //! ```no_run
 //! use slidegate::{Options, Reader, Region};
@@ -14,20 +15,32 @@
 //! ```
 
 mod batch;
+mod cutout;
+pub mod fork;
 mod icc;
+mod interrupt;
+mod loader;
 mod open;
 mod options;
+mod overview;
+mod patches;
 mod policy;
 mod prefetch;
 mod reader;
 mod scaled;
 mod select;
 mod slide;
-mod tensor;
+mod tissue;
 
 pub use batch::Batch;
 pub use icc::ToSrgb;
+pub use interrupt::Interrupt;
+pub use loader::{
+    Epoch, Loader, LoaderBatch, LoaderOptions, LoaderSlide, OnError, Pixels, Rank, Skipped, SlidePatches,
+    SlideWarning,
+};
 pub use options::Options;
+pub use patches::{Corner, PatchSpec, Scale};
 pub use policy::Policy;
 pub use prefetch::prefetch;
 pub use reader::Reader;
@@ -41,3 +54,4 @@ pub use slidegate_core::{
 };
 pub use slidegate_cuda::DeviceBuffer;
 pub use slidegate_storage::set_max_open_files;
+pub use tissue::GridOptions;

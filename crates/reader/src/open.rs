@@ -43,8 +43,7 @@ fn with_openslide(resources: &Resources, files: &[PathBuf], why: Error) -> Resul
     let options = &resources.options;
     let watches = files.iter().map(|file| Watch::new(file)).collect::<Result<_>>()?;
     slidegate_tiff::check_claims(&files[0])?;
-    let slide =
-        OpenSlide::open(&files[0], resources.workers.clone(), options.fill, options.tile_cache_bytes)?;
+    let slide = OpenSlide::open(&files[0], options.fill, options.tile_cache_bytes)?;
     let info = slide.info().clone();
     Ok((Content::Foreign(slide, why), info, watches))
 }

@@ -1,20 +1,31 @@
 //! Runs reads ahead of their consumer, so that storage, upload, decode and the consumer overlap.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::task::Poll;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
-struct Lane<I, T> {
+/// A thread that serves one request at a time. It ends when `requests` is dropped.
+struct ReadThread<I, T> {
     requests: Sender<I>,
     results: Receiver<T>,
-    thread: JoinHandle<()>,
+    handle: JoinHandle<()>,
 }
 
-struct Prefetch<S: Iterator, T> {
-    requests: S,
-    /// The lanes that have a request, oldest first.
-    busy: VecDeque<Lane<S::Item, T>>,
+/// The results of `read`, in the order of the requests.
+pub(crate) struct Prefetch<S: Iterator, T> {
+    /// `None` once they have run out, or the reads were stopped.
+    requests: Option<S>,
+    read: Arc<dyn Fn(S::Item) -> T + Send + Sync>,
+    /// How many requests are under way or waiting to be taken. It can be changed at any time.
+    pub depth: usize,
+    /// Oldest request first.
+    busy: VecDeque<ReadThread<S::Item, T>>,
+    idle: Vec<ReadThread<S::Item, T>>,
+    ending: Vec<JoinHandle<()>>,
 }
 
 /// Calls `read` on each request, at most `depth` ahead of the consumer, and yields the results in order.
@@ -36,43 +47,87 @@ pub fn prefetch<I: Send + 'static, T: Send + 'static>(
     depth: usize,
     read: impl Fn(I) -> T + Send + Sync + 'static,
 ) -> impl Iterator<Item = T> {
-    let (mut requests, read) = (requests.into_iter().fuse(), Arc::new(read));
-    let start = |first: I| {
-        let ((requests, inbox), (outbox, results), read) = (channel(), channel(), read.clone());
-        let work = move || {
-            _ = std::iter::once(first).chain(inbox).try_for_each(|request| outbox.send(read(request)))
-        };
-        Lane { requests, results, thread: std::thread::spawn(work) }
-    };
-    let busy = requests.by_ref().take(depth.max(1)).map(start).collect();
-    Prefetch { requests, busy }
+    let mut results = Prefetch::start(requests.into_iter(), depth, read).expect("the system gives a thread");
+    std::iter::from_fn(move || {
+        loop {
+            if let Poll::Ready(result) = results.poll(Duration::MAX) {
+                return result;
+            }
+        }
+    })
 }
 
-impl<I, T> Lane<I, T> {
-    fn stop(self) -> std::thread::Result<()> {
-        drop(self.requests);
-        self.thread.join()
+impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
+    /// Starts the first reads. It fails only if the system gives no thread at all.
+    pub fn start(
+        requests: S,
+        depth: usize,
+        read: impl Fn(S::Item) -> T + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let (busy, idle, ending) = Default::default();
+        let mut prefetch = Self { requests: Some(requests), read: Arc::new(read), depth, busy, idle, ending };
+        prefetch.idle.push(prefetch.spawn()?);
+        prefetch.send_requests();
+        Ok(prefetch)
+    }
+
+    fn spawn(&self) -> io::Result<ReadThread<S::Item, T>> {
+        let ((requests, inbox), (outbox, results), read) = (channel(), channel(), self.read.clone());
+        let serve = move || _ = inbox.into_iter().try_for_each(|request| outbox.send(read(request)));
+        let handle = std::thread::Builder::new().name("slidegate-read".to_owned()).spawn(serve)?;
+        Ok(ReadThread { requests, results, handle })
+    }
+
+    fn send_requests(&mut self) {
+        while self.requests.is_some() && self.busy.len() < self.depth.max(1) {
+            let Some(thread) = self.idle.pop().or_else(|| self.spawn().ok()) else { return };
+            match self.requests.as_mut().and_then(Iterator::next) {
+                Some(request) => {
+                    // A thread that has panicked is found out when its result is due.
+                    _ = thread.requests.send(request);
+                    self.busy.push_back(thread);
+                }
+                None => {
+                    self.requests = None;
+                    self.idle.push(thread);
+                }
+            }
+        }
+    }
+
+    /// The next result, `None` after the last, or `Pending` if it does not come within `timeout`.
+    pub fn poll(&mut self, timeout: Duration) -> Poll<Option<T>> {
+        let Some(oldest) = self.busy.front() else { return Poll::Ready(None) };
+        let result = match oldest.results.recv_timeout(timeout) {
+            Err(RecvTimeoutError::Timeout) => return Poll::Pending,
+            result => result,
+        };
+        let thread = self.busy.pop_front().expect("it was just looked at");
+        let Ok(result) = result else {
+            std::panic::resume_unwind(thread.handle.join().expect_err("only a panic ends a busy thread"));
+        };
+        self.idle.push(thread);
+        self.send_requests();
+        Poll::Ready(Some(result))
     }
 }
 
-impl<S: Iterator, T> Iterator for Prefetch<S, T> {
-    type Item = T;
+impl<S: Iterator, T> Prefetch<S, T> {
+    /// Lets no more reads begin, and does not wait for those that have.
+    pub fn stop(&mut self) {
+        self.requests = None;
+        self.ending.extend(self.busy.drain(..).chain(self.idle.drain(..)).map(|thread| thread.handle));
+    }
 
-    fn next(&mut self) -> Option<T> {
-        let lane = self.busy.pop_front()?;
-        let result = lane.results.recv().ok();
-        if result.is_some() && self.requests.next().is_some_and(|request| lane.requests.send(request).is_ok())
-        {
-            self.busy.push_back(lane);
-        } else if let Err(panic) = lane.stop() {
-            std::panic::resume_unwind(panic);
-        }
-        result
+    /// Whether it has been stopped, and every thread has ended.
+    pub fn is_finished(&self) -> bool {
+        self.busy.is_empty() && self.idle.is_empty() && self.ending.iter().all(JoinHandle::is_finished)
     }
 }
 
 impl<S: Iterator, T> Drop for Prefetch<S, T> {
     fn drop(&mut self) {
-        self.busy.drain(..).for_each(|lane| _ = lane.stop());
+        self.stop();
+        self.ending.drain(..).for_each(|handle| _ = handle.join());
     }
 }

@@ -1,50 +1,23 @@
-//! What the slides of one reader share. Each part is made when it is first needed.
+//! Opens slides, and reads batches that span them.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use slidegate_core::{DecoderName, Error, Plane, Result, Workers};
-use slidegate_cuda::{Device, DeviceBuffer, DeviceDecoder};
-use slidegate_kernels::Native;
-use slidegate_nvimgcodec::NvImageCodec;
+use slidegate_core::{Error, Outcome, Patch, Plane, Region, Result, RouteName, Target, memory};
+use slidegate_cuda::DeviceBuffer;
+use slidegate_engine::{Engine, Request, Settings};
 
-use crate::{Options, Slide};
+use crate::{Batch, Options, Slide, fork};
 
+/// What the slides of one reader share.
 pub(crate) struct Resources {
     pub options: Options,
-    pub workers: Arc<Workers>,
-    pub cpu: Arc<slidegate_route_pinned_cpu::Shared>,
-    cuda: OnceLock<Result<Arc<slidegate_cuda::Shared>>>,
-    device: OnceLock<Result<Arc<Device>>>,
-    native: Arc<Native>,
-}
-
-impl Resources {
-    pub fn device(&self) -> Result<Arc<Device>> {
-        let index = self.options.gpu_index().ok_or_else(|| Error::request("no GPU was asked for"))?;
-        self.device.get_or_init(|| Device::open(index, self.options.poison)).clone()
-    }
-
-    pub fn cuda(&self) -> Result<Arc<slidegate_cuda::Shared>> {
-        let Options { fill, tile_cache_bytes, .. } = self.options;
-        self.cuda
-            .get_or_init(|| {
-                slidegate_cuda::Shared::new(self.device()?, self.workers.clone(), fill, tile_cache_bytes)
-            })
-            .clone()
-    }
-
-    pub fn decoder(&self, name: DecoderName) -> Result<Arc<dyn DeviceDecoder>> {
-        match name {
-            DecoderName::Native => Ok(self.native.clone()),
-            _ => Ok(NvImageCodec::shared(&*self.device()?)?),
-        }
-    }
+    pub engine: Engine,
 }
 
 /// Opens slides. Clones share their threads, caches and pools, and any thread may use them.
 #[derive(Clone)]
-pub struct Reader(Arc<Resources>);
+pub struct Reader(pub(crate) Arc<Resources>);
 
 impl std::fmt::Debug for Reader {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -52,14 +25,42 @@ impl std::fmt::Debug for Reader {
     }
 }
 
+pub(crate) fn check_room(target: &Target<'_>, needed: usize) -> Result<()> {
+    let room = match target {
+        Target::Host(host) => host.len(),
+        Target::Device(span) => span.size(),
+    };
+    if room < needed {
+        return Err(Error::request(format!("the buffer has {room} bytes, and the regions need {needed}")));
+    }
+    Ok(())
+}
+
+fn pack(regions: &[(&Slide, Region)]) -> Result<Vec<Patch>> {
+    Patch::pack(&regions.iter().map(|(_, region)| *region).collect::<Vec<_>>())
+}
+
 impl Reader {
     /// A reader with these settings.
     pub fn new(options: Options) -> Self {
-        let workers = Arc::new(Workers::new(options.threads));
-        let cpu =
-            slidegate_route_pinned_cpu::Shared::new(workers.clone(), options.fill, options.tile_cache_bytes);
-        let (cuda, device, native) = Default::default();
-        Self(Arc::new(Resources { options, workers, cpu, cuda, device, native }))
+        let usual = Settings::default();
+        let engine = Engine::new(Settings {
+            threads: options.threads,
+            // Each read that waits keeps its file open.
+            reads_in_flight: usual.reads_in_flight.min(slidegate_storage::max_open_files()),
+            gpu: options.gpu_index(),
+            tile_cache_bytes: options.tile_cache_bytes,
+            fill: options.fill,
+            poison: options.poison,
+        });
+        Self(Arc::new(Resources { options, engine }))
+    }
+
+    /// A reader with the same threads and fill that uses no GPU, so that its pixels are alike on every machine.
+    pub(crate) fn without_gpu(&self) -> Self {
+        let Options { threads, fill, route, .. } = self.0.options;
+        let route = route.filter(|&route| route == RouteName::OpenSlide);
+        Self::new(Options { threads, fill, route, ..Options::default() })
     }
 
     /// Opens a slide: a file, or a folder of DICOM files. The format is told by content, not by name.
@@ -70,16 +71,61 @@ impl Reader {
     /// Opens one focal plane and optical path of a slide.
     pub fn open_plane(&self, path: impl AsRef<Path>, plane: Plane) -> Result<Slide> {
         let path = path.as_ref();
-        Slide::open(self.0.clone(), path, plane).map_err(|error| error.context(path.display()))
+        fork::reading(|| Slide::open(self.clone(), path, plane))
+            .map_err(|error| error.context(path.display()))
+    }
+
+    /// As [`Slide::read_into`], for regions of any of this reader's slides. They may differ in format, codec and
+    /// route, and the read costs about what it would from one slide.
+    pub fn read_into(&self, regions: &[(&Slide, Region)], target: Target<'_>) -> Result<Outcome> {
+        self.read_packed(regions.iter().map(|(slide, _)| *slide), &pack(regions)?, target)
+    }
+
+    /// Reads regions of any of this reader's slides into new host memory.
+    pub fn read(&self, regions: &[(&Slide, Region)]) -> Result<Batch> {
+        let patches = pack(regions)?;
+        let mut pixels = memory::zeroed(Patch::end(&patches))?;
+        let slides = regions.iter().map(|(slide, _)| *slide);
+        let outcome = self.read_packed(slides, &patches, Target::Host(&mut pixels))?;
+        Ok(Batch { pixels, outcome, ranges: patches.iter().map(Patch::bytes).collect() })
+    }
+
+    /// Reads regions of any of this reader's slides into pooled device memory. It returns once the work is queued.
+    pub fn read_device(&self, regions: &[(&Slide, Region)]) -> Result<Batch<DeviceBuffer>> {
+        let patches = pack(regions)?;
+        let pixels = self.device_buffer(Patch::end(&patches))?;
+        let slides = regions.iter().map(|(slide, _)| *slide);
+        let outcome = self.read_packed(slides, &patches, Target::Device(pixels.span()))?;
+        Ok(Batch { pixels, outcome, ranges: patches.iter().map(Patch::bytes).collect() })
+    }
+
+    /// Reads each patch from the slide in the same position.
+    pub(crate) fn read_packed<'a>(
+        &self,
+        slides: impl Iterator<Item = &'a Slide>,
+        patches: &[Patch],
+        target: Target<'_>,
+    ) -> Result<Outcome> {
+        check_room(&target, Patch::end(patches))?;
+        fork::reading(|| {
+            let mut requests = Vec::with_capacity(patches.len());
+            for (slide, &patch) in slides.zip(patches) {
+                if !Arc::ptr_eq(&slide.reader().0, &self.0) {
+                    return Err(Error::request(format!("{slide:?} was opened by another reader")));
+                }
+                requests.push(Request { level: &slide.chosen(patch.region().level)?.level, patch });
+            }
+            self.0.engine.read(&requests, target)
+        })
     }
 
     /// Device memory from the reader's pool, to read into through [`DeviceBuffer::span`].
     pub fn device_buffer(&self, size: usize) -> Result<DeviceBuffer> {
-        self.0.device()?.output(size)
+        fork::reading(|| self.0.engine.device()?.output(size))
     }
 
     /// The device and pinned allocations made so far. Once reads of every size have run, it stops growing.
     pub fn allocations(&self) -> u64 {
-        self.0.device.get().and_then(|device| device.as_ref().ok()).map_or(0, |device| device.allocations())
+        self.0.engine.opened_device().map_or(0, |device| device.allocations())
     }
 }

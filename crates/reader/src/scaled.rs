@@ -1,9 +1,9 @@
 //! Reads at a physical scale.
 
 use slidegate_codec::{Transform, Turn, View};
-use slidegate_core::{Error, Mpp, Outcome, Patch, Region, Result, Size, Target, limits, memory};
+use slidegate_core::{Error, Level, Mpp, Outcome, Patch, Region, Result, Size, Target, limits, memory};
 
-use crate::tensor::Look;
+use crate::cutout::Cutout;
 use crate::{Batch, Slide};
 
 /// A level this much coarser than the target still serves it, so that 0.5001 does not fall back to 0.25.
@@ -42,6 +42,43 @@ fn source_span(start: f64, len: u32, scale: f64, side: u32, edge: f64) -> Result
     limits::REGION_PIXELS.check(count as u64).map(|()| (first as i64, count as u32))
 }
 
+/// How one slide is brought to a target MPP.
+#[derive(Clone, Copy)]
+pub(crate) struct Resampling {
+    /// The coarsest level that is fine enough.
+    pub level: u32,
+    /// The level-0 pixels under one output pixel, along x and y.
+    pub step: [f64; 2],
+}
+
+impl Resampling {
+    pub fn new(slide: &Slide, target: Mpp) -> Result<Self> {
+        let base = slide.mpp()?;
+        Mpp::new(target.x, target.y).ok_or_else(|| Error::request("an MPP must be a positive number"))?;
+        let step = [target.x / base.x, target.y / base.y];
+        let is_fine_enough = |level: &Level| level.downsample <= step[0].min(step[1]) * SLACK;
+        let level = slide.info().levels.iter().rposition(is_fine_enough).unwrap_or(0);
+        Ok(Self { level: level as u32, step })
+    }
+
+    pub fn cutout<'a>(&self, slide: &'a Slide, region: ScaledRegion, turn: Turn) -> Result<Cutout<'a>> {
+        let levels = &slide.info().levels;
+        let level = levels[self.level as usize];
+        let scale = self.step.map(|step| step / level.downsample);
+        let edge = [levels[0].width, levels[0].height].map(|side| f64::from(side) / level.downsample);
+        let start = [region.x, region.y].map(|at| at as f64 / level.downsample);
+        let (x, width) = source_span(start[0], region.size.width, scale[0], level.width, edge[0])?;
+        let (y, height) = source_span(start[1], region.size.height, scale[1], level.height, edge[1])?;
+        let view = View {
+            source: Size::new(width, height),
+            output: region.size,
+            origin: [(start[0] - x as f64) as f32, (start[1] - y as f64) as f32],
+            scale: scale.map(|scale| scale as f32),
+        };
+        Ok(Cutout { slide, source: Region::new(self.level, x, y, width, height), view, turn })
+    }
+}
+
 impl Slide {
     /// Reads regions resampled to `target`, x and y apart, into host memory.
     ///
@@ -66,42 +103,9 @@ impl Slide {
         transform: Option<&Transform>,
         into: Target<'_>,
     ) -> Result<Outcome> {
-        let base = match (stated, self.info().mpp) {
-            (Some(mpp), _) => mpp,
-            (None, Some(mpp)) if mpp.is_plausible() => mpp,
-            (None, Some(Mpp { x, y })) => {
-                return Err(Error::request(format!(
-                    "the slide's MPP of {x} x {y} is implausible: give the true one"
-                )));
-            }
-            (None, None) => {
-                return Err(Error::request("the slide does not state its MPP: give the true one"));
-            }
-        };
-        if Mpp::new(base.x, base.y).and(Mpp::new(target.x, target.y)).is_none() {
-            return Err(Error::request("an MPP must be a positive number"));
-        }
-        let (ratio, levels) = ([target.x / base.x, target.y / base.y], &self.info().levels);
-        let index =
-            levels.iter().rposition(|level| level.downsample <= ratio[0].min(ratio[1]) * SLACK).unwrap_or(0);
-        let level = levels[index];
-        let scale = ratio.map(|ratio| ratio / level.downsample);
-        let edge = [levels[0].width, levels[0].height].map(|side| f64::from(side) / level.downsample);
-
+        let resampling = Resampling::new(&self.with_mpp(stated), target)?;
         Patch::pack(&regions.iter().map(|pair| pair.0.output()).collect::<Vec<_>>())?;
-        let plan = |&(region, turn): &(ScaledRegion, Turn)| {
-            let start = [region.x, region.y].map(|at| at as f64 / level.downsample);
-            let (x, width) = source_span(start[0], region.size.width, scale[0], level.width, edge[0])?;
-            let (y, height) = source_span(start[1], region.size.height, scale[1], level.height, edge[1])?;
-            let origin = [(start[0] - x as f64) as f32, (start[1] - y as f64) as f32];
-            let view = View {
-                source: Size::new(width, height),
-                output: region.size,
-                origin,
-                scale: scale.map(|scale| scale as f32),
-            };
-            Ok(Look { source: Region::new(index as u32, x, y, width, height), view, turn })
-        };
-        self.read_looks(&regions.iter().map(plan).collect::<Result<Vec<_>>>()?, transform, into)
+        let cutouts = regions.iter().map(|&(region, turn)| resampling.cutout(self, region, turn));
+        self.reader().read_cutouts(&cutouts.collect::<Result<Vec<_>>>()?, transform, into)
     }
 }

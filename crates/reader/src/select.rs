@@ -1,28 +1,24 @@
 //! Chooses the route for one level, once, before any of its pixels are returned.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use slidegate_core::{
-    Codec, Declaration, DecoderName, Error, ErrorKind, Outcome, Patch, Result, Route, RouteName, Target,
+    Codec, Container, DecoderName, Error, ErrorClass, ErrorKind, PatchStatus, Region, RegionReader, Result,
+    RouteName, Stats,
 };
-use slidegate_cuda::{Device, Pipeline};
-use slidegate_route_pinned_cpu::PinnedCpu;
+use slidegate_engine::{Decoder, Level, Route};
+use slidegate_route_openslide::OpenSlideLevel;
+use slidegate_storage::Watch;
 
 use crate::open::Content;
 use crate::policy::{self, Candidate};
 use crate::reader::Resources;
 
-/// The candidates, best first.
-const ROUTES: [Declaration; 4] = [
-    slidegate_route_tiff_cuda::DECLARATION,
-    slidegate_route_dicom_cuda::DECLARATION,
-    slidegate_route_pinned_cpu::DECLARATION,
-    slidegate_route_openslide::DECLARATION,
-];
-
-/// The decoders of a CUDA route, best first.
-const DECODERS: [DecoderName; 2] = [DecoderName::Native, DecoderName::NvImageCodec];
+/// The routes that read our own containers, best first. OpenSlide reads what those do not.
+const ROUTES: [Route; 3] =
+    [slidegate_route_tiff_cuda::ROUTE, slidegate_route_dicom_cuda::ROUTE, slidegate_route_pinned_cpu::ROUTE];
 
 /// A candidate that was passed over.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,78 +59,164 @@ pub struct Selection {
     pub versions: Vec<(String, String)>,
 }
 
+/// The level that a route is wanted for.
+pub(crate) struct Subject<'a> {
+    pub content: &'a Content,
+    pub format: &'a str,
+    pub watches: &'a Arc<[Watch]>,
+    pub path: &'a Path,
+    pub level: u32,
+}
+
 pub(crate) struct Chosen {
-    pub route: Box<dyn Route>,
+    pub level: Level,
     pub selection: Selection,
 }
 
-/// Gives a route that writes only host memory a way to the device.
-struct Uploading<R>(R, Result<Arc<Device>>);
+/// A level that OpenSlide reads, and the files that it reads from.
+struct WatchedLevel {
+    level: OpenSlideLevel,
+    watches: Arc<[Watch]>,
+}
 
-impl<R: Route> Route for Uploading<R> {
-    fn read(&self, patches: &[Patch], target: &mut Target<'_>) -> Result<Outcome> {
-        let Target::Device(span) = target else { return self.0.read(patches, target) };
-        self.1.clone()?.upload(patches, *span, |staging, uploader| {
-            let outcome = self.0.read(patches, &mut Target::Host(staging))?;
-            patches
-                .iter()
-                .enumerate()
-                .for_each(|(index, patch)| uploader.send(index, &staging[patch.bytes()]));
-            Ok(outcome)
+impl RegionReader for WatchedLevel {
+    fn read(&self, region: &Region, pixels: &mut [u8], cost: &mut Stats) -> Result<PatchStatus> {
+        self.level.read(region, pixels, cost)
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        self.watches.iter().try_for_each(Watch::check)
+    }
+}
+
+/// The choice for one level, while it is being made.
+struct Chooser<'a> {
+    resources: &'a Resources,
+    subject: &'a Subject<'a>,
+    selection: Selection,
+}
+
+impl Chooser<'_> {
+    fn is_allowed(&self, route: RouteName) -> bool {
+        let options = &self.resources.options;
+        options.route.is_none_or(|only| only == route) && (route.is_cuda() || options.decoder.is_none())
+    }
+
+    /// Notes why a candidate was passed over. A failure of storage or of host memory says nothing of the candidate,
+    /// and would make the route, and so the pixels, a matter of luck. It ends the choice instead.
+    fn reject(&mut self, route: RouteName, decoder: Option<DecoderName>, reason: Error) -> Result<()> {
+        if matches!(reason.kind(), ErrorKind::Io | ErrorKind::Changed | ErrorKind::OutOfMemory) {
+            return Err(reason.context(format!("level {}", self.subject.level)));
+        }
+        self.selection.rejected.push(Rejection { route, decoder, reason });
+        Ok(())
+    }
+
+    /// The decoders to try `route` with, where `None` stands for needing none.
+    fn decoders(&self, route: &Route, container: &Container) -> Result<Vec<Option<&'static Decoder>>> {
+        route.declaration.admit(container.family, self.selection.codec)?;
+        if route.declaration.name.is_cuda() {
+            self.resources.engine.prepare_gpu()?;
+        }
+        let decoders = (route.decoders)(&container.levels[self.subject.level as usize])?;
+        let is_allowed =
+            |decoder: &&Decoder| self.resources.options.decoder.is_none_or(|only| only == decoder.name);
+        Ok(if decoders.is_empty() {
+            vec![None]
+        } else {
+            decoders.iter().filter(is_allowed).map(Some).collect()
         })
     }
+
+    fn bind(&mut self, route: &Route, decoder: Option<&Decoder>, container: &Container) -> Result<Level> {
+        let (name, codec) = (route.declaration.name, self.selection.codec);
+        if name.is_cuda() {
+            let decoder = decoder.map(|decoder| decoder.name);
+            policy::allow(
+                &self.resources.options,
+                Candidate { format: self.subject.format, codec, route: name, decoder },
+            )?;
+        }
+        if let Some(library) = decoder.and_then(|decoder| decoder.library) {
+            self.selection
+                .versions
+                .extend((library.version)().ok().map(|version| (library.name.to_owned(), version)));
+        }
+        (route.bind)(&self.resources.engine, container.levels[self.subject.level as usize].clone(), decoder)
+    }
+
+    /// The first way in which `route` reads the level.
+    fn try_route(&mut self, route: &Route) -> Result<Option<Level>> {
+        let name = route.declaration.name;
+        let admitted = match self.subject.content {
+            Content::Ours(container, _) => {
+                self.decoders(route, container).map(|decoders| (container, decoders))
+            }
+            Content::Foreign(_, why) => Err(why.clone()),
+        };
+        let (container, decoders) = match admitted {
+            Ok(admitted) => admitted,
+            Err(reason) => return self.reject(name, None, reason).map(|()| None),
+        };
+        for decoder in decoders {
+            let decoder_name = decoder.map(|decoder| decoder.name);
+            match self.bind(route, decoder, container) {
+                Ok(level) => {
+                    (self.selection.route, self.selection.decoder) = (name, decoder_name);
+                    return Ok(Some(level));
+                }
+                Err(reason) => self.reject(name, decoder_name, reason)?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn first_that_works(&mut self) -> Result<Level> {
+        for route in &ROUTES {
+            if self.is_allowed(route.declaration.name)
+                && let Some(level) = self.try_route(route)?
+            {
+                return Ok(level);
+            }
+        }
+        match self.subject.content {
+            Content::Foreign(slide, _) if self.is_allowed(RouteName::OpenSlide) => {
+                self.selection.route = RouteName::OpenSlide;
+                let (level, watches) = (slide.level(self.subject.level), self.subject.watches.clone());
+                Ok(Level::external(Arc::new(WatchedLevel { level, watches })))
+            }
+            _ => Err(self.refusal()),
+        }
+    }
+
+    /// Of the routes that were asked for, the one for this container has the reasons that matter.
+    fn refusal(&self) -> Error {
+        let mut rejected: Vec<_> = self.selection.rejected.iter().collect();
+        let is_for_other =
+            |rejection: &&Rejection| rejection.reason.kind() == ErrorKind::ContainerUnsupported;
+        if !rejected.iter().all(is_for_other) {
+            rejected.retain(|rejection| !is_for_other(rejection));
+        }
+        let telling = rejected.iter().min_by_key(|rejection| rejection.reason.kind() == ErrorKind::RuledOut);
+        let Rejection { route, reason, .. } = telling.expect("some route is allowed");
+        rejected.retain(|rejection| rejection.route == *route);
+        let with_decoder = |rejection: &&Rejection| match rejection.decoder {
+            Some(decoder) => format!("with {decoder}, {}", rejection.reason),
+            None => rejection.reason.to_string(),
+        };
+        let reasons = rejected.iter().map(with_decoder).collect::<Vec<_>>().join("; ");
+        let error =
+            Error::new(reason.kind(), format!("{route} cannot read level {}: {reasons}", self.subject.level));
+        let cause = rejected.iter().find_map(|rejection| rejection.reason.known_cause());
+        // A sound slide that the named route does not read is no bad data: another route would read it.
+        let is_wrong_route =
+            matches!(reason.kind(), ErrorKind::ContainerUnsupported | ErrorKind::CodecUnsupported);
+        let error = error.with_class(if is_wrong_route { ErrorClass::Caller } else { reason.class() });
+        cause.into_iter().fold(error, Error::with_cause)
+    }
 }
 
-/// The first way in which `candidate` reads the level. Decoders that it passes over go into `selection`.
-fn bind(
-    resources: &Resources,
-    (content, format): (&Content, &str),
-    level: u32,
-    candidate: &Declaration,
-    selection: &mut Selection,
-) -> Result<Option<Box<dyn Route>>> {
-    let (container, image) = match (content, candidate.name) {
-        (Content::Foreign(slide, _), RouteName::OpenSlide) => {
-            return Ok(Some(Box::new(Uploading(slide.level(level), resources.device()))));
-        }
-        (Content::Foreign(_, why), _) => return Err(why.clone()),
-        (Content::Ours(container, _), _) => (container, container.levels[level as usize].clone()),
-    };
-    let (route, codec, options) = (candidate.name, selection.codec, &resources.options);
-    candidate.admit(container.family, codec)?;
-    if !route.is_cuda() {
-        return Ok(Some(Box::new(PinnedCpu::new(resources.cpu.clone(), image, resources.device()))));
-    }
-    let shared = resources.cuda()?;
-    let decoders = match options.decoder {
-        _ if !Pipeline::needs_decoder(&image)? => vec![None],
-        Some(only) => vec![Some(only)],
-        None => DECODERS.map(Some).to_vec(),
-    };
-    for decoder in decoders {
-        let opened = policy::allow(options, Candidate { format, codec, route, decoder }).and_then(|()| {
-            if decoder == Some(DecoderName::NvImageCodec) {
-                let version = slidegate_nvimgcodec::version().ok();
-                selection.versions.extend(version.map(|version| ("nvImageCodec".to_owned(), version)));
-            }
-            Pipeline::open(
-                shared.clone(),
-                image.clone(),
-                decoder.map(|name| resources.decoder(name)).transpose()?,
-            )
-        });
-        match opened {
-            Ok(pipeline) => {
-                selection.decoder = decoder;
-                return Ok(Some(Box::new(pipeline)));
-            }
-            Err(reason) => selection.rejected.push(Rejection { route, decoder, reason }),
-        }
-    }
-    Ok(None)
-}
-
-pub(crate) fn choose(resources: &Resources, content: &Content, format: &str, level: u32) -> Result<Chosen> {
+pub(crate) fn choose(resources: &Resources, subject: &Subject<'_>) -> Result<Chosen> {
     let options = &resources.options;
     if let (Some(decoder), Some(route)) = (options.decoder, options.route.filter(|route| !route.is_cuda())) {
         return Err(Error::request(format!("{decoder} is a decoder for the CUDA routes, not for {route}")));
@@ -143,42 +225,18 @@ pub(crate) fn choose(resources: &Resources, content: &Content, format: &str, lev
     if let Some(version) = options.gpu_index().and_then(|_| slidegate_cuda::driver_version().ok()) {
         versions.push(("CUDA driver".to_owned(), format!("{}.{}", version / 1000, version % 1000 / 10)));
     }
-    let codec = match content {
-        Content::Ours(_, streams) => streams[level as usize].as_ref().map(|stream| stream.codec),
+    let codec = match subject.content {
+        Content::Ours(_, streams) => streams[subject.level as usize].as_ref().map(|stream| stream.codec),
         Content::Foreign(..) => {
             versions.push(("OpenSlide".to_owned(), slidegate_route_openslide::version()?));
             None
         }
     };
-    let (host_only, rejected) = (resources.device().err(), Vec::new());
-    let mut selection =
+    let (host_only, rejected) = (resources.engine.device().err(), Vec::new());
+    let selection =
         Selection { route: RouteName::PinnedCpu, decoder: None, codec, host_only, rejected, versions };
-    let allowed = |name: RouteName| {
-        options.route.is_none_or(|only| only == name) && (name.is_cuda() || options.decoder.is_none())
-    };
-    for candidate in ROUTES.iter().filter(|candidate| allowed(candidate.name)) {
-        match bind(resources, (content, format), level, candidate, &mut selection) {
-            Ok(Some(route)) => {
-                return Ok(Chosen { route, selection: Selection { route: candidate.name, ..selection } });
-            }
-            Ok(None) => {}
-            Err(reason) => {
-                selection.rejected.push(Rejection { route: candidate.name, decoder: None, reason })
-            }
-        }
-    }
-    // Of the routes that were asked for, the one for this container has the reasons that matter.
-    let mut rejected = selection.rejected;
-    let for_other = |rejection: &Rejection| rejection.reason.kind() == ErrorKind::ContainerUnsupported;
-    if !rejected.iter().all(for_other) {
-        rejected.retain(|rejection| !for_other(rejection));
-    }
-    let telling = rejected.iter().min_by_key(|rejection| rejection.reason.kind() == ErrorKind::RuledOut);
-    let telling = telling.expect("some route is allowed");
-    let reasons = rejected.iter().filter(|rejection| rejection.route == telling.route).map(|rejection| {
-        let with = rejection.decoder.map(|decoder| format!("with {decoder}, ")).unwrap_or_default();
-        format!("{with}{}", rejection.reason)
-    });
-    let reasons = reasons.collect::<Vec<_>>().join("; ");
-    Err(Error::new(telling.reason.kind(), format!("{} cannot read level {level}: {reasons}", telling.route)))
+    let mut chooser = Chooser { resources, subject, selection };
+    let level =
+        chooser.first_that_works()?.named(format!("{}: level {}", subject.path.display(), subject.level));
+    Ok(Chosen { level, selection: chooser.selection })
 }

@@ -1,160 +1,140 @@
 //! An open slide, and its plain reads.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use slidegate_core::{
-    Error, Outcome, Patch, PatchStatus, Plan, Plane, Region, Result, RgbImage, Route, SlideInfo, Stats,
-    Target, TiledImage, memory,
+    Error, Level, Memo, Mpp, Outcome, Patch, Plane, Region, Result, RgbImage, SlideInfo, Target, TiledImage,
+    memory,
 };
 use slidegate_cuda::DeviceBuffer;
-use slidegate_route_pinned_cpu::{PinnedCpu, Shared};
 use slidegate_storage::Watch;
 
 use crate::open::{self, Content};
-use crate::reader::Resources;
-use crate::select::{self, Chosen};
-use crate::{Batch, Selection};
+use crate::select::{self, Chosen, Subject};
+use crate::{Batch, Reader, Selection, fork};
 
 struct Inner {
-    routes: Vec<OnceLock<Result<Chosen>>>,
+    /// Each level's route, or why the slide itself allows none.
+    routes: Vec<Memo<Chosen>>,
     content: Content,
     info: SlideInfo,
     /// The files that OpenSlide was given. It opens them again by name whenever it likes.
-    watches: Vec<Watch>,
+    watches: Arc<[Watch]>,
     path: PathBuf,
-    resources: Arc<Resources>,
+    reader: Reader,
 }
 
 /// An open slide. Clones share it, and any number of threads may read at once.
 #[derive(Clone)]
-pub struct Slide(Arc<Inner>);
+pub struct Slide {
+    inner: Arc<Inner>,
+    /// Overrides the scale that the file states.
+    true_mpp: Option<Mpp>,
+}
 
 impl std::fmt::Debug for Slide {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Slide").field(&self.0.path).finish()
+        f.debug_tuple("Slide").field(&self.inner.path).finish()
     }
-}
-
-pub(crate) fn check_room(target: &Target<'_>, needed: usize) -> Result<()> {
-    let room = match target {
-        Target::Host(host) => host.len(),
-        Target::Device(span) => span.size(),
-    };
-    if room < needed {
-        return Err(Error::request(format!("the buffer has {room} bytes, and the regions need {needed}")));
-    }
-    Ok(())
 }
 
 impl Slide {
-    pub(crate) fn open(resources: Arc<Resources>, path: &Path, plane: Plane) -> Result<Self> {
-        let (content, info, watches) = open::open(&resources, path, plane)?;
-        let routes = info.levels.iter().map(|_| OnceLock::new()).collect();
-        let slide =
-            Self(Arc::new(Inner { routes, content, info, watches, path: path.to_owned(), resources }));
+    pub(crate) fn open(reader: Reader, path: &Path, plane: Plane) -> Result<Self> {
+        let (content, info, watches) = open::open(&reader.0, path, plane)?;
+        let routes = info.levels.iter().map(|_| Memo::default()).collect();
+        let (watches, path) = (watches.into(), path.to_owned());
+        let inner = Inner { routes, content, info, watches, path, reader };
+        let slide = Self { inner: Arc::new(inner), true_mpp: None };
         slide.chosen(0)?;
         Ok(slide)
     }
 
-    pub(crate) fn resources(&self) -> &Resources {
-        &self.0.resources
+    pub(crate) fn reader(&self) -> &Reader {
+        &self.inner.reader
     }
 
-    fn chosen(&self, level: u32) -> Result<&Chosen> {
-        let Inner { routes, content, resources, .. } = &*self.0;
-        let missing = || {
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.inner.path
+    }
+
+    /// The same open slide, with its true scale in place of the one that the file states. `None` keeps the scale.
+    #[must_use]
+    pub fn with_mpp(&self, mpp: Option<Mpp>) -> Self {
+        Self { inner: self.inner.clone(), true_mpp: mpp.or(self.true_mpp) }
+    }
+
+    /// The scale of level 0 that reads at a target MPP go by, or the reason why there is none.
+    pub fn mpp(&self) -> Result<Mpp> {
+        const REMEDY: &str = "give the true one as `slide_mpp`";
+        match (self.true_mpp, self.info().mpp) {
+            (Some(Mpp { x, y }), _) => {
+                Mpp::new(x, y).ok_or_else(|| Error::request("an MPP must be a positive number"))
+            }
+            (None, Some(mpp)) if mpp.is_plausible() => Ok(mpp),
+            (None, Some(Mpp { x, y })) => {
+                Err(Error::request(format!("the slide's MPP of {x} x {y} is implausible: {REMEDY}")))
+            }
+            (None, None) => Err(Error::request(format!(
+                "the slide does not state its MPP, or states one that its warnings say is false: {REMEDY}"
+            ))),
+        }
+    }
+
+    pub(crate) fn level(&self, level: u32) -> Result<&Level> {
+        let levels = &self.info().levels;
+        levels.get(level as usize).ok_or_else(|| {
             Error::request(format!(
                 "there is no level {level}: the slide has levels 0 to {}",
-                routes.len() - 1
+                levels.len() - 1
             ))
-        };
-        let slot = routes.get(level as usize).ok_or_else(missing)?;
-        slot.get_or_init(|| select::choose(resources, content, &self.0.info.format, level))
-            .as_ref()
-            .map_err(Error::clone)
+        })
+    }
+
+    /// A level's route, which is chosen when it is first asked for.
+    pub(crate) fn chosen(&self, level: u32) -> Result<&Chosen> {
+        self.level(level)?;
+        let Inner { routes, content, info, watches, path, reader } = &*self.inner;
+        let subject = Subject { content, format: &info.format, watches, path, level };
+        routes[level as usize].get_or_make(|| select::choose(&reader.0, &subject))
     }
 
     /// The metadata and warnings.
     pub fn info(&self) -> &SlideInfo {
-        &self.0.info
+        &self.inner.info
     }
 
     /// The route of a level, and the rejected candidates. It is chosen once, when the level is first used.
     pub fn selection(&self, level: u32) -> Result<&Selection> {
-        self.chosen(level).map(|chosen| &chosen.selection)
+        fork::reading(|| self.chosen(level)).map(|chosen| &chosen.selection)
+    }
+
+    fn each(&self, regions: &[Region]) -> Vec<(&Self, Region)> {
+        regions.iter().map(|&region| (self, region)).collect()
     }
 
     /// Reads regions of any sizes and levels into `target`, one after another, as packed RGB8.
     ///
     /// A bad tile fails only the patches that touch it: see [`Outcome::check`]. `Err` means that nothing can be
-    /// used, as when the file has changed since it was opened.
+    /// used, as when storage has failed, or the file has changed since it was opened.
     pub fn read_into(&self, regions: &[Region], target: Target<'_>) -> Result<Outcome> {
-        self.read_patches(&Patch::pack(regions)?, target)
-    }
-
-    pub(crate) fn read_patches(&self, patches: &[Patch], target: Target<'_>) -> Result<Outcome> {
-        check_room(&target, Patch::end(patches))?;
-        let mut levels: Vec<_> = patches.iter().map(|patch| patch.region().level).collect();
-        levels.sort_unstable();
-        levels.dedup();
-        let outcome = self.read_levels(&levels, patches, target);
-        self.check_unchanged(levels.iter().filter_map(|&level| self.image(level))).and(outcome)
-    }
-
-    /// A level's tiles, unless OpenSlide reads it.
-    fn image(&self, level: u32) -> Option<&TiledImage> {
-        match &self.0.content {
-            Content::Ours(container, _) => container.levels.get(level as usize).map(Arc::as_ref),
-            Content::Foreign(..) => None,
-        }
-    }
-
-    /// Refuses what was just read from `images` or through OpenSlide, or found in a cache, if its files have changed.
-    fn check_unchanged<'a>(&self, images: impl IntoIterator<Item = &'a TiledImage>) -> Result<()> {
-        let mut sources: Vec<_> = images.into_iter().flat_map(|image| &image.sources).collect();
-        sources.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        let ours = sources.iter().map(|source| source.check_unchanged());
-        let checked: Result<()> = ours.chain(self.0.watches.iter().map(Watch::check)).collect();
-        checked.map_err(|error| error.context(self.0.path.display()))
-    }
-
-    fn read_levels(&self, levels: &[u32], patches: &[Patch], mut target: Target<'_>) -> Result<Outcome> {
-        let routes = levels.iter().map(|&level| self.chosen(level)).collect::<Result<Vec<_>>>()?;
-        let mut whole = Outcome::new(vec![PatchStatus::Complete; patches.len()], Stats::default());
-        for (&level, chosen) in levels.iter().zip(routes) {
-            let on_level = patches.iter().enumerate().filter(|(_, patch)| patch.region().level == level);
-            let (positions, part): (Vec<_>, Vec<_>) =
-                on_level.map(|(position, patch)| (position, *patch)).unzip();
-            self.image(level).map_or(Ok(()), |image| Plan::check(image, &part))?;
-            let outcome = chosen.route.read(&part, &mut target)?;
-            whole.stats += outcome.stats;
-            for (position, status) in positions.into_iter().zip(outcome.statuses) {
-                whole.statuses[position] = match status {
-                    PatchStatus::Failed(error) => PatchStatus::Failed(
-                        error.context(format!("{}: level {level}", self.0.path.display())),
-                    ),
-                    status => status,
-                };
-            }
-        }
-        Ok(whole)
+        self.reader().read_into(&self.each(regions), target)
     }
 
     /// Reads regions into new host memory.
     pub fn read(&self, regions: &[Region]) -> Result<Batch> {
-        let patches = Patch::pack(regions)?;
-        let mut pixels = memory::zeroed(Patch::end(&patches))?;
-        let outcome = self.read_patches(&patches, Target::Host(&mut pixels))?;
-        Ok(Batch { pixels, outcome, ranges: patches.iter().map(Patch::bytes).collect() })
+        self.reader().read(&self.each(regions))
     }
 
     /// Reads regions into device memory from the reader's pool. It returns once the work is queued.
     pub fn read_device(&self, regions: &[Region]) -> Result<Batch<DeviceBuffer>> {
-        let patches = Patch::pack(regions)?;
-        let pixels = self.resources().device()?.output(Patch::end(&patches))?;
-        let outcome = self.read_patches(&patches, Target::Device(pixels.span()))?;
-        Ok(Batch { pixels, outcome, ranges: patches.iter().map(Patch::bytes).collect() })
+        self.reader().read_device(&self.each(regions))
+    }
+
+    /// Gives what OpenSlide has just read, unless its files have changed.
+    fn if_unchanged<T>(&self, read: Result<T>) -> Result<T> {
+        self.inner.watches.iter().try_for_each(Watch::check).and(read)
     }
 
     /// Reads one of the images that [`SlideInfo::associated`] names, on the CPU.
@@ -166,37 +146,32 @@ impl Slide {
                 "there is no associated image `{name}`: the slide has {known}"
             )));
         }
-        let (read, image) = match &self.0.content {
-            Content::Foreign(slide, _) => (slide.associated(name), None),
-            Content::Ours(container, _) => {
-                let image = &container.associated[name];
-                (image.clone().and_then(|image| self.read_image(image)), image.as_deref().ok())
-            }
-        };
-        self.check_unchanged(image)?;
-        read.map_err(|error| error.context(format!("{}: {name}", self.0.path.display())))
+        let read = fork::reading(|| match &self.inner.content {
+            Content::Foreign(slide, _) => self.if_unchanged(slide.associated(name)),
+            Content::Ours(container, _) => self.read_image(container.associated[name].clone()?),
+        });
+        read.map_err(|error| error.context(format!("{}: {name}", self.path().display())))
     }
 
     fn read_image(&self, image: Arc<TiledImage>) -> Result<RgbImage> {
-        let (size, resources) = (image.size, self.resources());
-        let patches = Patch::pack(&[Region::new(0, 0, 0, size.width, size.height)])?;
-        Plan::check(&image, &patches)?;
+        let (size, region) = (image.size, Region::new(0, 0, 0, image.size.width, image.size.height));
         // A damaged header can claim gigabytes, all of which would be painted in the fill colour for nothing.
-        slidegate_codec::survey(&image)?;
-        let uncached = Shared::new(resources.workers.clone(), resources.options.fill, 0);
+        let sound =
+            slidegate_core::Plan::of_region(&image, region).and_then(|_| slidegate_codec::survey(&image));
+        image.sources.iter().try_for_each(|source| source.check_unchanged())?;
+        sound.map_err(Error::caused_by_file)?;
         let mut pixels = memory::zeroed(size.rgb_bytes())?;
-        let route =
-            PinnedCpu::new(uncached, image, Err(Error::request("associated images stay on the host")));
-        route.read(&patches, &mut Target::Host(&mut pixels))?.check().map(|()| RgbImage { size, pixels })
+        let level = slidegate_engine::Level::on_cpu(image).uncached();
+        let engine = &self.reader().0.engine;
+        engine.read_level(&level, &Patch::pack(&[region])?, Target::Host(&mut pixels))?.check()?;
+        Ok(RgbImage { size, pixels })
     }
 
     /// The ICC profile, if there is one. It is never applied unless asked: see [`crate::ToSrgb`].
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
-        match &self.0.content {
-            Content::Foreign(slide, _) => {
-                let profile = slide.icc_profile();
-                self.check_unchanged(None).and(profile)
-            }
+        match &self.inner.content {
+            Content::Foreign(slide, _) => fork::reading(|| self.if_unchanged(slide.icc_profile()))
+                .map_err(|error| error.context(self.path().display())),
             Content::Ours(container, _) => Ok(container.icc_profile.clone()),
         }
     }

@@ -28,7 +28,8 @@ pub fn set_max_open_files(files: usize) {
     MAX_OPEN.store(files, Relaxed);
 }
 
-fn max_open() -> usize {
+/// The number of slide files that this process keeps open.
+pub fn max_open_files() -> usize {
     match MAX_OPEN.load(Relaxed) {
         0 => (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).clamp(1, LARGEST_DEFAULT) as usize,
         files => files,
@@ -51,7 +52,7 @@ impl Slot {
 
     /// Keeps `file` open for now.
     pub fn put(self: &Arc<Self>, file: Arc<File>) {
-        let most = max_open();
+        let most = max_open_files();
         shrink_to(most - 1);
         if self.file.lock().replace(file).is_some() {
             return;

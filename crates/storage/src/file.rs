@@ -9,6 +9,7 @@ use std::sync::Arc;
 use slidegate_core::{Backend, Error, ErrorClass, Result, Source, SourceId};
 
 use crate::descriptors::{self, Slot};
+use crate::latency::Latency;
 use crate::retry::retry;
 use crate::watch::Watch;
 
@@ -16,6 +17,7 @@ use crate::watch::Watch;
 pub(crate) struct LocalFile {
     watch: Watch,
     slot: Arc<Slot>,
+    latency: &'static Latency,
 }
 
 fn open_with_metadata(path: &Path) -> io::Result<(Arc<File>, Metadata)> {
@@ -49,7 +51,11 @@ impl LocalFile {
             return Err(failed(io::Error::other("it is not a regular file")).with_class(ErrorClass::Caller));
         }
         let (file, facts) = retry(path, || open_with_metadata(path)).map_err(failed)?;
-        let opened = Self { watch: Watch::of(path, &facts), slot: Arc::default() };
+        let opened = Self {
+            watch: Watch::of(path, &facts),
+            slot: Arc::default(),
+            latency: Latency::of_device(facts.dev()),
+        };
         opened.slot.put(file);
         let id = SourceId::of(&(facts.dev(), facts.ino(), opened.watch.version));
         Ok(Source::new(Box::new(opened), facts.len(), id))
@@ -83,9 +89,11 @@ impl LocalFile {
 
 impl Backend for LocalFile {
     fn read(&self, offset: u64, parts: &mut [&mut [u8]]) -> Result<()> {
-        let read = self.with_file(|file| match parts {
-            [whole] => file.read_exact_at(whole, offset),
-            _ => read_scattered(file, offset, parts),
+        let read = self.latency.observe(|| {
+            self.with_file(|file| match parts {
+                [whole] => file.read_exact_at(whole, offset),
+                _ => read_scattered(file, offset, parts),
+            })
         });
         read.map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => self.watch.changed("truncated"),
@@ -95,6 +103,10 @@ impl Backend for LocalFile {
                     .with_class(ErrorClass::System)
             }
         })?
+    }
+
+    fn is_slow(&self) -> bool {
+        self.latency.is_slow()
     }
 
     fn check_unchanged(&self) -> Result<()> {

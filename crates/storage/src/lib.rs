@@ -15,6 +15,7 @@ mod descriptors;
 #[cfg(feature = "faults")]
 pub mod faults;
 mod file;
+mod latency;
 mod retry;
 mod watch;
 
@@ -23,7 +24,7 @@ use std::path::{Path, PathBuf};
 
 use slidegate_core::{Error, Result, Source};
 
-pub use descriptors::set_max_open_files;
+pub use descriptors::{max_open_files, set_max_open_files};
 pub use watch::Watch;
 
 use crate::retry::retry;

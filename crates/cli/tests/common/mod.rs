@@ -4,6 +4,7 @@
 pub mod cases;
 pub mod damage;
 pub mod device_checks;
+pub mod mixed;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -90,6 +90,13 @@ fn a_read_of_several_passes_is_whole(decoder: DecoderName) {
     assert!(largest_error(&batch.pixels.to_vec().unwrap(), &cpu.read(&regions).unwrap().pixels) <= 5);
 }
 
+fn a_patch_is_the_same_alone_and_in_any_mixed_batch(decoder: DecoderName) {
+    // A policy, unlike a named decoder, leaves the other routes to the slides that need them.
+    let policy = slidegate::Policy::load(common::accepting(&[decoder])).unwrap();
+    let options = Options::default().gpu(0).poison(true).policy(policy);
+    common::mixed::a_patch_is_the_same_alone_and_in_any_mixed_batch(options, true, 12);
+}
+
 fn one_bad_tile_fails_only_its_own_patches(decoder: DecoderName) {
     let cut_short: fn(&mut [u8]) = |bytes| {
         let half = bytes.len() / 2;
@@ -148,6 +155,7 @@ fn main() {
         a_read_of_several_passes_is_whole,
         one_bad_tile_fails_only_its_own_patches,
         no_patch_changes_where_openslide_raises,
+        a_patch_is_the_same_alone_and_in_any_mixed_batch,
         a_cache_too_large_for_the_card_falls_back_with_that_reason,
         jpeg_pixels_do_not_depend_on_batching =
             |decoder| checks::pixels_do_not_depend_on_batching(Some(decoder), "svs-jpeg-420", 1000),

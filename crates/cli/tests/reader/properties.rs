@@ -1,8 +1,12 @@
 //! What holds for any region of any slide, however it is asked for.
 
+use std::sync::Arc;
+
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use slidegate::{Options, Region, Slide};
+use slidegate::{Options, PatchStatus, Region, Size, Slide, Target};
+use slidegate_core::{ColourTag, Compression, Encoding, Extent, Patch, TileIndex, TiledImage};
+use slidegate_engine::{Engine, Level, Settings};
 
 use crate::common::{self, fixture, open, scatter};
 use crate::{crop, whole};
@@ -53,4 +57,31 @@ fn any_region_equals_the_crop_of_its_level_whether_batched_alone_or_cached() {
             assert_eq!(alone.outcome.statuses[0], batch.outcome.statuses[index], "{name} at {region:?}");
         }
     }
+}
+
+#[test]
+fn a_patch_is_the_same_alone_and_in_any_mixed_batch() {
+    for options in [Options::default().threads(3), Options::default().tile_cache_bytes(1 << 20)] {
+        common::mixed::a_patch_is_the_same_alone_and_in_any_mixed_batch(options, false, 12);
+    }
+}
+
+#[test]
+fn a_rebuilt_tile_is_filled_exactly_where_the_finer_tiles_are_absent() {
+    // A level-1 tile covers two by two of level 0, and one of those is absent too.
+    let encoding = Encoding::new(Compression::None, ColourTag::Grey);
+    let mut coarse = slidegate_codec::single_tile(vec![9; 16], Size::new(4, 4), encoding);
+    let [stored, absent] = [16, 0].map(|len| Extent { offset: 0, len, source: 0 });
+    let index = TileIndex::Dense(vec![stored, stored, stored, absent]);
+    coarse.rebuild_from =
+        Some(Arc::new(TiledImage { size: Size::new(8, 8), grid: Size::new(2, 2), index, ..coarse.clone() }));
+    coarse.index = TileIndex::Dense(vec![absent]);
+    let regions = [(0, 0, 4, 2), (0, 0, 3, 3), (3, 3, 1, 1)]
+        .map(|(x, y, width, height)| Region::new(0, x, y, width, height));
+    let (patches, mut pixels) = (Patch::pack(&regions).unwrap(), [0; 3 * 18]);
+    let level = Level::on_cpu(Arc::new(coarse));
+    let outcome =
+        Engine::new(Settings::default()).read_level(&level, &patches, Target::Host(&mut pixels)).unwrap();
+    assert_eq!(outcome.statuses, [PatchStatus::Complete, PatchStatus::Filled, PatchStatus::Filled]);
+    assert!(pixels[..3 * 16] == [9; 3 * 16] && pixels[3 * 16..] == [255; 6]);
 }

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use common::{device_checks as checks, fixture};
 use slidegate::{DecoderName, ErrorKind, Options, Reader, Region, Result, RouteName, Stats, Target};
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Ledger, Patch, Rect, Route, Workers};
-use slidegate_cuda::{Call, Device, DeviceDecoder, Engine, Job, Pipeline, Shared};
+use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Ledger, Patch, Rect};
+use slidegate_cuda::{Call, DeviceDecoder, Engine, Job};
+use slidegate_engine::{Level, Settings};
 use slidegate_simulator::load_driver;
 
 const PLAIN: &str = "tiff-uncompressed";
@@ -33,6 +34,18 @@ fn every_slide_that_needs_no_decoder_agrees_with_the_cpu() {
     for name in names {
         checks::agrees_with_the_cpu(&reader, &fixture(name).path);
     }
+}
+
+#[test]
+fn a_patch_is_the_same_alone_and_in_any_mixed_batch() {
+    load_driver();
+    let options = Options::default().gpu(0).poison(true);
+    common::mixed::a_patch_is_the_same_alone_and_in_any_mixed_batch(options.clone(), true, 3);
+    common::mixed::a_patch_is_the_same_alone_and_in_any_mixed_batch(
+        options.tile_cache_bytes(1 << 20),
+        false,
+        1,
+    );
 }
 
 #[test]
@@ -185,13 +198,16 @@ impl DeviceDecoder for PlanesOnly {
     }
 }
 
-fn pipeline(name: &str, level: usize, swap_chroma: bool) -> Result<Pipeline> {
+fn bind(name: &str, level: usize, swap_chroma: bool) -> Result<(slidegate_engine::Engine, Level)> {
     load_driver();
     let slidegate_tiff::Detected::Slide(container) = slidegate_tiff::open(&fixture(name).path)? else {
         panic!("{name} is ours")
     };
-    let shared = Shared::new(Device::open(0, true)?, Arc::new(Workers::new(2)), [255; 3], 0)?;
-    Pipeline::open(shared, container.levels[level].clone(), Some(Arc::new(PlanesOnly { swap_chroma })))
+    let engine =
+        slidegate_engine::Engine::new(Settings { gpu: Some(0), poison: true, ..Settings::default() });
+    let level =
+        engine.bind_to_gpu(container.levels[level].clone(), Some(Arc::new(PlanesOnly { swap_chroma })))?;
+    Ok((engine, level))
 }
 
 #[test]
@@ -211,10 +227,9 @@ fn the_compose_kernel_equals_the_cpu_exactly_on_every_sampling() {
             common::scatter(&cpu, 60, 9).into_iter().filter(|region| region.level == level).collect();
         let right = cpu.read(&regions).unwrap();
         let mut found = vec![0; right.pixels.len()];
-        let outcome = pipeline(name, level as usize, false)
-            .unwrap()
-            .read(&Patch::pack(&regions).unwrap(), &mut Target::Host(&mut found))
-            .unwrap();
+        let (engine, bound) = bind(name, level as usize, false).unwrap();
+        let outcome =
+            engine.read_level(&bound, &Patch::pack(&regions).unwrap(), Target::Host(&mut found)).unwrap();
         assert_eq!(outcome.statuses, right.outcome.statuses, "{name}");
         assert_eq!(common::largest_error(&found, &right.pixels), 0, "{name}");
     }
@@ -222,7 +237,7 @@ fn the_compose_kernel_equals_the_cpu_exactly_on_every_sampling() {
 
 #[test]
 fn the_probe_refuses_a_decoder_with_wrong_colours() {
-    assert_eq!(pipeline("svs-gt450", 0, true).err().unwrap().kind(), ErrorKind::ProbeFailed);
+    assert_eq!(bind("svs-gt450", 0, true).err().unwrap().kind(), ErrorKind::ProbeFailed);
 }
 
 #[test]

@@ -35,6 +35,7 @@ mod lzw;
 mod planes;
 mod rebuild;
 mod resample;
+mod stored;
 mod stream;
 mod tile;
 
@@ -44,5 +45,10 @@ pub use jpeg_header::jpeg_size;
 pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use resample::{Transform, Turn, View};
-pub use stream::{Sampling, Stream, is_plain, load_stream, load_streams, plain_layout, stream_room, survey};
-pub use tile::{decode_tile, decode_tile_over, decode_with_openjpeg, single_tile, with_tile};
+pub use stored::{StoredPart, StoredTile};
+pub use stream::{
+    Sampling, Stream, is_plain, load_stream, plain_layout, prepare_stream, stream_room, survey,
+};
+pub use tile::{
+    FetchedTile, decode_fetched, decode_tile, decode_tile_over, decode_with_openjpeg, single_tile, with_tile,
+};

@@ -1,6 +1,6 @@
 //! Makes a tile that a coarser level lacks from the level below it. Aperio scanners leave such holes.
 
-use slidegate_core::{Patch, Plan, Rect, Region, Result, Size, Stats, TiledImage, limits, memory};
+use slidegate_core::{Error, Plan, Rect, Result, Stats, TiledImage, limits, memory};
 
 use crate::tile::with_tile_counting;
 
@@ -13,25 +13,21 @@ pub(crate) fn rebuild(
     finer: &TiledImage,
     tile: u64,
     fill: [u8; 3],
-    (cost, rebuilt): (&mut Stats, &mut u64),
+    cost: &mut Stats,
+    rebuilt: &mut u64,
 ) -> Result<Vec<u8>> {
     let (column, row) = image.position(tile);
     let size = image.visible(tile);
     // The finer level's pixel at which each of this tile's pixels starts, and where the last one ends.
-    let edges = |first: u32, count: u32, side: fn(Size) -> u32| -> Vec<u64> {
-        let (fine, coarse) = (u64::from(side(finer.size)), u64::from(side(image.size)));
-        (first..=first + count).map(|at| (u64::from(at) * fine.max(coarse) + coarse / 2) / coarse).collect()
-    };
-    let across = edges(column * image.tile.width, size.width, |size| size.width);
-    let down = edges(row * image.tile.height, size.height, |size| size.height);
+    let (left, top) = (column * image.tile.width, row * image.tile.height);
+    let across: Vec<_> = (left..=left + size.width).map(|x| image.corner_in(finer, x, top)[0]).collect();
+    let down: Vec<_> = (top..=top + size.height).map(|y| image.corner_in(finer, left, y)[1]).collect();
     let span = |edges: &[u64]| (edges[edges.len() - 1] - edges[0]) as u32;
-    let region = Region::new(0, across[0] as i64, down[0] as i64, span(&across), span(&down));
+    let region = image.region_in(finer, tile, Rect::whole(size));
     limits::TILE_PIXELS
         .check(region.size().pixels())
         .map_err(|error| error.context("rebuilding the tile"))?;
-    let patches = Patch::pack(&[region])?;
-    Plan::check(finer, &patches)?;
-    let plan = Plan::new(finer, &patches);
+    let plan = Plan::of_region(finer, region).map_err(Error::caused_by_file)?;
     // Holes under holes multiply the work, level by level.
     *rebuilt += (plan.tiles.len() + plan.fills.len()) as u64 * finer.tile.pixels().max(LEAST_TILE_PIXELS);
     limits::REBUILD_PIXELS.check(*rebuilt)?;
@@ -39,7 +35,7 @@ pub(crate) fn rebuild(
     let mut source = memory::zeroed(region.size().rgb_bytes())?;
     source.as_chunks_mut().0.fill(fill);
     for planned in &plan.tiles {
-        with_tile_counting(finer, (planned.tile, planned.window), fill, (cost, rebuilt), |planes| {
+        with_tile_counting(finer, planned.tile, planned.window, fill, cost, rebuilt, |planes| {
             for copy in plan.placements_of(planned) {
                 planes.write_rgb(copy.from, &mut source, region.width, copy.to, fill);
             }

@@ -84,7 +84,7 @@ impl Stream {
 
 /// How much of the shared JPEG tables stands in front of a tile's own bytes. The tables lose their end
 /// marker and overwrite the tile's start marker, so joining the two moves no tile byte.
-fn tables_lead(image: &TiledImage) -> usize {
+pub(crate) fn tables_lead(image: &TiledImage) -> usize {
     match image.encoding.compression {
         Compression::Jpeg => image.encoding.jpeg_tables.len().saturating_sub(4),
         _ => 0,
@@ -96,30 +96,18 @@ pub fn stream_room(image: &TiledImage, tile: u64, stream: usize) -> Result<usize
     Ok(tables_lead(image) + image.stored_len(tile, stream)?)
 }
 
-/// Reads a stream into `buffer` in the plainest form that any decoder takes, joined to shared tables and
-/// without boxes or comments, and checks its header against the image.
+/// Reads a stream into `buffer`, and then does what [`prepare_stream`] does.
 pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<Stream> {
-    let len = read(image, tile, stream, buffer)?;
-    settle(image, tile, buffer, len)
+    let extent = image.checked_extent(tile, stream)?;
+    let room = &mut buffer[..tables_lead(image) + extent.len as usize];
+    image.sources[extent.source as usize].read_at(extent.offset, &mut room[tables_lead(image)..])?;
+    prepare_stream(image, tile, room)
 }
 
-/// As [`load_stream`] for the first stream of several tiles, with one read if they are neighbours in the file.
-pub fn load_streams(
-    image: &TiledImage,
-    tiles: &[u64],
-    buffers: &mut [&mut [u8]],
-) -> impl Iterator<Item = Result<Stream>> {
-    let lead = tables_lead(image);
-    let mut rooms: Vec<_> =
-        buffers.iter_mut().map(|buffer| buffer.get_mut(lead..).unwrap_or_default()).collect();
-    let lens = image.read_each(tiles, &mut rooms);
-    tiles.iter().zip(buffers).zip(lens).map(|((&tile, buffer), len)| {
-        let len = join_tables(image, buffer, len?)?;
-        settle(image, tile, buffer, len)
-    })
-}
-
-fn settle(image: &TiledImage, tile: u64, buffer: &mut [u8], len: usize) -> Result<Stream> {
+/// Brings a fetched stream to the plainest form that any decoder takes, joined to shared tables and without
+/// boxes or comments, and checks its header against the image. `buffer` is exactly the stream's room.
+pub fn prepare_stream(image: &TiledImage, tile: u64, buffer: &mut [u8]) -> Result<Stream> {
+    let len = join_tables(image, buffer)?;
     let mut stream = inspect(image, tile, &buffer[..len])?;
     check_length(stream.codec, len, stream.samples())?;
     if image.encoding.compression == Compression::Jpeg2000 {
@@ -160,14 +148,10 @@ pub(crate) fn check_length(codec: Codec, len: usize, samples: u64) -> Result<()>
     Err(Error::malformed(format!("the {codec} data is truncated: {len} bytes cannot hold {samples} samples")))
 }
 
-pub(crate) fn read(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<usize> {
-    let len = image.read_into(tile, stream, buffer.get_mut(tables_lead(image)..).unwrap_or_default())?;
-    join_tables(image, buffer, len)
-}
-
-fn join_tables(image: &TiledImage, buffer: &mut [u8], stored: usize) -> Result<usize> {
+/// Unframes the stream that was fetched into its room, puts the shared tables in front, and gives its length.
+pub(crate) fn join_tables(image: &TiledImage, buffer: &mut [u8]) -> Result<usize> {
     let lead = tables_lead(image);
-    let len = lead + stored;
+    let len = lead + image.unframed_len(&mut buffer[lead..])?;
     if lead > 0 {
         jpeg_header::check_start(&buffer[lead..len])?;
         buffer[..lead + 2].copy_from_slice(&image.encoding.jpeg_tables[..lead + 2]);

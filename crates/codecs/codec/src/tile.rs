@@ -1,6 +1,6 @@
-//! Reads and decodes one tile on the calling thread, in buffers that the thread keeps.
+//! Decodes one tile on the calling thread, in buffers that the thread keeps.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,11 +9,12 @@ use slidegate_core::{
     memory,
 };
 
-use crate::{Layout, PlaneLayout, Planes, Stream, htj2k, jpeg, jpeg2000, lossless, rebuild, stream};
+use crate::{
+    Layout, PlaneLayout, Planes, StoredTile, Stream, htj2k, jpeg, jpeg2000, lossless, rebuild, stream,
+};
 
 #[derive(Default)]
 struct Scratch {
-    encoded: Vec<u8>,
     decoded: Vec<u8>,
     htj2k: htj2k::Decoder,
     lossless: lossless::Decoders,
@@ -21,6 +22,7 @@ struct Scratch {
 
 thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
+    static FETCHED: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// A thread keeps no larger buffer than this, so that one huge tile does not cost its memory for ever.
@@ -38,8 +40,15 @@ fn room(buffer: &mut Vec<u8>, at: usize, len: usize) -> Result<&mut [u8]> {
 
 impl Scratch {
     /// Decodes one stream to `self.decoded[at..]`.
-    fn decode(&mut self, image: &TiledImage, stream: &Stream, window: Rect, at: usize) -> Result<Layout> {
-        let (encoding, bytes) = (&image.encoding, &self.encoded[stream.bytes.clone()]);
+    fn decode(
+        &mut self,
+        image: &TiledImage,
+        stream: &Stream,
+        bytes: &[u8],
+        window: Rect,
+        at: usize,
+    ) -> Result<Layout> {
+        let encoding = &image.encoding;
         let layout = match stream.codec {
             Codec::Jpeg => Layout::planar(stream, encoding.alpha, jpeg::ALIGN),
             Codec::Jpeg2000 | Codec::Htj2k => Layout::planar(stream, encoding.alpha, 1),
@@ -61,63 +70,94 @@ impl Scratch {
         Ok(layout)
     }
 
-    /// Reads and decodes one stream to `self.decoded[at..]`.
-    fn stream(
-        &mut self,
-        image: &TiledImage,
-        (tile, index): (u64, usize),
-        window: Rect,
-        at: usize,
-        cost: &mut Stats,
-    ) -> Result<Layout> {
-        let started = Instant::now();
-        if stream::is_plain(image) {
-            let layout = stream::plain_layout(image, tile)?;
-            let rows = layout.rows(window);
-            image.read_part(
-                tile,
-                index,
-                rows.start,
-                &mut room(&mut self.decoded, at, layout.len)?[rows.clone()],
-            )?;
-            cost.bytes.compressed += rows.len() as u64;
-            cost.stages.read += started.elapsed().as_secs_f64();
-            return Ok(layout);
+    /// Decodes each stream of a fetched tile, one after another, to `self.decoded`.
+    fn decode_streams(&mut self, tile: FetchedTile<'_>, cost: &mut Stats) -> Result<Layout> {
+        let FetchedTile { image, tile, window, stored, room } = tile;
+        let (started, lead, mut whole) = (Instant::now(), stream::tables_lead(image), None);
+        for (index, part) in stored.parts().iter().enumerate() {
+            let room = &mut room[part.place().start - lead..part.place().end];
+            let len = stream::join_tables(image, room)?;
+            let stream = stream::inspect(image, tile, &room[..len])?;
+            let at = whole.map_or(0, |whole: Layout| whole.len);
+            let layout = self.decode(image, &stream, &room[stream.bytes.clone()], window, at)?;
+            cost.bytes.host += stream.samples() * u64::from(window.bottom()) / u64::from(stream.size.height);
+            whole = Some(append_plane(whole, index, layout)?);
         }
-        let encoded = room(&mut self.encoded, 0, stream::stream_room(image, tile, index)?)?;
-        let len = stream::read(image, tile, index, encoded)?;
-        let loaded = Instant::now();
-        cost.bytes.compressed += image.stored_len(tile, index)? as u64;
-        cost.stages.read += (loaded - started).as_secs_f64();
-
-        let stream = stream::inspect(image, tile, &encoded[..len])?;
-        let layout = self.decode(image, &stream, window, at)?;
-        cost.bytes.host += stream.samples() * u64::from(window.bottom()) / u64::from(stream.size.height);
-        cost.stages.decode += loaded.elapsed().as_secs_f64();
-        Ok(layout)
-    }
-
-    fn tile(&mut self, image: &TiledImage, tile: u64, window: Rect, cost: &mut Stats) -> Result<Layout> {
-        let mut whole: Option<Layout> = None;
-        for index in 0..image.encoding.streams() {
-            let at = whole.map_or(0, |whole| whole.len);
-            let layout = self.stream(image, (tile, index), window, at, cost)?;
-            match &mut whole {
-                None => whole = Some(layout),
-                Some(whole) if whole.size == layout.size => {
-                    whole.planes[index] = PlaneLayout { offset: at, ..layout.planes[0] };
-                    whole.len += layout.len;
-                }
-                Some(_) => return Err(Error::malformed("its colour planes differ in size")),
-            }
-        }
-        cost.tiles.cpu += 1;
+        cost.stages.decode += started.elapsed().as_secs_f64();
         whole.ok_or_else(|| Error::malformed("it has no stream"))
     }
 }
 
-/// Decodes enough of a tile to cover `window`, and lends the result to `consume`, which must not decode.
-/// Samples outside the window are unspecified.
+/// The layout of a tile whose stream number `index` lies straight after the others.
+fn append_plane(others: Option<Layout>, index: usize, layout: Layout) -> Result<Layout> {
+    let Some(mut whole) = others else { return Ok(layout) };
+    if whole.size != layout.size {
+        return Err(Error::malformed("its colour planes differ in size"));
+    }
+    whole.planes[index] = PlaneLayout { offset: whole.len, ..layout.planes[0] };
+    whole.len += layout.len;
+    Ok(whole)
+}
+
+/// A tile whose stored bytes are in memory.
+#[derive(Debug)]
+pub struct FetchedTile<'a> {
+    /// The image that it is of.
+    pub image: &'a TiledImage,
+    /// Its number.
+    pub tile: u64,
+    /// The pixels that are wanted.
+    pub window: Rect,
+    /// What was fetched for that window.
+    pub stored: &'a StoredTile,
+    /// The buffer that holds it. Decoding may change it.
+    pub room: &'a mut [u8],
+}
+
+/// Decodes enough of a tile to cover its window, and lends the result to `consume`, which must not decode.
+/// Samples outside the window are unspecified. It reads no file, unless the tile is rebuilt from a finer level.
+pub fn decode_fetched<T>(
+    tile: FetchedTile<'_>,
+    fill: [u8; 3],
+    cost: &mut Stats,
+    consume: impl FnOnce(Planes<'_>) -> T,
+) -> Result<T> {
+    decode_counting(tile, fill, cost, &mut 0, consume)
+}
+
+/// `rebuilt` adds up the finer pixels that one tile has been made from.
+fn decode_counting<T>(
+    fetched: FetchedTile<'_>,
+    fill: [u8; 3],
+    cost: &mut Stats,
+    rebuilt: &mut u64,
+    consume: impl FnOnce(Planes<'_>) -> T,
+) -> Result<T> {
+    let FetchedTile { image, tile, .. } = fetched;
+    if let Some(finer) = image.rebuild_from.as_ref().filter(|_| !image.is_stored(tile)) {
+        let bytes = rebuild::rebuild(image, finer, tile, fill, cost, rebuilt)?;
+        return Ok(consume(Planes { layout: &Layout::rgb(image.visible(tile)), bytes: &bytes }));
+    }
+    if stream::is_plain(image) {
+        let plane = stream::plain_layout(image, tile)?;
+        let append = |whole, index| append_plane(Some(whole), index, plane);
+        let layout = (1..image.encoding.streams()).try_fold(plane, append)?;
+        cost.tiles.cpu += 1;
+        return Ok(consume(Planes { layout: &layout, bytes: fetched.room }));
+    }
+    SCRATCH.with_borrow_mut(|scratch| {
+        let layout = scratch.decode_streams(fetched, cost);
+        cost.tiles.cpu += u64::from(layout.is_ok());
+        let consumed = layout.map(|layout| consume(Planes { layout: &layout, bytes: &scratch.decoded }));
+        let held = [scratch.decoded.len(), scratch.htj2k.held(), scratch.lossless.lzw.held()];
+        if held.iter().any(|&bytes| bytes > KEPT_BYTES) {
+            *scratch = Scratch::default();
+        }
+        consumed
+    })
+}
+
+/// Reads a tile on the calling thread, and then does what [`decode_fetched`] does.
 pub fn with_tile<T>(
     image: &TiledImage,
     tile: u64,
@@ -126,31 +166,31 @@ pub fn with_tile<T>(
     cost: &mut Stats,
     consume: impl FnOnce(Planes<'_>) -> T,
 ) -> Result<T> {
-    with_tile_counting(image, (tile, window), fill, (cost, &mut 0), consume)
+    with_tile_counting(image, tile, window, fill, cost, &mut 0, consume)
 }
 
-/// `rebuilt` adds up the finer pixels that one tile has been made from.
 pub(crate) fn with_tile_counting<T>(
     image: &TiledImage,
-    (tile, window): (u64, Rect),
+    tile: u64,
+    window: Rect,
     fill: [u8; 3],
-    (cost, rebuilt): (&mut Stats, &mut u64),
+    cost: &mut Stats,
+    rebuilt: &mut u64,
     consume: impl FnOnce(Planes<'_>) -> T,
 ) -> Result<T> {
-    if let Some(finer) = image.rebuild_from.as_ref().filter(|_| !image.is_stored(tile)) {
-        let bytes = rebuild::rebuild(image, finer, tile, fill, (cost, rebuilt))?;
-        return Ok(consume(Planes { layout: &Layout::rgb(image.visible(tile)), bytes: &bytes }));
+    let started = Instant::now();
+    let stored = &StoredTile::locate(image, tile, window)?;
+    let mut buffer = FETCHED.take();
+    let room = room(&mut buffer, 0, stored.room())?;
+    stored.read(image, room)?;
+    cost.bytes.compressed += stored.bytes();
+    cost.stages.read += started.elapsed().as_secs_f64();
+    let consumed =
+        decode_counting(FetchedTile { image, tile, window, stored, room }, fill, cost, rebuilt, consume);
+    if buffer.len() <= KEPT_BYTES {
+        FETCHED.set(buffer);
     }
-    SCRATCH.with_borrow_mut(|scratch| {
-        let layout = scratch.tile(image, tile, window, cost);
-        let consumed = layout.map(|layout| consume(Planes { layout: &layout, bytes: &scratch.decoded }));
-        let held =
-            [scratch.encoded.len(), scratch.decoded.len(), scratch.htj2k.held(), scratch.lossless.lzw.held()];
-        if held.iter().any(|&bytes| bytes > KEPT_BYTES) {
-            *scratch = Scratch::default();
-        }
-        consumed
-    })
+    consumed
 }
 
 /// The visible part of one tile, with transparent pixels laid over `fill`.

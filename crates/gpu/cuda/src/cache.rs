@@ -10,8 +10,9 @@ use crate::Device;
 use crate::compose::Resident;
 use crate::driver::{Allocation, Event, Place};
 
+/// The tile cache of the CUDA routes.
 #[derive(Debug)]
-pub(crate) struct DeviceCache {
+pub struct DeviceCache {
     arena: Allocation,
     free: RangeAllocator<usize>,
     tiles: TileCache<(Range<usize>, Size)>,
@@ -20,6 +21,7 @@ pub(crate) struct DeviceCache {
 }
 
 impl DeviceCache {
+    /// Allocates all of `budget` bytes.
     pub fn new(device: &Device, budget: usize) -> Result<Self> {
         let arena = device
             .context()
@@ -29,6 +31,7 @@ impl DeviceCache {
         Ok(Self { arena, free: RangeAllocator::new(0..budget), tiles: TileCache::new(budget), last_use })
     }
 
+    /// Finds a tile, and marks it as just used.
     pub fn get(&mut self, key: &TileKey) -> Option<Resident> {
         let (range, size) = self.tiles.get(key)?;
         Some(Resident { address: self.arena.address + range.start as u64, layout: Layout::rgb(*size) })
@@ -46,6 +49,7 @@ impl DeviceCache {
         }
     }
 
+    /// Gives up a tile's room.
     pub fn forget(&mut self, key: &TileKey) {
         if let Some((range, _)) = self.tiles.remove(key) {
             self.free.free_range(range);

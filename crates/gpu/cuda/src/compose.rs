@@ -8,23 +8,28 @@ use crate::driver::Stream;
 
 /// A decoded tile on the device.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Resident {
+pub struct Resident {
+    /// Its first byte.
     pub address: u64,
+    /// Its shape and meaning.
     pub layout: Layout,
 }
 
 /// A rectangle of a packed RGB8 picture on the device.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Destination {
+pub struct Destination {
+    /// The picture's first byte.
     pub picture: u64,
+    /// The picture's width.
     pub width: u32,
+    /// The rectangle.
     pub rect: Rect,
 }
 
-/// Mirrors `Blit` in `kernels/compose.cu`.
+/// One rectangle for the compose kernel to write. It mirrors `Blit` in `kernels/compose.cu`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Blit {
+pub struct Blit {
     plane: [u64; 4],
     out: u64,
     out_stride: u32,
@@ -48,12 +53,14 @@ const _: () =
     assert!(size_of::<Blit>() == 5 * 8 + 12 * 4 + 8, "the table is uploaded as bytes, so it has no padding");
 
 impl Blit {
+    /// Paints a rectangle in one colour.
     pub fn fill(to: Destination, fill: [u8; 3]) -> Self {
         let Rect { x, y, width, height } = to.rect;
         let out = to.picture + (u64::from(y) * u64::from(to.width) + u64::from(x)) * 3;
         Self { out, out_stride: to.width * 3, width, height, fill, ..Self::default() }
     }
 
+    /// Converts a rectangle of a tile. Transparent pixels are laid over `fill`.
     pub fn copy(tile: &Resident, from: Rect, to: Destination, fill: [u8; 3]) -> Self {
         let layout = &tile.layout;
         debug_assert!(from.right() <= layout.size.width && from.bottom() <= layout.size.height);
@@ -85,12 +92,14 @@ impl Blit {
     }
 }
 
-/// Queues all of `blits` as one launch, and returns the bytes uploaded for it.
-///
-/// # Safety
-/// Every tile and picture that they name must stay allocated until `stream` has run the launch.
-pub(crate) unsafe fn launch(device: &Device, blits: &[Blit], stream: &Stream) -> Result<u64> {
-    let rows = blits.iter().map(|blit| blit.height).max().unwrap_or(0);
-    // SAFETY: `Blit` is the kernel's entry type; the rest is the caller's contract.
-    unsafe { device.launch(&device.compose, blits, rows, stream) }
+impl Device {
+    /// Queues all of `blits` as one launch, and returns the bytes uploaded for it.
+    ///
+    /// # Safety
+    /// Every tile and picture that they name must stay allocated until `stream` has run the launch.
+    pub unsafe fn compose(&self, blits: &[Blit], stream: &Stream) -> Result<u64> {
+        let rows = blits.iter().map(|blit| blit.height).max().unwrap_or(0);
+        // SAFETY: `Blit` is the kernel's entry type; the rest is the caller's contract.
+        unsafe { self.launch(&self.compose, blits, rows, stream) }
+    }
 }

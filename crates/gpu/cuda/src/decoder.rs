@@ -1,9 +1,18 @@
 //! What a CUDA route needs from the decoder that it is handed.
 
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{DecodedBy, DecoderName, Ledger, Rect, Result, Workers};
+use slidegate_core::{DecodedBy, DecoderName, Ledger, Rect, Result, TiledImage, Workers};
 
 use crate::{Device, Stream};
+
+/// Decoded tiles on the device, and streams in pinned memory, start on this boundary.
+pub const SLOT_ALIGN: usize = 256;
+
+/// The room that one decoded tile of `image` takes on the device.
+pub fn slot_size(image: &TiledImage) -> usize {
+    let [width, height] = [image.tile.width, image.tile.height].map(|side| side.next_multiple_of(8) as usize);
+    (width * height * image.encoding.samples().max(3)).next_multiple_of(SLOT_ALIGN)
+}
 
 /// What did the work of decoding a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +25,7 @@ pub enum Engine {
 
 impl Engine {
     /// Counts one tile as decoded by it.
-    pub(crate) fn count(self, tiles: &mut DecodedBy) {
+    pub fn count(self, tiles: &mut DecodedBy) {
         match self {
             Self::Gpu => tiles.gpu += 1,
             Self::Hybrid => tiles.hybrid += 1,
@@ -43,7 +52,8 @@ pub struct Job<'a> {
 /// A batch of tiles, and what there is to decode them with.
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
-    /// The tiles, of which there is at least one, in the order of their bytes.
+    /// The tiles, of which there is at least one, in the order of their bytes. They may be of any slides, sizes,
+    /// tables, samplings and colours, but are either all JPEG, or all JPEG 2000 and HTJ2K.
     pub jobs: &'a [Job<'a>],
     /// The pinned memory that holds them all.
     pub staging: &'a [u8],

@@ -6,7 +6,7 @@ use slidegate_core::{DeviceSpan, Error, Result};
 
 use crate::DeviceBuffer;
 use crate::driver::{self, Context, DeviceInfo, Grid, Kernel, Place, Stream};
-use crate::pool::Pool;
+use crate::pool::{Lease, Pool};
 
 /// A GPU that is ready to read into.
 #[derive(Debug)]
@@ -72,6 +72,16 @@ impl Device {
         Ok(DeviceBuffer::new(self.patches.take(size)?, &self.context))
     }
 
+    /// Pinned memory for tiles on their way to the device.
+    pub fn staging(&self, size: usize) -> Result<Lease> {
+        self.staging.take(size)
+    }
+
+    /// Device memory for decoded tiles.
+    pub fn tile_slots(&self, size: usize) -> Result<Lease> {
+        self.tiles.take(size)
+    }
+
     /// The device and pinned allocations that the pools have made so far.
     pub fn allocations(&self) -> u64 {
         let pools = [
@@ -89,7 +99,7 @@ impl Device {
     }
 
     /// The stream of `span`, once the span is known to hold `len` bytes.
-    pub(crate) fn stream_of(&self, span: &DeviceSpan, len: usize) -> Result<Stream> {
+    pub fn stream_of(&self, span: &DeviceSpan, len: usize) -> Result<Stream> {
         if span.size() < len {
             return Err(Error::request(format!(
                 "the device buffer has {} bytes, and {len} are needed",

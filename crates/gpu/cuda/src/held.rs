@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use slidegate_codec::{Layout, Stream as Header};
-use slidegate_core::{Error, Rect, Result, Stats, TiledImage};
+use slidegate_core::{Error, Rect, Result, Stats, TiledImage, Workers};
 
-use crate::compose::{self, Blit, Destination, Resident};
-use crate::load::{ALIGN, slot_size};
+use crate::compose::{Blit, Destination, Resident};
 use crate::pool::Lease;
-use crate::{Call, DeviceBuffer, DeviceDecoder, Job, Shared};
+use crate::{Call, Device, DeviceBuffer, DeviceDecoder, Job, SLOT_ALIGN, slot_size};
 
 struct Tile {
     start: usize,
@@ -19,7 +18,8 @@ struct Tile {
 
 /// Whole tiles, and device memory for their planes.
 pub struct Held {
-    shared: Arc<Shared>,
+    device: Arc<Device>,
+    workers: Arc<Workers>,
     decoder: Arc<dyn DeviceDecoder>,
     tiles: Vec<Tile>,
     slot: usize,
@@ -30,7 +30,8 @@ pub struct Held {
 impl Held {
     /// Reads `tiles`, of which there must be at least one. Their planes start as a pattern that no tile holds.
     pub fn load(
-        shared: Arc<Shared>,
+        device: Arc<Device>,
+        workers: Arc<Workers>,
         image: &TiledImage,
         tiles: &[u64],
         decoder: Arc<dyn DeviceDecoder>,
@@ -38,11 +39,12 @@ impl Held {
         if tiles.is_empty() {
             return Err(Error::request("there is no tile to decode"));
         }
-        let room =
-            |&tile| slidegate_codec::stream_room(image, tile, 0).map(|room| room.next_multiple_of(ALIGN));
+        let room = |&tile| {
+            slidegate_codec::stream_room(image, tile, 0).map(|room| room.next_multiple_of(SLOT_ALIGN))
+        };
         let (rooms, slot) = (tiles.iter().map(room).collect::<Result<Vec<_>>>()?, slot_size(image));
         let (mut staging, slots) =
-            (shared.device.staging.take(rooms.iter().sum())?, shared.device.tiles.take(tiles.len() * slot)?);
+            (device.staging.take(rooms.iter().sum())?, device.tiles.take(tiles.len() * slot)?);
         slots.poison().and_then(|()| slots.stream().wait())?;
         let mut end = 0;
         let load = |(&tile, room): (&u64, usize)| {
@@ -54,13 +56,13 @@ impl Held {
             Ok(Tile { start, header, layout, visible: Rect::whole(image.visible(tile)) })
         };
         let tiles = tiles.iter().zip(rooms).map(load).collect::<Result<_>>()?;
-        Ok(Self { shared, decoder, tiles, slot, staging, slots })
+        Ok(Self { device, workers, decoder, tiles, slot, staging, slots })
     }
 
     /// Decodes every tile, and waits for the device.
     pub fn decode(&mut self, stats: &mut Stats) -> Result<()> {
-        let (Shared { device, workers, .. }, staging, stream) =
-            (&*self.shared, &*self.staging.bytes(), self.slots.stream());
+        let (device, workers) = (&*self.device, &*self.workers);
+        let (staging, stream) = (&*self.staging.bytes(), self.slots.stream());
         let outputs = (self.slots.address()..).step_by(self.slot);
         let jobs: Vec<_> = (self.tiles.iter().zip(outputs))
             .map(|(Tile { start, header, layout, visible }, output)| Job {
@@ -85,7 +87,7 @@ impl Held {
     /// The visible part of each tile as it was last decoded, one after another, as packed RGB8.
     pub fn pixels(&self) -> Result<DeviceBuffer> {
         let len = |tile: &Tile| tile.visible.width as usize * tile.visible.height as usize * 3;
-        let (buffer, mut end) = (self.shared.device.scratch(self.tiles.iter().map(len).sum())?, 0);
+        let (buffer, mut end) = (self.device.scratch(self.tiles.iter().map(len).sum())?, 0);
         let blit = |(tile, address): (&Tile, u64)| {
             let to = Destination {
                 picture: buffer.address() + end,
@@ -93,12 +95,12 @@ impl Held {
                 rect: tile.visible,
             };
             end += len(tile) as u64;
-            Blit::copy(&Resident { address, layout: tile.layout }, tile.visible, to, self.shared.fill)
+            Blit::copy(&Resident { address, layout: tile.layout }, tile.visible, to, [255; 3])
         };
         let blits: Vec<_> =
             self.tiles.iter().zip((self.slots.address()..).step_by(self.slot)).map(blit).collect();
         // SAFETY: the buffer has room for every tile, and the launch is waited for.
-        let launched = unsafe { compose::launch(&self.shared.device, &blits, buffer.lease().stream()) };
+        let launched = unsafe { self.device.compose(&blits, buffer.lease().stream()) };
         launched.and(buffer.wait()).map(|()| buffer)
     }
 }

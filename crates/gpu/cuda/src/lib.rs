@@ -1,4 +1,5 @@
-//! What the CUDA routes share: the device, its buffer pools, the kernels, and the read pipeline.
+//! What the CUDA routes share: the device, its buffer pools, the compose and transform kernels, and the
+//! contract of a decoder.
 //!
 //! The driver is loaded at run time. Work is ordered by streams and events, never by a device-wide wait.
 //! All `unsafe` driver calls are in one module; the others state why their buffers outlive the work they queue.
@@ -18,22 +19,20 @@ mod decoder;
 mod device;
 mod driver;
 mod held;
-mod load;
 mod pass;
-mod pipeline;
 mod pool;
-mod probe;
-mod stage;
 mod transform;
 mod upload;
 
 pub use buffer::DeviceBuffer;
-pub use decoder::{Call, DeviceDecoder, Engine, Job};
+pub use cache::DeviceCache;
+pub use compose::{Blit, Destination, Resident};
+pub use decoder::{Call, DeviceDecoder, Engine, Job, SLOT_ALIGN, slot_size};
 pub use device::Device;
 pub use driver::{Context, DeviceInfo, Event, Grid, Kernel, Stream, describe, driver_version};
 pub use held::Held;
 pub use pass::{Pass, Pinned, Probes};
-pub use pipeline::{Pipeline, Shared};
+pub use pool::Lease;
 pub use upload::Uploader;
 
 /// The oldest driver that loads our PTX, as `cuDriverGetVersion` counts.

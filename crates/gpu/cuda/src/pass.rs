@@ -148,12 +148,7 @@ impl<'a, const TABLES: usize, const SCRATCH: usize> Pass<'a, TABLES, SCRATCH> {
         bytes.device_to_host += len as u64;
         // SAFETY: the words were uploaded from this very range, which is not touched until after a wait.
         unsafe { stream.queue_download(self.statuses, &mut self.host.bytes()[..len]) }?;
-        if long {
-            let done = self.device.context().sleeping_event()?;
-            stream.record(&done).and_then(|()| done.wait())?;
-        } else {
-            stream.wait()?;
-        }
+        if long { stream.sleep_until_idle() } else { stream.wait() }?;
         self.finished = true;
         if let Some(times) = &self.probes.times {
             for [(_, before), (step, after)] in self.marks.array_windows() {

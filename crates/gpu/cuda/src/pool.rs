@@ -119,7 +119,8 @@ impl Pool {
         };
         drop(idle);
         let mut lease = Lease { pool: self.clone(), slot, len, parks: false };
-        lease.stream().wait()?;
+        // The buffer may be behind a model's whole step.
+        lease.stream().sleep_until_idle()?;
         if self.poison && self.place == Place::Pinned {
             lease.bytes().fill(POISON);
         }
@@ -129,10 +130,10 @@ impl Pool {
 
 /// A buffer on loan. Work on any stream but its own must be declared with [`Lease::used_on`].
 #[derive(Debug)]
-pub(crate) struct Lease {
+pub struct Lease {
     pool: Arc<Pool>,
     slot: Option<Slot>,
-    pub len: usize,
+    pub(crate) len: usize,
     parks: bool,
 }
 
@@ -141,6 +142,7 @@ impl Lease {
         self.slot.as_ref().expect("a lease holds its slot until it is dropped")
     }
 
+    /// The address of its first byte.
     pub fn address(&self) -> u64 {
         self.slot().memory.address
     }

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use slidegate_core::{Cause, ErrorKind, Patch, Region, Result, Route, Target, Workers};
-use slidegate_cuda::{Device, Pipeline, Shared};
+use slidegate_core::{Cause, ErrorKind, Patch, Region, Result, Target};
+use slidegate_engine::{Engine, Level, Settings};
 use slidegate_fixtures::Store;
 use slidegate_kernels::Native;
 
@@ -23,21 +23,22 @@ fn fails_once<T>(fault: [&str; 2], kind: ErrorKind, status: u32, work: impl Fn()
 fn a_failure_of_the_driver_has_its_code_and_is_not_remembered() {
     slidegate_simulator::load_driver();
     for name in ["svs-gt450", "svs-33003-444"] {
-        let device =
-            fails_once(["SIMULATED_INIT_STATUS", "999"], ErrorKind::Device, 999, || Device::open(0, false));
+        let engine = Engine::new(Settings { threads: 1, gpu: Some(0), ..Settings::default() });
+        fails_once(["SIMULATED_INIT_STATUS", "999"], ErrorKind::Device, 999, || engine.device());
         let path = Store::from_env().obtain(name, 1).unwrap().path;
         let slidegate_tiff::Detected::Slide(container) = slidegate_tiff::open(&path).unwrap() else {
             panic!("{name} is ours")
         };
-        let shared = Shared::new(device, Arc::new(Workers::new(1)), [255; 3], 0).unwrap();
         for (fault, kind) in [
             (["SIMULATED_PINNED_BYTES", "0"], ErrorKind::OutOfMemory),
             (["SIMULATED_MODULE_STATUS", "2"], ErrorKind::OutOfDeviceMemory),
         ] {
             let decoder = Arc::new(Native::default());
-            let pipeline = Pipeline::unproven(shared.clone(), container.levels[0].clone(), Some(decoder));
+            let level = Level::unproven(container.levels[0].clone(), Some(decoder));
             let patches = Patch::pack(&[Region::new(0, 0, 0, 1, 1)]).unwrap();
-            fails_once(fault, kind, 2, || pipeline.read(&patches, &mut Target::Host(&mut [0; 3]))?.check());
+            fails_once(fault, kind, 2, || {
+                engine.read_level(&level, &patches, Target::Host(&mut [0; 3]))?.check()
+            });
         }
     }
 }

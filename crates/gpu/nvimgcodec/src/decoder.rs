@@ -229,13 +229,23 @@ impl DeviceDecoder for NvImageCodec {
                 .max(self.tuning.jpeg_share),
             _ => 1,
         };
-        let shares: Vec<_> = jobs.chunks(share).collect();
-        let done = workers.run(shares.len(), |done: &mut Vec<_>, index| {
+        // A batched call has one output format, so each takes tiles of one kind, from whichever slides.
+        let kind = |job: &Job<'_>| {
+            let Header { components, sampling, colour, .. } = *job.header;
+            (components, sampling.x, sampling.y, colour as u8)
+        };
+        let mut order: Vec<_> = (0..jobs.len()).collect();
+        order.sort_by_key(|&index| kind(&jobs[index]));
+        let kinds = order.chunk_by(|&a, &b| kind(&jobs[a]) == kind(&jobs[b]));
+        let shares: Vec<_> = kinds.flat_map(|alike| alike.chunks(share)).collect();
+        let done = workers.try_run(shares.len(), |done: &mut Vec<_>, share| {
+            let own: Vec<_> = shares[share].iter().map(|&index| jobs[index]).collect();
             // SAFETY: the caller's contract.
-            done.push((index, unsafe { self.check_and_decode(shares[index], stream) }));
-        });
+            let outcomes = unsafe { self.check_and_decode(&own, stream) };
+            outcomes.map(|outcomes| done.extend(shares[share].iter().copied().zip(outcomes)))
+        })?;
         let mut done: Vec<_> = done.into_iter().flatten().collect();
-        done.sort_by_key(|share| share.0);
-        Ok(done.into_iter().map(|share| share.1).collect::<Result<Vec<_>>>()?.concat())
+        done.sort_by_key(|(index, _)| *index);
+        Ok(done.into_iter().map(|(_, outcome)| outcome).collect())
     }
 }

@@ -4,8 +4,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Cause, ErrorKind, Patch, Region, Result, Route, Target, TiledImage, Workers};
-use slidegate_cuda::{Device, Pipeline, Shared};
+use slidegate_core::{Cause, ErrorKind, Patch, Region, Result, Target, TiledImage};
+use slidegate_cuda::Device;
+use slidegate_engine::{Engine, Level, Settings};
 use slidegate_fixtures::Store;
 use slidegate_nvimgcodec::{NvImageCodec, Tuning};
 use slidegate_simulator::library;
@@ -24,19 +25,18 @@ fn level(slide: &Path) -> Arc<TiledImage> {
     container.levels[0].clone()
 }
 
-fn open(slide: &Path) -> Pipeline {
-    let device = Device::open(0, false).unwrap();
-    let decoder = Arc::new(NvImageCodec::new(&device, Tuning::default()).unwrap());
-    let shared = Shared::new(device, Arc::new(Workers::new(1)), [255; 3], 0).unwrap();
-    Pipeline::unproven(shared, level(slide), Some(decoder))
+fn open(slide: &Path) -> (Engine, Level) {
+    let engine = Engine::new(Settings { threads: 1, gpu: Some(0), ..Settings::default() });
+    let decoder = Arc::new(NvImageCodec::new(engine.device().unwrap(), Tuning::default()).unwrap());
+    (engine, Level::unproven(level(slide), Some(decoder)))
 }
 
 /// Reads one tile often enough to meet every lane, and counts what the GPU alone and the hybrid decoder did.
-fn read(pipeline: &Pipeline, fault: &str) -> Result<(u64, u64)> {
+fn read((engine, level): &(Engine, Level), fault: &str) -> Result<(u64, u64)> {
     set("SIMULATED_NVIMGCODEC_FAULT", fault);
     let (patches, mut counts) = (Patch::pack(&[Region::new(0, 0, 0, 1, 1)])?, (0, 0));
     for _ in 0..READS {
-        let outcome = pipeline.read(&patches, &mut Target::Host(&mut [0; 3]))?;
+        let outcome = engine.read_level(level, &patches, Target::Host(&mut [0; 3]))?;
         outcome.check()?;
         counts = (counts.0 + outcome.stats.tiles.gpu, counts.1 + outcome.stats.tiles.hybrid);
     }
@@ -73,12 +73,12 @@ fn the_engine_never_depends_on_the_lane_and_each_failure_is_blamed_on_its_cause(
         assert_eq!(read(&open(slide), "dead").unwrap(), (READS, 0));
         assert_eq!(read(&open(slide), "header").unwrap_err().kind(), ErrorKind::CodecUnsupported);
         // Memory runs out before the lanes are made, and again afterwards.
-        let pipeline = open(slide);
+        let opened = open(slide);
         for _ in 0..2 {
-            let error = read(&pipeline, "memory").unwrap_err();
+            let error = read(&opened, "memory").unwrap_err();
             assert_eq!(error.kind(), ErrorKind::OutOfDeviceMemory, "{error}");
             assert!(error.to_string().contains("allocator failure"), "{error}");
-            assert_eq!(read(&pipeline, "none").unwrap(), (READS, 0));
+            assert_eq!(read(&opened, "none").unwrap(), (READS, 0));
         }
     }
 }

@@ -60,7 +60,7 @@ int cuCtxSynchronize(void) { return 0; }
 
 int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority) { return give(stream); }
 int cuStreamDestroy_v2(void *stream) { return 0; }
-int cuStreamSynchronize(void *stream) { return 0; }
+int cuStreamQuery(void *stream) { return 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
 int cuEventCreate(struct timespec **event, unsigned flags) { return *event = calloc(1, sizeof **event), 0; }
 int cuEventDestroy_v2(struct timespec *event) { return free(event), 0; }

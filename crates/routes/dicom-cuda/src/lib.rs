@@ -1,6 +1,6 @@
 //! The `dicom-cuda` route: batches of DICOM frames go straight to a GPU decoder and stay on the device.
 //!
-//! The work is `slidegate-cuda`'s pipeline. Transfer syntaxes that no GPU decoder reads are left to `pinned-cpu`.
+//! Transfer syntaxes that no GPU decoder reads are left to `pinned-cpu`.
 //!
 //! ```
 //! use slidegate_core::{Codec, ErrorKind, Family};
@@ -9,7 +9,10 @@
 //! assert_eq!(refusal.unwrap_err().kind(), ErrorKind::CodecUnsupported);
 //! ```
 
-use slidegate_core::{Codec, Declaration, Family, RouteName};
+use slidegate_core::{
+    Codec, Compression, Declaration, Error, ErrorKind, Family, Result, RouteName, TiledImage,
+};
+use slidegate_engine::{DECODERS, Decoder, Engine, Route};
 
 /// What the route reads and needs.
 pub const DECLARATION: Declaration = Declaration {
@@ -17,5 +20,16 @@ pub const DECLARATION: Declaration = Declaration {
     containers: &[Family::Dicom],
     codecs: &[Codec::Jpeg, Codec::Jpeg2000, Codec::Htj2k],
     output: "device memory",
-    needs: "a Turing or later GPU, a driver for CUDA 12.0 or later, and nvImageCodec 0.9",
+    needs: "a Turing or later GPU and a driver for CUDA 12.0 or later",
 };
+
+/// The route.
+pub const ROUTE: Route = Route { declaration: DECLARATION, decoders, bind: Engine::bind_with };
+
+/// The transfer syntax tells the codec even of a level whose first frames cannot be read.
+fn decoders(image: &TiledImage) -> Result<&'static [Decoder]> {
+    match image.encoding.compression {
+        Compression::Jpeg | Compression::Jpeg2000 => Ok(DECODERS),
+        _ => Err(Error::new(ErrorKind::CodecUnsupported, "no GPU decoder reads this transfer syntax")),
+    }
+}

@@ -1,23 +1,28 @@
 //! A slide that OpenSlide reads, with our coordinates, fill colour and errors for each patch.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use slidegate_core::{
-    Error, Mpp, Outcome, Patch, PatchStatus, Rect, Region, Result, RgbImage, Route, Size, SlideInfo, Stats,
-    Target, Workers, memory,
+    Error, Mpp, PatchStatus, Rect, Region, Result, RgbImage, Size, SlideInfo, Stats, memory,
 };
 
 use crate::binding::Handle;
 use crate::handles::Handles;
 
+/// A thread keeps no larger buffer than this between its regions.
+const KEPT_PIXELS: usize = 1 << 22;
+
+thread_local! {
+    static ARGB: Cell<Vec<u32>> = const { Cell::new(Vec::new()) };
+}
+
 /// A slide opened by OpenSlide.
 pub struct OpenSlide {
     handles: Handles,
     info: SlideInfo,
-    workers: Arc<Workers>,
     fill: [u8; 3],
 }
 
@@ -65,12 +70,12 @@ fn flatten(argb: &[u32], rgb: &mut [u8], fill: [u8; 3]) -> bool {
 impl OpenSlide {
     /// Opens a slide file. All slides with the same `cache_bytes` share one tile cache of that size. With 0, no
     /// tile is kept from one region to the next.
-    pub fn open(path: &Path, workers: Arc<Workers>, fill: [u8; 3], cache_bytes: usize) -> Result<Arc<Self>> {
+    pub fn open(path: &Path, fill: [u8; 3], cache_bytes: usize) -> Result<Arc<Self>> {
         let path = std::path::absolute(path).map_err(|cause| Error::io("resolving the path", cause))?;
         slidegate_storage::metadata(&path)?;
         let handles = Handles::new(crate::files(&path)?, cache_bytes);
         let info = handles.call(describe)?;
-        Ok(Arc::new(Self { handles, info, workers, fill }))
+        Ok(Arc::new(Self { handles, info, fill }))
     }
 
     /// The metadata, as OpenSlide sees it.
@@ -105,6 +110,23 @@ pub struct OpenSlideLevel {
 }
 
 impl OpenSlideLevel {
+    /// Writes one region to `pixels` as packed RGB8, on the calling thread. Bad data gives
+    /// [`PatchStatus::Failed`], and any other failure `Err`.
+    pub fn read(&self, region: &Region, pixels: &mut [u8], cost: &mut Stats) -> Result<PatchStatus> {
+        let (started, mut argb) = (Instant::now(), ARGB.take());
+        let status = self.read_patch(region, pixels, &mut argb);
+        if argb.capacity() <= KEPT_PIXELS {
+            ARGB.set(argb);
+        }
+        // OpenSlide does not tell what it read or decoded. We see its ARGB patch, and our RGB copy.
+        cost.stages.decode += started.elapsed().as_secs_f64();
+        cost.bytes.host += pixels.len() as u64 / 3 * 7;
+        match status {
+            PatchStatus::Failed(error) if !error.is_bad_data() => Err(error),
+            status => Ok(status),
+        }
+    }
+
     fn read_patch(&self, region: &Region, pixels: &mut [u8], argb: &mut Vec<u32>) -> PatchStatus {
         let (level, fill) = (self.slide.info.levels[self.level as usize], self.slide.fill);
         let clip = |start: i64, len: u32, side: u32| {
@@ -134,27 +156,5 @@ impl OpenSlideLevel {
             }
         }
         if complete { PatchStatus::Complete } else { PatchStatus::Filled }
-    }
-}
-
-impl Route for OpenSlideLevel {
-    fn read(&self, patches: &[Patch], target: &mut Target<'_>) -> Result<Outcome> {
-        let Target::Host(output) = target else {
-            return Err(Error::request("OpenSlide writes only host memory"));
-        };
-        let slots: Vec<_> = Patch::split(patches, output)?
-            .into_iter()
-            .map(|pixels| Mutex::new((pixels, PatchStatus::Complete)))
-            .collect();
-        let tallies =
-            self.slide.workers.run(patches.len(), |(stats, argb): &mut (Stats, Vec<u32>), index| {
-                let ((pixels, status), started) = (&mut *slots[index].lock(), Instant::now());
-                *status = self.read_patch(patches[index].region(), pixels, argb);
-                // OpenSlide does not tell what it read or decoded. We see its ARGB patch, and our RGB copy.
-                stats.stages.decode += started.elapsed().as_secs_f64();
-                stats.bytes.host += pixels.len() as u64 / 3 * 7;
-            });
-        let statuses = slots.into_iter().map(|slot| slot.into_inner().1).collect();
-        Ok(Outcome::new(statuses, tallies.into_iter().map(|tally| tally.0).sum()))
     }
 }

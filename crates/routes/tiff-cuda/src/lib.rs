@@ -1,7 +1,7 @@
 //! The `tiff-cuda` route: TIFF tiles go up compressed, and are decoded and composed on the GPU.
 //!
-//! The work is `slidegate-cuda`'s pipeline. Uncompressed tiles are composed on the device. LZW, Deflate and
-//! PackBits tiles are decoded on the CPU on their way there, and are counted as CPU decoding.
+//! Uncompressed tiles are composed on the device. LZW, Deflate and PackBits tiles are decoded on the CPU on their
+//! way there, and are counted as CPU decoding.
 //!
 //! ```
 //! use slidegate_core::{Codec, Family};
@@ -11,7 +11,10 @@
 //! assert!(DECLARATION.admit(Family::Dicom, Some(Codec::Jpeg)).is_err());
 //! ```
 
-use slidegate_core::{Codec, Declaration, Family, RouteName};
+use slidegate_core::{
+    Codec, Compression, Declaration, Error, ErrorKind, Family, Result, RouteName, TiledImage,
+};
+use slidegate_engine::{DECODERS, Decoder, Engine, Route};
 
 /// What the route reads and needs.
 pub const DECLARATION: Declaration = Declaration {
@@ -19,5 +22,18 @@ pub const DECLARATION: Declaration = Declaration {
     containers: &[Family::Tiff],
     codecs: Codec::ALL,
     output: "device memory",
-    needs: "a Turing or later GPU and a driver for CUDA 12.0 or later; nvImageCodec 0.9 for JPEG, JPEG 2000 and HTJ2K",
+    needs: "a Turing or later GPU and a driver for CUDA 12.0 or later",
 };
+
+/// The route.
+pub const ROUTE: Route = Route { declaration: DECLARATION, decoders, bind: Engine::bind_with };
+
+fn decoders(image: &TiledImage) -> Result<&'static [Decoder]> {
+    match image.encoding.compression {
+        Compression::Jpeg | Compression::Jpeg2000 if image.encoding.planar => {
+            Err(Error::new(ErrorKind::CodecUnsupported, "no GPU decoder reads colour planes stored apart"))
+        }
+        Compression::Jpeg | Compression::Jpeg2000 => Ok(DECODERS),
+        _ => Ok(&[]),
+    }
+}

@@ -188,7 +188,7 @@ impl Context {
     }
 
     /// An event whose waiter sleeps. That leaves the core to others, and wakes later than spinning does.
-    pub(crate) fn sleeping_event(&self) -> Result<Event> {
+    fn sleeping_event(&self) -> Result<Event> {
         self.event_with(sys::EVENT_DISABLE_TIMING | sys::EVENT_BLOCKING_SYNC)
     }
 
@@ -260,10 +260,35 @@ impl Stream {
         })
     }
 
-    /// Blocks the thread until the work queued so far is done.
-    pub fn wait(&self) -> Result<()> {
+    fn is_idle(&self) -> Result<bool> {
         // SAFETY: the handle is alive.
-        self.call("waiting for a stream", |stream| unsafe { sys::cuStreamSynchronize(stream) })
+        match self.context.enter(|| unsafe { sys::cuStreamQuery(self.handle as sys::Handle) })? {
+            sys::NOT_READY => Ok(false),
+            status => check("waiting for a stream", status).map(|()| true),
+        }
+    }
+
+    /// Blocks the thread until the work queued so far is done. It watches the stream for a moment, since waking
+    /// takes as long as a small read does, and then sleeps.
+    pub fn wait(&self) -> Result<()> {
+        const WATCHED: std::time::Duration = std::time::Duration::from_micros(400);
+        let started = std::time::Instant::now();
+        while started.elapsed() < WATCHED {
+            if self.is_idle()? {
+                return Ok(());
+            }
+            std::thread::yield_now();
+        }
+        self.sleep_until_idle()
+    }
+
+    /// As [`Self::wait`], for work that is likely to take long. The driver's own wait would keep a core busy.
+    pub(crate) fn sleep_until_idle(&self) -> Result<()> {
+        if self.is_idle()? {
+            return Ok(());
+        }
+        let done = self.context.sleeping_event()?;
+        self.record(&done).and_then(|()| done.wait())
     }
 
     /// Queues a copy to the device.

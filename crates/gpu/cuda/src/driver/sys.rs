@@ -20,6 +20,7 @@ pub const STUB_LIBRARY: Status = 34;
 pub const NO_DEVICE: Status = 100;
 pub const INVALID_DEVICE: Status = 101;
 pub const UNSUPPORTED_PTX_VERSION: Status = 222;
+pub const NOT_READY: Status = 600;
 
 pub const MULTIPROCESSOR_COUNT: c_int = 16;
 pub const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
@@ -105,7 +106,7 @@ functions! {
     cuCtxSynchronize();
     cuStreamCreateWithPriority(stream: *mut Handle, flags: c_uint, priority: c_int);
     cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint);
-    cuStreamSynchronize(stream: Handle);
+    cuStreamQuery(stream: Handle);
     cuStreamDestroy_v2(stream: Handle);
     cuEventCreate(event: *mut Handle, flags: c_uint);
     cuEventRecord(event: Handle, stream: Handle);

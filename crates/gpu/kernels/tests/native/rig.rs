@@ -10,10 +10,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use slidegate_core::{
-    Codec, Compression, Encoding, Extent, Patch, PatchStatus, Rect, Region, Result, Route, Size, Source,
-    Stats, Target, TileIndex, TiledImage, Workers,
+    Codec, Compression, Encoding, Extent, Patch, PatchStatus, Rect, Region, Result, Size, Source, Stats,
+    Target, TileIndex, TiledImage,
 };
-use slidegate_cuda::{Device, Pipeline, Probes, Shared};
+use slidegate_cuda::{Device, Probes};
+use slidegate_engine::{Engine, Level, Settings};
 use slidegate_fixtures::{Store, catalogue};
 use slidegate_kernels::{Native, Tuning};
 
@@ -21,14 +22,15 @@ pub fn on_real_gpu() -> bool {
     std::env::var("SLIDEGATE_REQUIRE_GPU").is_ok_and(|value| value == "1")
 }
 
+static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+    if !on_real_gpu() {
+        slidegate_simulator::load_checking_driver();
+    }
+    Engine::new(Settings { threads: 2, gpu: Some(0), poison: true, ..Settings::default() })
+});
+
 pub fn device() -> Arc<Device> {
-    static DEVICE: LazyLock<Arc<Device>> = LazyLock::new(|| {
-        if !on_real_gpu() {
-            slidegate_simulator::load_checking_driver();
-        }
-        Device::open(0, true).unwrap()
-    });
-    DEVICE.clone()
+    ENGINE.device().unwrap().clone()
 }
 
 /// How many seeded cases to run, where `quick` is enough for CI.
@@ -104,10 +106,9 @@ pub fn on_gpu(
         Region::new(0, x.into(), y.into(), part.width, part.height)
     };
     let patches = Patch::pack(&wanted.iter().map(region).collect::<Vec<_>>()).unwrap();
-    let shared = Shared::new(device(), Arc::new(Workers::new(2)), [255; 3], 0).unwrap();
     let buffer = device().output(Patch::end(&patches)).unwrap();
-    let pipeline = Pipeline::unproven(shared, image.clone(), Some(native(tuning)));
-    let outcome = pipeline.read(&patches, &mut Target::Device(buffer.span())).unwrap();
+    let level = Level::unproven(image.clone(), Some(native(tuning)));
+    let outcome = ENGINE.read_level(&level, &patches, Target::Device(buffer.span())).unwrap();
     let pixels = buffer.to_vec().unwrap();
     let result = |(patch, status): (&Patch, PatchStatus)| match status {
         PatchStatus::Failed(error) => Err(error),

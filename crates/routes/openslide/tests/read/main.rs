@@ -5,7 +5,7 @@ mod vendors;
 
 use std::sync::Arc;
 
-use slidegate_core::{ErrorKind, Patch, PatchStatus, Region, Result, RgbImage, Route, Target, Workers};
+use slidegate_core::{ErrorKind, PatchStatus, Region, Result, RgbImage, Stats};
 use slidegate_fixtures::{Store, Truth};
 use slidegate_route_openslide::{LINKED, OpenSlide, version};
 
@@ -17,7 +17,7 @@ fn open_with_cache(path: &std::path::Path, cache_bytes: usize) -> Result<Arc<Ope
     if !LINKED {
         slidegate_libraries::ensure(slidegate_libraries::Group::OpenSlide, None).unwrap();
     }
-    OpenSlide::open(path, Arc::new(Workers::new(2)), [255, 0, 255], cache_bytes)
+    OpenSlide::open(path, [255, 0, 255], cache_bytes)
 }
 
 fn open(name: &str) -> (Arc<OpenSlide>, Truth) {
@@ -27,9 +27,8 @@ fn open(name: &str) -> (Arc<OpenSlide>, Truth) {
 
 fn read(slide: &Arc<OpenSlide>, region: Region) -> (Vec<u8>, PatchStatus) {
     let mut pixels = vec![0; region.size().rgb_bytes()];
-    let outcome =
-        slide.level(region.level).read(&Patch::pack(&[region]).unwrap(), &mut Target::Host(&mut pixels));
-    (pixels, outcome.unwrap().statuses.remove(0))
+    let status = slide.level(region.level).read(&region, &mut pixels, &mut Stats::default());
+    (pixels, status.unwrap_or_else(PatchStatus::Failed))
 }
 
 fn mean_error(found: &[u8], right: &RgbImage) -> f64 {

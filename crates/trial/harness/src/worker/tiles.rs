@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use slidegate::{Region, Stats};
 use slidegate_core::{TiledImage, Workers};
-use slidegate_cuda::{Device, DeviceDecoder, Held, Shared};
+use slidegate_cuda::{Device, DeviceDecoder, Held};
 use slidegate_kernels::Native;
 use slidegate_nvjpeg::{Backend, NvJpeg, NvJpeg2000};
 
@@ -21,7 +21,7 @@ use crate::tiles::{Engine, Setting};
 pub(super) struct Decoders {
     image: Arc<TiledImage>,
     device: Arc<Device>,
-    shared: Arc<Shared>,
+    workers: Arc<Workers>,
     made: Vec<(Setting, Vec<Arc<dyn DeviceDecoder>>)>,
     courier: Courier,
     /// Room for the pixels of each thread after the first.
@@ -33,11 +33,10 @@ impl Decoders {
         let container =
             crate::subject::container(slide)?.ok_or_else(|| Trouble::unavailable("no container of ours"))?;
         let device = Device::open(0, false)?;
-        let shared = Shared::new(device.clone(), Arc::new(Workers::new(threads)), [255; 3], 0)?;
         Ok(Self {
             image: container.levels[0].clone(),
             device,
-            shared,
+            workers: Arc::new(Workers::new(threads)),
             made: Vec::new(),
             courier: Courier::new()?,
             other: Vec::new(),
@@ -71,8 +70,9 @@ impl Decoders {
             image.tile_at(region.x as u32 / image.tile.width, region.y as u32 / image.tile.height)
         };
         let tiles: Vec<_> = request.regions.iter().filter_map(tile).collect();
-        let mut batches =
-            at_once(decoders, |decoder| Ok(Held::load(self.shared.clone(), image, &tiles, decoder)?))?;
+        let mut batches = at_once(decoders, |decoder| {
+            Ok(Held::load(self.device.clone(), self.workers.clone(), image, &tiles, decoder)?)
+        })?;
         let done = measure(false, |_| {
             let started = Instant::now();
             let repeat = |batch: &mut Held| {

@@ -1,0 +1,126 @@
+//! A loader's slides and settings, where threads without the GIL can see them.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes};
+use slidegate::{LoaderOptions, LoaderSlide, OnError, Rank, SlidePatches};
+
+use crate::epoch::Epoch;
+use crate::errors::raise;
+use crate::fork::{Local, detached, interruptible};
+use crate::form::{self, Form};
+use crate::slide::Reader;
+
+/// The package's `_Entry`.
+#[derive(FromPyObject)]
+struct SlideArguments<'py> {
+    path: PathBuf,
+    mpp: Option<[f64; 2]>,
+    corners: Option<Bound<'py, PyBytes>>,
+    left_out: Option<String>,
+}
+
+/// The package's `_Options`.
+#[derive(FromPyObject)]
+struct OptionArguments {
+    batch_size: usize,
+    min_tissue: f64,
+    max_enlargement: f64,
+    shuffle: bool,
+    shuffle_slides: usize,
+    augment: bool,
+    seed: u64,
+    drop_last: bool,
+    skip: bool,
+    prefetch: Option<usize>,
+    prefetch_bytes: usize,
+}
+
+impl SlideArguments<'_> {
+    fn into_slide(self) -> LoaderSlide {
+        let mut slide = LoaderSlide::new(self.path);
+        slide.mpp = form::mpp(self.mpp);
+        slide.patches = match (self.left_out, self.corners) {
+            (Some(reason), _) => SlidePatches::LeftOut(reason),
+            (None, Some(corners)) => SlidePatches::At(form::corners(corners.as_bytes())),
+            (None, None) => SlidePatches::Grid,
+        };
+        slide
+    }
+}
+
+impl OptionArguments {
+    fn for_patches(&self, form: &Form) -> LoaderOptions {
+        let mut options = LoaderOptions::new(form.spec, self.batch_size);
+        options.grid = form::grid_options(self.min_tissue, self.max_enlargement);
+        options.shuffle = self.shuffle;
+        options.shuffle_slides = self.shuffle_slides;
+        options.augment = self.augment;
+        options.seed = self.seed;
+        options.drop_last = self.drop_last;
+        options.on_error = if self.skip { OnError::Skip } else { OnError::Raise };
+        options.prefetch = self.prefetch;
+        options.prefetch_bytes = self.prefetch_bytes;
+        options
+    }
+}
+
+#[pyclass(frozen, module = "slidegate._native")]
+pub struct Loader(Local<slidegate::Loader>);
+
+#[pymethods]
+impl Loader {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        reader: &Reader,
+        slides: Bound<'_, PyAny>,
+        form: &Form,
+        options: OptionArguments,
+    ) -> PyResult<Self> {
+        let mut entries = Vec::new();
+        for slide in slides.try_iter()? {
+            entries.push(slide?.extract::<SlideArguments<'_>>()?.into_slide());
+        }
+        let options = options.for_patches(form);
+        let loader = interruptible(py, |interrupt| {
+            slidegate::Loader::interruptible(&reader.reader, entries, options, interrupt)
+        })?;
+        Ok(Self(Local::new(loader)))
+    }
+
+    fn corners<'py>(&self, py: Python<'py>, slide: usize) -> Bound<'py, PyByteArray> {
+        form::corner_bytes(py, self.0.slides()[slide].corners())
+    }
+
+    /// Why a slide was left out when the loader was made, if it was.
+    fn left_out(&self, slide: usize) -> Option<&str> {
+        match &self.0.slides()[slide].patches {
+            SlidePatches::LeftOut(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// The slide and the message of each warning from number `first` on.
+    fn warnings(&self, first: usize) -> Vec<(usize, String)> {
+        self.0.warnings(first).into_iter().map(|warning| (warning.slide, warning.message)).collect()
+    }
+
+    fn batches(&self, rank: usize, world_size: usize) -> PyResult<usize> {
+        Ok(self.0.for_rank(Rank::new(rank, world_size).map_err(raise)?).batches())
+    }
+
+    fn epoch(
+        &self,
+        py: Python<'_>,
+        reader: &Reader,
+        number: u64,
+        rank: usize,
+        world_size: usize,
+    ) -> PyResult<Epoch> {
+        let start =
+            || self.0.with_reader(&reader.reader).for_rank(Rank::new(rank, world_size)?).epoch(number);
+        detached(py, start).map(Epoch::new)
+    }
+}

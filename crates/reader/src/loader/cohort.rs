@@ -1,0 +1,208 @@
+//! A loader's slides, their patches, and what there is to say about them.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use slidegate_core::{Error, ErrorClass, ErrorKind, Mpp, Result, Workers};
+
+use super::options::{LoaderOptions, OnError};
+use crate::overview::BLOCK_SIDE;
+use crate::patches::Cutter;
+use crate::tissue::GridMaker;
+use crate::{Corner, Interrupt, Reader, fork};
+
+/// The slides whose grids are made at once. Each read of a grid uses every thread of the reader.
+const GRIDS_AT_ONCE: usize = 8;
+
+/// Which patches a loader takes from a slide.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SlidePatches {
+    /// Its tissue grid, which the loader makes.
+    Grid,
+    /// One at each of these corners.
+    At(Vec<Corner>),
+    /// None, since it was found to be bad for this reason. It is listed as skipped in every epoch.
+    LeftOut(String),
+}
+
+/// One slide of a loader.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LoaderSlide {
+    /// Its file or folder.
+    pub path: PathBuf,
+    /// Its true scale, in place of the one that the file states.
+    pub mpp: Option<Mpp>,
+    /// Its patches.
+    pub patches: SlidePatches,
+}
+
+impl LoaderSlide {
+    /// A slide's tissue grid, at the scale that the file states.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), mpp: None, patches: SlidePatches::Grid }
+    }
+
+    /// The corners of its patches. There are none until its grid is made.
+    pub fn corners(&self) -> &[Corner] {
+        match &self.patches {
+            SlidePatches::At(corners) => corners,
+            _ => &[],
+        }
+    }
+}
+
+/// Something about one slide that its user should know, and that does not stop the loader.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct SlideWarning {
+    /// An index into the loader's slides.
+    pub slide: usize,
+    /// What is odd. It names the file.
+    pub message: String,
+}
+
+#[derive(Default)]
+struct Warnings {
+    in_order: Vec<SlideWarning>,
+    known: HashSet<SlideWarning>,
+}
+
+pub(super) struct Cohort {
+    pub slides: Vec<LoaderSlide>,
+    pub options: LoaderOptions,
+    warnings: Mutex<Warnings>,
+}
+
+/// A file that is missing from a folder which is there is one bad slide, as after a failed download. A missing
+/// folder is a wrong path or a missing mount, and that is the caller's to correct.
+fn check_exists(path: &Path, options: &LoaderOptions) -> Result<()> {
+    let Err(error) = slidegate_storage::metadata(path) else { return Ok(()) };
+    let error = error.context(path.display());
+    if options.on_error == OnError::Raise || error.class() != ErrorClass::Caller {
+        return Err(error);
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    match slidegate_storage::metadata(folder).map_err(|error| error.context(path.display()))?.is_dir() {
+        true => Err(error.with_class(ErrorClass::Data)),
+        false => Err(error),
+    }
+}
+
+impl Cohort {
+    pub fn new(
+        reader: &Reader,
+        slides: Vec<LoaderSlide>,
+        options: LoaderOptions,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
+        let mut cohort = Self { slides, options, warnings: Mutex::default() };
+        let settled: Vec<_> = cohort.slides.iter().map(|_| OnceLock::new()).collect();
+        // The first failure in the order of the slides is the one that is reported, whichever thread met one first.
+        _ = Workers::new(GRIDS_AT_ONCE).try_run(settled.len(), |(), index| {
+            let patches = match interrupt.check().and_then(|()| cohort.settle(reader, index, interrupt)) {
+                Err(error) if options.skips(&error) => Ok(Some(SlidePatches::LeftOut(error.to_string()))),
+                patches => patches,
+            };
+            settled[index].get_or_init(|| patches).as_ref().map(drop).map_err(drop)
+        });
+        for (slide, patches) in cohort.slides.iter_mut().zip(settled) {
+            if let Some(patches) = patches.into_inner().transpose()?.flatten() {
+                slide.patches = patches;
+            }
+        }
+        for (index, slide) in cohort.slides.iter().enumerate() {
+            if let SlidePatches::LeftOut(reason) = &slide.patches {
+                cohort.warn_of_skipped(index, reason);
+            }
+        }
+        cohort.warnings.get_mut().in_order.sort_by_key(|warning| warning.slide);
+        Ok(cohort)
+    }
+
+    /// Gives the patches of a slide that came without any.
+    fn settle(&self, reader: &Reader, index: usize, interrupt: &Interrupt) -> Result<Option<SlidePatches>> {
+        let slide = &self.slides[index];
+        if let SlidePatches::LeftOut(_) = slide.patches {
+            return Ok(None);
+        }
+        fork::reading(|| check_exists(&slide.path, &self.options))?;
+        if let SlidePatches::At(corners) = &slide.patches {
+            if corners.is_empty() {
+                self.warn(index, "it gives no patch, since it was given no coordinates");
+            }
+            return Ok(None);
+        }
+        let cutter = &self.open(reader, index)?;
+        let past_damage = self.options.on_error == OnError::Skip;
+        let maker =
+            GridMaker { cutter, options: self.options.grid, interrupt, past_damage, block_side: BLOCK_SIDE };
+        let grid = maker.make()?;
+        if let Some(damage) = grid.damage {
+            self.warn(
+                index,
+                format!("where a tile is bad, tissue was judged from the patches themselves: {damage}"),
+            );
+        }
+        if cutter.patches_in_slide().iter().any(|&count| count + 1e-9 < 1.0) {
+            self.warn(index, "it gives no patch, since it is smaller than one");
+        } else if grid.corners.is_empty() {
+            self.warn(index, "it gives no patch, since no tissue was found on it");
+        }
+        Ok(Some(SlidePatches::At(grid.corners)))
+    }
+
+    /// Opens a slide, notes its warnings, and checks that its patches are ones that it can give.
+    pub fn open(&self, reader: &Reader, index: usize) -> Result<Cutter> {
+        let entry = &self.slides[index];
+        // The path was there when the loader was made.
+        let gone = |error: Error| match (error.kind(), error.class()) {
+            (ErrorKind::Io, ErrorClass::Caller) if !entry.path.exists() => {
+                error.with_class(ErrorClass::System)
+            }
+            _ => error,
+        };
+        let slide = reader.open(&entry.path).map_err(gone)?.with_mpp(entry.mpp);
+        if !slide.info().warnings.is_empty() {
+            self.warn(index, slide.info().warnings.join("; "));
+        }
+        let checked = Cutter::new(&slide, &self.options.patches).and_then(|cutter| {
+            cutter.check_enlargement(self.options.grid.max_enlargement)?;
+            let Some(row) = entry.corners().iter().position(|&corner| !cutter.touches_slide(corner)) else {
+                return Ok(cutter);
+            };
+            let ([x, y], size) = (entry.corners()[row], slide.info().levels[0].size());
+            Err(Error::request(format!(
+                "the patch at ({x}, {y}), in row {row} of its coordinates, lies wholly off the slide, which is \
+                 {size}; coordinates are (x, y), in level-0 pixels"
+            )))
+        });
+        checked.map_err(|error| error.context(entry.path.display()))
+    }
+
+    fn warn(&self, slide: usize, what: impl std::fmt::Display) {
+        self.note(SlideWarning { slide, message: format!("{}: {what}", self.slides[slide].path.display()) });
+    }
+
+    /// `reason` names the file already.
+    pub fn warn_of_skipped(&self, slide: usize, reason: &str) {
+        self.note(SlideWarning { slide, message: format!("a slide is skipped: {reason}") });
+    }
+
+    fn note(&self, warning: SlideWarning) {
+        let mut warnings = self.warnings.lock();
+        if warnings.known.insert(warning.clone()) {
+            warnings.in_order.push(warning);
+        }
+    }
+
+    pub fn warnings(&self, first: usize) -> Vec<SlideWarning> {
+        self.warnings.lock().in_order.get(first..).unwrap_or_default().to_vec()
+    }
+
+    pub fn patch_count(&self) -> usize {
+        self.slides.iter().map(|slide| slide.corners().len()).sum()
+    }
+}

@@ -1,0 +1,154 @@
+//! One pass over a rank's patches.
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use slidegate_core::{Error, Result};
+
+use super::batch::{self, Loaded, LoaderBatch};
+use super::cohort::Cohort;
+use super::depth::DepthTuner;
+use super::open_slides::OpenSlides;
+use super::options::Rank;
+use super::schedule::{self, Schedule};
+use super::skips::{Skipped, Skips};
+use crate::prefetch::Prefetch;
+use crate::{Corner, Reader, fork};
+
+/// The batches of one epoch, in order. It ends after an error. Dropping it waits for the reads under way.
+pub struct Epoch {
+    batches: Prefetch<OpenSlides, Result<Loaded>>,
+    openers: Vec<JoinHandle<()>>,
+    reader: Reader,
+    cohort: Arc<Cohort>,
+    /// `None` if the caller has fixed the depth.
+    tuner: Option<DepthTuner>,
+    /// Whether the consumer has already found the next batch not ready.
+    is_waiting: bool,
+    skips: Skips,
+    /// Set while no patch has been given, though there were some to give.
+    owes_patches: bool,
+}
+
+impl Epoch {
+    pub(super) fn start(reader: &Reader, cohort: &Arc<Cohort>, rank: Rank, number: u64) -> Result<Self> {
+        let (options, patches) = (cohort.options, cohort.patch_count());
+        let counts: Vec<_> = cohort.slides.iter().map(|slide| slide.corners().len()).collect();
+        let output_bytes = options.patches.bytes(options.batch_size.min(patches))?;
+        let tuner = options.prefetch.is_none().then(|| DepthTuner::new(options.prefetch_bytes, output_bytes));
+        let depth = tuner.as_ref().map(DepthTuner::depth).or(options.prefetch).unwrap_or(1);
+
+        let (wanted, openers) =
+            OpenSlides::start(Schedule::new(&counts, &options, rank, number), cohort, reader);
+        let own = reader.clone();
+        // The patches are dropped inside the gate too, since the last one of a slide closes it.
+        let load = move |wanted: Vec<_>| fork::reading(|| batch::load(&own, &options, &{ wanted }));
+        Ok(Self {
+            batches: Prefetch::start(wanted, depth, load)
+                .map_err(|cause| Error::io("starting a thread", cause))?,
+            openers,
+            reader: reader.clone(),
+            cohort: cohort.clone(),
+            tuner,
+            is_waiting: false,
+            skips: Skips::new(cohort),
+            owes_patches: patches == 0 || schedule::batches(patches, &options, rank) > 0,
+        })
+    }
+
+    /// As [`Iterator::next`], but `Pending` if nothing comes within `timeout`. It can be `Pending` sooner.
+    pub fn poll(&mut self, timeout: Duration) -> Poll<Option<Result<LoaderBatch>>> {
+        let mut polled = self.batches.poll(Duration::ZERO);
+        if polled.is_pending() {
+            self.note_wait();
+            polled = self.batches.poll(timeout);
+        }
+        let Poll::Ready(next) = polled else { return Poll::Pending };
+        self.is_waiting = false;
+        match next {
+            Some(Ok(loaded)) => self.take(loaded),
+            Some(Err(error)) => {
+                self.stop();
+                Poll::Ready(Some(Err(error)))
+            }
+            None => {
+                let reason = self.skips.first_reason().filter(|_| self.owes_patches);
+                let error = reason.map(|reason| {
+                    Error::malformed(format!(
+                        "every patch of the epoch was skipped; the first because of {reason}"
+                    ))
+                });
+                self.stop();
+                Poll::Ready(error.map(Err))
+            }
+        }
+    }
+
+    fn note_wait(&mut self) {
+        if let (Some(tuner), false) = (&mut self.tuner, std::mem::replace(&mut self.is_waiting, true)) {
+            let workers = self.reader.0.engine.workers();
+            tuner.note_wait(workers.busy(), workers.threads());
+            self.batches.depth = tuner.depth();
+        }
+    }
+
+    fn take(&mut self, loaded: Loaded) -> Poll<Option<Result<LoaderBatch>>> {
+        if let Some(tuner) = &mut self.tuner {
+            tuner.note_batch(loaded.peak_bytes);
+            self.batches.depth = tuner.depth();
+        }
+        loaded.skips.iter().for_each(|skip| self.skips.add(&self.cohort, skip));
+        if loaded.batch.slides.is_empty() {
+            return Poll::Pending;
+        }
+        self.owes_patches = false;
+        Poll::Ready(Some(Ok(loaded.batch)))
+    }
+
+    /// The number of batches that are being read at once.
+    pub fn depth(&self) -> usize {
+        self.batches.depth
+    }
+
+    /// What has been left out so far.
+    pub fn skipped(&self) -> Vec<Skipped> {
+        self.skips.list(&self.cohort)
+    }
+
+    /// The corner of every patch of one slide that has been left out so far.
+    pub fn skipped_corners(&self, slide: usize) -> Vec<Corner> {
+        self.skips.corners(&self.cohort, slide)
+    }
+
+    /// Ends the epoch here, and does not wait for the reads that are under way.
+    pub fn stop(&mut self) {
+        self.owes_patches = false;
+        self.batches.stop();
+    }
+
+    /// Whether the epoch has ended, and its threads too, so that every slide is closed.
+    pub fn is_finished(&self) -> bool {
+        self.batches.is_finished() && self.openers.iter().all(JoinHandle::is_finished)
+    }
+}
+
+impl Iterator for Epoch {
+    type Item = Result<LoaderBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Poll::Ready(next) = self.poll(Duration::MAX) {
+                return next;
+            }
+        }
+    }
+}
+
+impl Drop for Epoch {
+    fn drop(&mut self) {
+        self.stop();
+        self.openers.drain(..).for_each(|opener| _ = opener.join());
+    }
+}

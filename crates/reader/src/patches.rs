@@ -1,0 +1,180 @@
+//! Patches as a pipeline asks for them: all of one size and scale, each at a corner in level-0 pixels.
+
+use slidegate_codec::{Transform, Turn};
+use slidegate_core::{Mpp, Outcome, Patch, Region, Result, Size, Target, limits};
+
+use crate::cutout::Cutout;
+use crate::scaled::Resampling;
+use crate::{ScaledRegion, Slide};
+
+/// A patch's top-left corner as (x, y), in level-0 pixels at every level and scale.
+pub type Corner = [i64; 2];
+
+/// The pixels that a patch is measured in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Scale {
+    /// A level's stored pixels, from the one nearest to the corner.
+    Level(u32),
+    /// Resampled to this scale.
+    Mpp(Mpp),
+}
+
+/// What all the patches of a read have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PatchSpec {
+    /// Their size, in pixels of the scale.
+    pub size: Size,
+    /// Their scale.
+    pub scale: Scale,
+    /// Makes them fp16 NCHW. Without it they are packed RGB8.
+    pub transform: Option<Transform>,
+}
+
+impl PatchSpec {
+    /// RGB8 patches of level 0.
+    pub fn new(size: Size) -> Self {
+        Self { size, scale: Scale::Level(0), transform: None }
+    }
+
+    /// The same at another level or MPP.
+    #[must_use]
+    pub fn scale(self, scale: Scale) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// The same as a model's input.
+    #[must_use]
+    pub fn transform(self, transform: Transform) -> Self {
+        Self { transform: Some(transform), ..self }
+    }
+
+    /// The length of `count` patches, if the patches are sound and one read may be that long.
+    pub fn bytes(&self, count: usize) -> Result<usize> {
+        Patch::pack(&[Region::new(0, 0, 0, self.size.width, self.size.height)])?;
+        let each = self.transform.map_or(Ok(self.size.rgb_bytes()), |transform| transform.patch_bytes())?;
+        let bytes = each.saturating_mul(count);
+        limits::BATCH_BYTES.check(bytes as u64).map(|()| bytes)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Sampling {
+    Stored { level: u32, downsample: f64 },
+    Resampled(Resampling),
+}
+
+/// A [`PatchSpec`] that has been found to suit one slide.
+pub(crate) struct Cutter {
+    pub slide: Slide,
+    pub size: Size,
+    sampling: Sampling,
+}
+
+impl Cutter {
+    /// Refuses a level or a scale that the slide lacks, and chooses the route of the level that will be read.
+    pub fn new(slide: &Slide, spec: &PatchSpec) -> Result<Self> {
+        spec.bytes(1)?;
+        let sampling = match spec.scale {
+            Scale::Level(level) => Sampling::Stored { level, downsample: slide.level(level)?.downsample },
+            Scale::Mpp(mpp) => Sampling::Resampled(Resampling::new(slide, mpp)?),
+        };
+        let cutter = Self { slide: slide.clone(), size: spec.size, sampling };
+        slide.selection(cutter.level())?;
+        Ok(cutter)
+    }
+
+    /// The level that is read.
+    pub fn level(&self) -> u32 {
+        match self.sampling {
+            Sampling::Stored { level, .. } => level,
+            Sampling::Resampled(resampling) => resampling.level,
+        }
+    }
+
+    /// The level-0 pixels under one pixel of a patch, along x and y.
+    pub fn step(&self) -> [f64; 2] {
+        match self.sampling {
+            Sampling::Stored { downsample, .. } => [downsample; 2],
+            Sampling::Resampled(resampling) => resampling.step,
+        }
+    }
+
+    /// A patch's width and height in level-0 pixels.
+    pub fn extent(&self) -> [f64; 2] {
+        let [x, y] = self.step();
+        [x * f64::from(self.size.width), y * f64::from(self.size.height)]
+    }
+
+    /// How many patches fit across the slide and down it, with the fraction of one more.
+    pub fn patches_in_slide(&self) -> [f64; 2] {
+        let sides = |level: u32| {
+            let level = self.slide.info().levels[level as usize];
+            [level.width, level.height].map(f64::from)
+        };
+        let (whole, size) = (sides(0), [self.size.width, self.size.height].map(f64::from));
+        [0, 1].map(|axis| {
+            let by_level_0 = whole[axis] / self.extent()[axis];
+            match self.sampling {
+                // A level's own size counts, but for any padding that would hold half a patch.
+                Sampling::Stored { level, .. } => (sides(level)[axis] / size[axis]).min(by_level_0 + 0.5),
+                Sampling::Resampled(_) => by_level_0,
+            }
+        })
+    }
+
+    pub fn cutout(&self, corner: Corner, turn: Turn) -> Result<Cutout<'_>> {
+        let size = self.size;
+        match self.sampling {
+            Sampling::Stored { level, downsample } => {
+                // The nearest pixel, so that a corner that was scaled up to level 0 comes back to where it was.
+                let [x, y] = corner.map(|at| (at as f64 / downsample + 0.5).floor() as i64);
+                Ok(Cutout::whole(&self.slide, Region::new(level, x, y, size.width, size.height), turn))
+            }
+            Sampling::Resampled(resampling) => {
+                resampling.cutout(&self.slide, ScaledRegion { x: corner[0], y: corner[1], size }, turn)
+            }
+        }
+    }
+
+    /// Whether any of the patch at `corner` lies on the slide.
+    pub fn touches_slide(&self, corner: Corner) -> bool {
+        let (whole, extent) = (self.slide.info().levels[0], self.extent());
+        let overlaps =
+            |axis: usize, side: u32| corner[axis] < side.into() && corner[axis] as f64 + extent[axis] > 0.0;
+        overlaps(0, whole.width) && overlaps(1, whole.height)
+    }
+
+    /// Refuses patches that are enlarged more than `most` times from the slide's finest pixels.
+    pub fn check_enlargement(&self, most: f64) -> Result<()> {
+        let [x, y] = self.step();
+        let enlargement = 1.0 / x.min(y);
+        // The margin is for the rounding of the division alone.
+        if enlargement <= most * (1.0 + 1e-9) {
+            return Ok(());
+        }
+        let Mpp { x, y } = self.slide.mpp()?;
+        Err(slidegate_core::Error::request(format!(
+            "the slide has {:.4} microns a pixel, so its patches would be enlarged {enlargement:.1} times, and at \
+             most {most} is allowed: ask for a coarser `mpp`, correct the scale with `slide_mpp`, or raise \
+             `max_enlargement`",
+            x.max(y)
+        )))
+    }
+}
+
+impl Slide {
+    /// Reads one patch at each corner, turned, into `target`. What lies outside the slide has the fill colour.
+    pub fn read_patches(
+        &self,
+        spec: &PatchSpec,
+        patches: &[(Corner, Turn)],
+        target: Target<'_>,
+    ) -> Result<Outcome> {
+        let cutter = Cutter::new(self, spec)?;
+        spec.bytes(patches.len())?;
+        let cutouts = patches.iter().map(|&(corner, turn)| cutter.cutout(corner, turn));
+        self.reader().read_cutouts(&cutouts.collect::<Result<Vec<_>>>()?, spec.transform.as_ref(), target)
+    }
+}

@@ -1,7 +1,7 @@
 """Python slide readers behind the worker protocol of docs/contenders.md.
 
 `protocol` speaks to the harness, `host` times a reader that returns host memory, and each `*_worker`
-module drives one library. `models` serves the model workloads.
+module drives one library. `models` serves the model workloads, and `cohort` times the package's loader.
 """
 
 import importlib
@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from . import models
+from . import cohort, models
 from .protocol import Unavailable, Worker, serve
 
 MODULES = {
@@ -23,7 +23,7 @@ MODULES = {
 
 def main() -> None:
     """Serves the reader that the first argument names, until standard input ends."""
-    if len(sys.argv) != 2 or sys.argv[1] not in (*MODULES, "models"):
+    if len(sys.argv) != 2 or sys.argv[1] not in (*MODULES, "models", "cohort"):
         sys.exit(f"name one reader: {', '.join(MODULES)}")
     # No reader does linear algebra, and NumPy would otherwise start a spinning thread on every core.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -36,6 +36,8 @@ def main() -> None:
         os.environ["ENABLE_CUSLIDE2"] = "1"
     if sys.argv[1] == "models":
         models.serve()
+    if sys.argv[1] == "cohort":
+        cohort.serve()
 
     def start() -> Worker:
         try:

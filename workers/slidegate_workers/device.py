@@ -24,7 +24,7 @@ class DeviceBuffer:
             self._call("cuInit", 0)
             self._call("cuDeviceGet", byref(device), 0)
             self._call("cuDevicePrimaryCtxRetain", byref(context), device)
-            self._call("cuCtxSetCurrent", context)
+            self._call("cuCtxPushCurrent_v2", context)
         except (OSError, RuntimeError) as error:
             raise Unavailable(f"no usable CUDA driver: {error}") from error
 

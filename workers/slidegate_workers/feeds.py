@@ -35,6 +35,8 @@ class Round:
     augment: bool
     seed: int
     setting: str | None
+    # For each region, which of a cohort's slides it is on.
+    slides: list[int] | None = None
 
     @property
     def wanted(self) -> list[Region]:
@@ -165,9 +167,9 @@ class Pooled(Feed):
     WAVES = 4
     stretch = 2
 
-    def __init__(self, library: str, slide: Open, pool: PatchPool, preprocess: Preprocess) -> None:
+    def __init__(self, library: str, paths: Sequence[str], pool: PatchPool, preprocess: Preprocess) -> None:
         self.helpers = pool.helpers
-        self._library, self._slide, self._pool, self._preprocess = library, slide.slide, pool, preprocess
+        self._library, self._paths, self._pool, self._preprocess = library, tuple(paths), pool, preprocess
         self._uploads = torch.cuda.Stream() if preprocess.device.type == "cuda" else None
 
     def _upload(self, part: torch.Tensor) -> torch.Tensor:
@@ -181,9 +183,10 @@ class Pooled(Feed):
         return part
 
     def flow(self, work: Round) -> Flow[Batch]:
-        wanted, count = work.wanted, min(self.WAVES * self._pool.size, len(work.order))
+        wanted = [(work.slides[index] if work.slides else 0, work.regions[index]) for index in work.order]
+        count = min(self.WAVES * self._pool.size, len(wanted))
         cuts = [len(wanted) * index // count for index in range(count + 1)]
-        jobs = [Job(self._library, self._slide, wanted[start:end]) for start, end in pairwise(cuts)]
+        jobs = [Job(self._library, self._paths, wanted[start:end]) for start, end in pairwise(cuts)]
         lead = jobs[-self._pool.size :]
         parts = self._pool.run(lead + jobs)
         for _ in lead:

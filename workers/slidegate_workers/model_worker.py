@@ -17,9 +17,9 @@ from . import feeds
 from .feeds import Batch, Feed, Round
 from .model_check import Errors, Outputs, Preprocess, load_inputs, turned
 from .model_clock import clock_round
-from .networks import Network
+from .networks import Network, model_device, model_libraries
 from .patch_pool import PatchPool, ServerLost
-from .protocol import Message, Open, Region, Unavailable, parse_regions
+from .protocol import Message, Open, Region, parse_regions
 
 # A round's inputs are all kept for checking, so it goes through the regions at most this often.
 MOST_PASSES = 4
@@ -79,18 +79,8 @@ class ModelWorker:
     _inputs: torch.Tensor
 
     def __init__(self, request: Message) -> None:
-        on_gpu = request["device"] == "cuda"
-        if on_gpu and not torch.cuda.is_available():
-            build = (
-                f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
-            )
-            raise Unavailable(f"PyTorch {torch.__version__} cannot use the GPU; it {build}")
+        self._device = model_device(request["device"] == "cuda")
         self._pools: dict[int, PatchPool] = {}
-        self._device = torch.device("cuda:0" if on_gpu else "cpu")
-        if on_gpu:
-            torch.backends.cudnn.benchmark = True
-            # On the default stream, the model would wait for libraries that use it, and they for the model.
-            torch.cuda.set_stream(torch.cuda.Stream())
         self._batch, self._size = request["batch"], request["size"]
         self._preprocess = Preprocess(self._size, self._device)
         shape = (MOST_PASSES * len(request["regions"]), 3, self._size, self._size)
@@ -120,10 +110,7 @@ class ModelWorker:
             self._learn_outputs()
         # A collection would otherwise walk all of PyTorch's objects, in somebody's round.
         gc.freeze()
-        modules = [sys.modules[name] for name in ("torch", "timm") if name in sys.modules]
-        return {
-            "libraries": [{"name": m.__name__, "version": str(m.__version__), "bytes": 0} for m in modules]
-        }
+        return {"libraries": model_libraries()}
 
     def _learn_outputs(self) -> None:
         """Runs the model on the oracle's pixels, and then a round that only the model can get wrong."""
@@ -142,7 +129,7 @@ class ModelWorker:
         if route in LIBRARIES:
             if slide.threads not in self._pools:
                 self._pools[slide.threads] = PatchPool(slide.threads, pin=self._device.type == "cuda")
-            return feeds.Pooled(LIBRARIES[route], slide, self._pools[slide.threads], self._preprocess)
+            return feeds.Pooled(LIBRARIES[route], [slide.slide], self._pools[slide.threads], self._preprocess)
         if route == "cucim-gpu":
             return feeds.Cuslide2(slide, self._preprocess)
         return feeds.Route(

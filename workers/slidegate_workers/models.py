@@ -16,11 +16,15 @@ if TYPE_CHECKING:
 QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
 
 
-def require(code: str) -> None:
-    """`code` is the hash of the harness's reading code."""
-    advice = "run `pip install .` in the checkout that this slidegate was built from"
+def require_torch() -> None:
     if find_spec("torch") is None:
         raise Unavailable("PyTorch is not installed: run `pip install torch timm`, or set SLIDEGATE_PYTHON")
+
+
+def require_package() -> None:
+    """The package must have the same reading code as the harness."""
+    code = os.environ["SLIDEGATE_TRIAL_CODE"]
+    advice = "run `pip install .` in the checkout that this slidegate was built from"
     try:
         built = importlib.import_module("slidegate._native").CODE
     except ImportError as error:
@@ -72,7 +76,8 @@ def serve() -> None:
     def respond(message: Message) -> Message:
         nonlocal worker, slide
         if message["op"] == "open":
-            require(os.environ["SLIDEGATE_TRIAL_CODE"])
+            require_torch()
+            require_package()
             # Each contender opens the slide for itself, in its first round.
             slide = parse_open(message)
             return {"levels": [], "associated": [], "output": "device"}

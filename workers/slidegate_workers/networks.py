@@ -11,10 +11,29 @@ from typing import Any
 
 import torch
 
-from .protocol import Unavailable
+from .protocol import Message, Unavailable
 
 # Of a larger output, such as a segmentation, this many evenly spaced values are compared.
 MOST_OUTPUTS = 4096
+
+
+def model_device(on_gpu: bool) -> torch.device:
+    """Sets PyTorch up for the device that the models run on."""
+    if not on_gpu:
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        build = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
+        raise Unavailable(f"PyTorch {torch.__version__} cannot use the GPU; it {build}")
+    torch.backends.cudnn.benchmark = True
+    # On the default stream, the model would wait for libraries that use it, and they for the model.
+    torch.cuda.set_stream(torch.cuda.Stream())
+    return torch.device("cuda:0")
+
+
+def model_libraries() -> list[Message]:
+    """The versions of PyTorch and timm, as far as they have been imported."""
+    modules = [sys.modules[name] for name in ("torch", "timm") if name in sys.modules]
+    return [{"name": module.__name__, "version": str(module.__version__), "bytes": 0} for module in modules]
 
 
 def from_timm(name: str, device: torch.device) -> Any:

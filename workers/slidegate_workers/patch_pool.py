@@ -1,6 +1,6 @@
 """PyTorch's DataLoader with a worker on each core, which reads patches with OpenSlide or with cuCIM.
 
-It is set up as a careful user would: workers persist and keep their slide open, they hand over 8-bit pixels
+It is set up as a careful user would: workers persist and keep their slides open, they hand over 8-bit pixels
 in pinned memory, and resizing is left to the device.
 """
 
@@ -61,22 +61,23 @@ class Job:
     """What one worker reads and hands over at a time."""
 
     library: str
-    slide: str
-    regions: list[Region]
+    slides: tuple[str, ...]
+    # Each is an index into `slides`, and a region of that slide.
+    patches: list[tuple[int, Region]]
 
 
 class Patches:
     """The dataset. Its keys are jobs, so the same workers serve every slide."""
 
     def __init__(self) -> None:
-        self._open: dict[str, tuple[str, Callable[[Region], Pixels]]] = {}
+        self._open: dict[str, tuple[tuple[str, ...], list[Callable[[Region], Pixels]]]] = {}
 
     def __getitem__(self, job: Job) -> Any:
         try:
-            if job.library not in self._open or self._open[job.library][0] != job.slide:
-                self._open[job.library] = (job.slide, OPENERS[job.library](job.slide))
-            read = self._open[job.library][1]
-            return torch.utils.data.default_collate([read(region) for region in job.regions])
+            if job.library not in self._open or self._open[job.library][0] != job.slides:
+                self._open[job.library] = (job.slides, list(map(OPENERS[job.library], job.slides)))
+            readers = self._open[job.library][1]
+            return torch.utils.data.default_collate([readers[slide](region) for slide, region in job.patches])
         except ImportError as error:
             return failure(not_installed(job.library, error))
         except Exception as error:

@@ -79,13 +79,14 @@ fn warn(error: anyhow::Error) {
     tell(format!("warning: {error:#}"));
 }
 
-/// Where models can run, installs the DataLoader's reader, and builds the Python package from the checkout that
-/// this program was built in. PyTorch is the user's to install: only they know which build they run.
-pub fn for_models(experiment: &Experiment, code: &str) {
-    if !experiment.runs_models(slidegate_cuda::describe(0).is_ok()) || !models::has_torch() {
+/// Installs the DataLoader's reader where models can run. For them or for cohorts, builds the Python package from the
+/// checkout that this program was built in. PyTorch is the user's to install: only they know which build they run.
+pub fn for_python(experiment: &Experiment, code: &str) {
+    if experiment.runs_models(slidegate_cuda::describe(0).is_ok()) && models::has_torch() {
+        install(Group::DataLoader).err().into_iter().for_each(warn);
+    } else if !experiment.has_cohorts() {
         return;
     }
-    install(Group::DataLoader).err().into_iter().for_each(warn);
     let checkout = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
     if checkout.join("pyproject.toml").is_file() && !models::has_package(code) {
         tell("building the Python package with pip, which takes a few minutes");

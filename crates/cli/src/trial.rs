@@ -19,7 +19,7 @@ use crate::{build, folder, setup};
 
 #[derive(Args)]
 pub struct Trial {
-    /// svs, tiff, philips, dicom, fallback, or an experiment's TOML file
+    /// svs, tiff, philips, dicom, fallback, cohort, or an experiment's TOML file
     experiment: String,
     /// Use this slide, or the slides in this folder, instead of the experiment's; may be repeated
     #[arg(long = "slide", value_name = "PATH")]
@@ -97,7 +97,7 @@ fn listen(stop: &Arc<AtomicBool>) -> Result<Arc<AtomicUsize>> {
 /// Runs it, and hands the results to `conclude`. A run that was stopped by a signal then ends by that signal.
 fn execute(run: Run, conclude: impl FnOnce(Results) -> Result<bool>) -> Result<bool> {
     setup::for_trial();
-    setup::for_models(&run.experiment, run.build.code);
+    setup::for_python(&run.experiment, run.build.code);
     let (received, saves) = (listen(&run.stop)?, run.results.is_some());
     let style = ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);

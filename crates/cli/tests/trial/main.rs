@@ -1,5 +1,6 @@
 //! Whole trials through the command line, on a machine whose GPU is hidden.
 
+mod cohort;
 #[path = "../common/mod.rs"]
 mod common;
 mod files;

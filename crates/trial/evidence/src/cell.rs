@@ -86,12 +86,23 @@ pub enum Access {
     Random,
     /// Side by side, in rows.
     Contiguous,
+    /// Random patches from the loader, mixed over [`Point::slides`] slides of a cohort.
+    Shuffled,
+    /// Each slide's tissue grid from the loader, in order and at a target MPP.
+    Whole,
+}
+
+impl Access {
+    /// Whether the loader reads a cohort in this order. Such cells take no part in a verdict.
+    pub fn is_of_cohort(self) -> bool {
+        matches!(self, Self::Shuffled | Self::Whole)
+    }
 }
 
 /// A point of the matrix. Cells that share a point and a machine were measured in the same interleaved rounds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Point {
-    /// The slide.
+    /// The slide, or the cohort.
     pub fixture: String,
     /// What is timed.
     pub workload: Workload,
@@ -104,10 +115,21 @@ pub struct Point {
     pub tile_cache: bool,
     /// The order of the patches.
     pub access: Access,
+    /// How many slides are mixed.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub slides: usize,
     /// Patches in one read.
     pub batch: usize,
     /// Host cores that the contender may run on.
     pub threads: usize,
+}
+
+fn one() -> usize {
+    1
+}
+
+fn is_one(count: &usize) -> bool {
+    *count == 1
 }
 
 impl Point {
@@ -203,7 +225,7 @@ pub struct Cell {
     /// `host` or `device`: where the pixels were when the clock stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
-    /// The setting that a peer was fastest with, among those that gave right pixels.
+    /// The setting that a peer was fastest with, among those that gave right pixels; or what the loader chose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setting: Option<String>,
     /// The peak memory of the contender's whole process; with a model, what it added to the model's process.
@@ -229,6 +251,13 @@ impl Cell {
                 Role::Peer => self.output.as_deref() == Some("host"),
                 Role::Candidate => false,
             }
+    }
+
+    /// The cores that its process kept busy: CPU seconds over wall seconds.
+    pub fn busy_cores(&self) -> Option<f64> {
+        let wall: f64 = self.samples.iter().map(|sample| sample.wall_s).sum();
+        let cpu: f64 = self.samples.iter().map(|sample| sample.cpu_s).sum();
+        (wall > 0.0).then(|| cpu / wall)
     }
 
     /// Patches read, over all samples.

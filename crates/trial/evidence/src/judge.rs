@@ -11,7 +11,7 @@ use crate::{
 
 /// Gives a verdict for every format and codec that a candidate was tried on.
 ///
-/// Slides that only OpenSlide opens, and refused ones, have no candidate and get none.
+/// Slides that only OpenSlide opens, and refused ones, have no candidate and get none. Nor do cohorts.
 pub fn judge(results: &Results) -> Vec<Verdict> {
     let analysis = Analysis::new(results);
     let in_cells = results.cells.iter().map(|cell| (&cell.point.fixture, &cell.contender));
@@ -24,7 +24,7 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
         let Some(fixture) = results.fixture(name).filter(|fixture| !fixture.format.is_empty()) else {
             continue;
         };
-        let Some(codec) = fixture.codec else { continue };
+        let Some(codec) = fixture.codec.filter(|_| fixture.slides.is_none()) else { continue };
         slides.entry((&fixture.format, codec, candidate)).or_default().insert(name);
     }
     let verdicts = slides.into_iter().map(|((format, codec, candidate), fixtures)| {

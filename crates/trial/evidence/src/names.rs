@@ -36,7 +36,7 @@ names! {
         Decode = "decode", Tensor = "tensor", Viewer = "viewer", Tiles = "tiles", Infer = "infer", Train = "train"
     }
     PageCache { Warm = "warm", Cold = "cold" }
-    Access { Random = "random", Contiguous = "contiguous" }
+    Access { Random = "random", Contiguous = "contiguous", Shuffled = "shuffled", Whole = "whole" }
     Status {
         Measured = "measured", WrongPixels = "wrong-pixels", OracleDisputed = "oracle-disputed",
         Unavailable = "unavailable", Failed = "failed"

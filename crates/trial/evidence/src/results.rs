@@ -164,6 +164,14 @@ pub struct Environment {
     pub requirements: Vec<String>,
 }
 
+impl Environment {
+    /// Adds libraries that only a worker could tell of, in place of any of the same names.
+    pub fn record_libraries(&mut self, libraries: Vec<Library>) {
+        self.libraries.retain(|known| libraries.iter().all(|library| library.name != known.name));
+        self.libraries.extend(libraries);
+    }
+}
+
 /// A GPU and its driver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -200,7 +208,7 @@ pub enum Origin {
     User,
 }
 
-/// One slide of a trial.
+/// One slide of a trial, or one cohort.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FixtureRecord {
     /// The name that cells and gates refer to.
@@ -224,6 +232,10 @@ pub struct FixtureRecord {
     pub oracle: String,
     /// The slide that was timed; `None` if this one was only checked.
     pub timed: Option<Timed>,
+    /// The number of slides, if it is a cohort. It then has its slides' formats, joined by `+`, and their codec
+    /// if they share one; and `timed` has the size of the largest and the bytes of all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slides: Option<usize>,
 }
 
 impl FixtureRecord {

@@ -11,10 +11,13 @@ use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
 use crate::cast::Cast;
+use crate::cohort::CohortTrial;
+use crate::cohort::plan::CohortPlan;
 use crate::gates::{Check, Examiner, resources};
 use crate::incidents::{FailedRead, Incidents};
 use crate::models::Studio;
 use crate::oracle::{Finding, Oracles};
+use crate::process::Process;
 use crate::stage::Stage;
 use crate::stamp::Stamp;
 use crate::subject::{Source, Subject};
@@ -32,6 +35,7 @@ pub(crate) struct Crew<'a> {
     runners: Vec<Runner>,
     studio: Studio,
     track: Track,
+    cohort: Process,
     most_threads: usize,
 }
 
@@ -48,8 +52,26 @@ impl<'a> Crew<'a> {
             runners,
             studio: Studio::new(cast),
             track: Track::new(cast),
+            cohort: cast.cohort(),
             most_threads,
         }
+    }
+
+    /// Times one unit of a cohort. The first writes the slides, and leaves them in `trial` for the others.
+    pub fn time_cohort(
+        &mut self,
+        plan: &CohortPlan,
+        points: &[Point],
+        trial: &mut Option<CohortTrial>,
+        results: &mut Results,
+    ) -> Result<()> {
+        let Self { experiment, cohort: worker, oracles, .. } = self;
+        let trial = match trial {
+            Some(trial) => trial,
+            none => none.insert(CohortTrial::prepare(plan, experiment, worker, oracles, results)?),
+        };
+        trial.time(points, experiment, worker, results);
+        Ok(())
     }
 }
 

@@ -99,6 +99,12 @@ impl Cast<'_> {
         self.process(Arc::new(move || slidegate_libraries::models::command(code).map(with_more_queues)))
     }
 
+    /// The process in which every contender reads a cohort. Its environment is left as a user's would be.
+    pub fn cohort(&self) -> Process {
+        let code = self.build.code;
+        self.process(Arc::new(move || slidegate_libraries::models::cohort_command(code)))
+    }
+
     pub fn route(&self, route: RouteName, decoder: Option<DecoderName>) -> Player {
         let role = if route.is_cuda() { Role::Candidate } else { Role::Baseline };
         let contender =

@@ -11,6 +11,7 @@ use slidegate_fixtures::{Entry, catalogue};
 use slidegate_libraries::PythonWorker;
 use toml::Spanned;
 
+use crate::cohort::plan::{CohortPlan, LoaderPlan, kind_names};
 use crate::models::{Coverage, Device, Model, Models};
 use crate::typed::{self, Document, expect_one_of};
 
@@ -24,6 +25,9 @@ const BUILT_IN: [(&str, &str); 5] = [
     ("dicom", include_str!("../../../../experiments/dicom.toml")),
     ("fallback", include_str!("../../../../experiments/fallback.toml")),
 ];
+
+/// The built-in experiments that are about no one format, and so have no gates of their own.
+const ON_COHORTS: [(&str, &str); 1] = [("cohort", include_str!("../../../../experiments/cohort.toml"))];
 
 const PEERS: [&str; 4] = ["cucim-cpu", "cucim-gpu", "tiffslide", "wsidicom"];
 
@@ -48,6 +52,10 @@ pub struct Experiment {
     pub(crate) fixtures: Vec<FixtureChoice>,
     #[serde(default)]
     check: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) cohorts: Vec<CohortPlan>,
+    #[serde(default, skip_serializing_if = "LoaderPlan::is_default")]
+    pub(crate) loader: LoaderPlan,
     #[serde(default)]
     pub(crate) matrix: Matrix,
     #[serde(default)]
@@ -159,12 +167,13 @@ fn route_spellings() -> Vec<String> {
 impl Experiment {
     /// A built-in experiment by name, or a TOML file by path.
     pub fn load(name_or_path: &str) -> Result<Self> {
-        if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| name.eq_ignore_ascii_case(name_or_path)) {
+        let built_in = || BUILT_IN.into_iter().chain(ON_COHORTS);
+        if let Some((_, text)) = built_in().find(|(name, _)| name.eq_ignore_ascii_case(name_or_path)) {
             return Self::parse(text);
         }
         let path = Path::new(name_or_path);
         if !path.exists() && path.extension().is_none() {
-            expect_one_of("experiment", name_or_path, &BUILT_IN.map(|(name, _)| name))?;
+            expect_one_of("experiment", name_or_path, &Vec::from_iter(built_in().map(|(name, _)| name)))?;
         }
         let read = || {
             let text = typed::decode(&std::fs::read(path)?)?;
@@ -206,6 +215,8 @@ impl Experiment {
         experiment.check_names(text)?;
         experiment.check_values()?;
         experiment.models.check()?;
+        experiment.loader.check()?;
+        experiment.cohorts.iter().try_for_each(|cohort| cohort.check(&experiment.loader))?;
         Ok(experiment)
     }
 
@@ -219,6 +230,9 @@ impl Experiment {
         self.routes.iter_mut().try_for_each(|name| settle("route", name, &route_spellings()))?;
         self.peers.iter_mut().try_for_each(|name| settle("peer", name, &PEERS.map(str::to_owned)))?;
         self.check.iter_mut().try_for_each(|name| settle("fixture or format", name, &checkable))?;
+        for kind in self.cohorts.iter_mut().flat_map(|cohort| &mut cohort.kinds) {
+            settle("generated SVS or DICOM fixture to time", &mut kind.like, &kind_names())?;
+        }
         let mut named = self
             .fixtures
             .iter_mut()
@@ -233,10 +247,15 @@ impl Experiment {
             plain(&self.name),
             "`name` names the output folder, so it may hold only letters, digits, - and _"
         );
+        ensure!(
+            self.cohorts.iter().all(|cohort| plain(&cohort.name)),
+            "a cohort's `name` may hold only letters, digits, - and _"
+        );
         let mut names: Vec<_> = self.routes.iter().chain(&self.peers).map(Name::get_ref).collect();
         names.extend(self.custom.iter().map(|custom| &custom.name));
         ensure!(!names.is_empty(), "there is no contender: `routes` is empty");
         names.extend(self.fixtures.iter().map(|choice| choice.name.get_ref()));
+        names.extend(self.cohorts.iter().map(|cohort| &cohort.name));
         if let Some(twice) =
             names.iter().enumerate().find_map(|(at, name)| names[..at].contains(name).then_some(name))
         {
@@ -268,6 +287,10 @@ impl Experiment {
                 "the workloads are decode, tensor, viewer and tiles; [models] has infer and train",
             ),
             (
+                !matrix.access.iter().any(|access| access.is_of_cohort()),
+                "`access` may be random and contiguous; [loader] has shuffled and whole",
+            ),
+            (
                 self.budget.tile_cache_mb > 0 || !matrix.tile_cache.contains(&true),
                 "`tile_cache` is on, but `tile_cache_mb` is 0",
             ),
@@ -284,6 +307,10 @@ impl Experiment {
         matrix.tile_cache.retain(|&on| !on);
         matrix.workloads.retain(|&workload| workload == Workload::Decode);
         self.fixtures.iter_mut().for_each(|choice| choice.tiles = None);
+        if !self.cohorts.is_empty() {
+            self.loader.quicken();
+            self.cohorts.iter_mut().skip(1).for_each(|cohort| cohort.models = Coverage::None);
+        }
         let models = &mut self.models;
         (models.rounds, models.fewer_rounds) = (1, 1);
         models.infer.truncate(1);
@@ -313,6 +340,11 @@ impl Experiment {
     /// Whether it runs models here, on a machine that has a GPU or not.
     pub fn runs_models(&self, has_gpu: bool) -> bool {
         self.models.all().next().is_some() && (has_gpu || self.models.device == Device::Cpu)
+    }
+
+    /// Whether it times the Python package's loader on cohorts.
+    pub fn has_cohorts(&self) -> bool {
+        !self.cohorts.is_empty()
     }
 
     /// Drops the experiment's own slides, for a run on the user's.

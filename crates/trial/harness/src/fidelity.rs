@@ -52,7 +52,7 @@ impl Errors {
     }
 
     /// Compares two tensors, with each difference scaled back to 8-bit levels. fp16's own rounding is under half a level.
-    fn between_tensors(found: &[u8], expected: &[u8], transform: &Transform) -> Self {
+    pub fn between_tensors(found: &[u8], expected: &[u8], transform: &Transform) -> Self {
         let plane = found.len() / 3;
         Self::of_patch(|counts| {
             for ((found, expected), std) in found.chunks(plane).zip(expected.chunks(plane)).zip(transform.std)
@@ -102,6 +102,34 @@ impl std::ops::Add for Errors {
     }
 }
 
+/// The errors of patches from slides that differ in tolerance. Each patch is held to its own slide's.
+#[derive(Default)]
+pub(crate) struct ErrorsByTolerance(Vec<(Tolerance, Errors)>);
+
+impl ErrorsByTolerance {
+    pub fn add(&mut self, tolerance: Tolerance, errors: Errors) {
+        match self.0.iter_mut().find(|(known, _)| *known == tolerance) {
+            Some((_, so_far)) => *so_far = std::mem::take(so_far) + errors,
+            None => self.0.push((tolerance, errors)),
+        }
+    }
+
+    /// That of the first patches which are out of their tolerance. If there are none, that of all, with the widest.
+    pub fn fidelity(&self) -> Fidelity {
+        let (mut widest, mut all) = (Tolerance { largest: 0, nearly_all: 0 }, Errors::default());
+        for (tolerance, errors) in &self.0 {
+            let fidelity = errors.against(*tolerance);
+            if !fidelity.holds() {
+                return fidelity;
+            }
+            widest.largest = widest.largest.max(tolerance.largest);
+            widest.nearly_all = widest.nearly_all.max(tolerance.nearly_all);
+            all = all + errors.clone();
+        }
+        all.against(widest)
+    }
+}
+
 /// One sentence on how far pixels were off.
 pub(crate) fn describe(fidelity: &Fidelity) -> String {
     let Tolerance { largest, nearly_all } = fidelity.tolerance;
@@ -120,4 +148,16 @@ pub(crate) fn describe(fidelity: &Fidelity) -> String {
         text += &format!("; {} patches are not the picture asked for", fidelity.lost_patches);
     }
     text
+}
+
+#[test]
+fn a_lenient_slide_excuses_no_error_on_a_strict_one() {
+    let [exact, lenient] = [0, 3].map(|largest| Tolerance { largest, nearly_all: largest });
+    let mut errors = ErrorsByTolerance::default();
+    assert!(!errors.fidelity().holds(), "nothing was compared");
+    errors.add(lenient, Errors::between(&[10], &[13]));
+    errors.add(exact, Errors::between(&[10], &[10]));
+    assert!(errors.fidelity().holds() && errors.fidelity().patches == 2);
+    errors.add(exact, Errors::between(&[10], &[11]));
+    assert!(!errors.fidelity().holds() && errors.fidelity().tolerance == exact);
 }

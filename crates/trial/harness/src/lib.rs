@@ -11,6 +11,7 @@
 
 mod bench;
 mod cast;
+mod cohort;
 mod damage;
 mod environment;
 mod experiment;

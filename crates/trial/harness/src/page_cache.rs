@@ -9,6 +9,11 @@ use std::path::PathBuf;
 use rustix::fs::{Advice, fadvise};
 use slidegate_evidence::PageCache;
 
+use crate::incidents::Incidents;
+use crate::protocol::{Answer, Trouble};
+
+/// A cold slide may have this share of its pages resident, and a warm one may lack it.
+const STRAY_PAGES: f64 = 0.01;
 /// A slide of which less than this stays resident, after it was read, does not fit in memory.
 const HOPELESS_SHARE: f64 = 0.5;
 /// Files are read in pieces of this size, which is a multiple of any page size.
@@ -49,8 +54,26 @@ impl CachedFiles {
         Self { files, last: None }
     }
 
+    /// Brings the files into the page cache or evicts them, and gives the share of them that is there.
+    pub fn settle(&mut self, cache: PageCache, incidents: &Incidents) -> Answer<f64> {
+        let resident = self.prepare(cache).map_err(|cause| {
+            let why = format!("the system failed while the page cache was prepared: {cause}");
+            incidents.spoil(&why);
+            Trouble::system(why)
+        })?;
+        let (state, astray) =
+            if cache == PageCache::Cold { ("evicted from", resident) } else { ("held in", 1.0 - resident) };
+        if astray > STRAY_PAGES {
+            return Err(Trouble::unavailable(format!(
+                "the slide cannot be {state} the page cache: {:.0}% is resident",
+                resident * 100.0
+            )));
+        }
+        Ok(resident)
+    }
+
     /// Brings the files to `state` as far as the system allows, and gives the share of them that is then resident.
-    pub fn prepare(&mut self, state: PageCache) -> io::Result<f64> {
+    fn prepare(&mut self, state: PageCache) -> io::Result<f64> {
         let before = self.last.filter(|last| last.0 == state).map(|last| last.1);
         // A slide that does not fit would be read in vain for every cell.
         if let Some(share) = before.filter(|share| state == PageCache::Warm && *share < HOPELESS_SHARE) {

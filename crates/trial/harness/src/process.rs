@@ -185,6 +185,10 @@ impl Process {
         }
     }
 
+    pub fn incidents(&self) -> &Incidents {
+        &self.incidents
+    }
+
     pub fn id(&self) -> Option<u32> {
         self.running.as_ref().map(|running| running.child.id())
     }
@@ -217,10 +221,9 @@ impl Process {
             Some(running) => running,
             none => none.insert(Running::start((self.launcher)().map_err(Trouble::unavailable)?)?),
         };
-        if let Request::Open(open) = request {
-            confine(running.child.id(), open.threads).map_err(|cause| {
-                Trouble::system(format!("confining it to {} cores: {cause}", open.threads))
-            })?;
+        if let Some(cores) = request.cores() {
+            confine(running.child.id(), cores)
+                .map_err(|cause| Trouble::system(format!("confining it to {cores} cores: {cause}")))?;
         }
         let (started, answer) = (Instant::now(), running.exchange(request, self.timeout, &self.incidents));
         if std::env::var_os("SLIDEGATE_LOG_REQUESTS").is_some() {
@@ -274,6 +277,12 @@ impl Process {
         self.incidents.spoil(why);
     }
 
+    /// Ends the process. The next request starts another.
+    pub fn end(&mut self) {
+        self.running = None;
+        self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
+    }
+
     fn without_path(&self, message: &str) -> String {
         self.slide.as_ref().map_or_else(|| message.to_owned(), |(open, _)| without_path(message, &open.slide))
     }
@@ -293,6 +302,11 @@ impl Process {
     pub fn ready(&mut self, len: usize) -> Answer<std::path::PathBuf> {
         let (open, _) = self.slide.clone().ok_or_else(|| Trouble::failed("no slide is open"))?;
         self.open(&open)?;
+        self.pixel_path(len)
+    }
+
+    /// The path of the pixel file, which then holds at least `len` bytes.
+    pub fn pixel_path(&mut self, len: usize) -> Answer<std::path::PathBuf> {
         self.pixels(len)?;
         Ok(self.pixels.as_ref().map(|file| file.path.clone()).unwrap_or_default())
     }

@@ -1,5 +1,7 @@
 //! The messages between the harness and a contender. `docs/contenders.md` describes them for other languages.
 
+pub(crate) mod cohort;
+
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,19 @@ pub(crate) enum Request {
     Associated { name: String, pixels: PathBuf },
     Prepare(Prepare),
     Feed(Feed),
+    Begin(cohort::Begin),
+    Load(cohort::Load),
+}
+
+impl Request {
+    /// The number of cores that the process is confined to from this request on.
+    pub fn cores(&self) -> Option<usize> {
+        match self {
+            Self::Open(open) => Some(open.threads),
+            Self::Begin(begin) => Some(begin.threads),
+            _ => None,
+        }
+    }
 }
 
 impl std::fmt::Display for Request {
@@ -28,6 +43,10 @@ impl std::fmt::Display for Request {
             }
             Self::Associated { name, .. } => write!(f, "read the {name}"),
             Self::Prepare(prepare) => write!(f, "prepare {} to {}", prepare.model, prepare.workload),
+            Self::Begin(begin) => write!(f, "begin on {} cores", begin.threads),
+            Self::Load(cohort::Load { id, reader, workload, .. }) => {
+                write!(f, "round of {reader:?} {id} on {} slides", workload.groups[0].len())
+            }
             Self::Feed(feed) => {
                 write!(f, "feed by {} {}", feed.route, feed.decoder.as_deref().unwrap_or_default())
             }

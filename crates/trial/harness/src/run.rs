@@ -11,6 +11,8 @@ use slidegate_evidence::{Results, Trial, set_aside};
 
 use crate::bench::{Bench, Crew};
 use crate::cast::Cast;
+use crate::cohort::CohortTrial;
+use crate::cohort::plan::CohortPlan;
 use crate::incidents::Incidents;
 use crate::models::Coverage;
 use crate::resume::{self, Mark};
@@ -68,26 +70,56 @@ pub struct Progress<'a> {
     pub unit: &'a str,
 }
 
-/// A slide, and the work on it.
+/// What units of work are done on.
+enum Input {
+    /// A slide, with the tiles to scale it to if it is timed.
+    Slide {
+        source: Source,
+        tiles: Option<u64>,
+    },
+    Cohort(CohortPlan),
+}
+
+/// A slide or a cohort, and the work on it.
 struct Agenda {
-    source: Source,
-    /// The tiles to scale it to, if it is timed.
-    tiles: Option<u64>,
+    input: Input,
     tasks: Vec<Task>,
 }
 
+/// What an agenda's first unit leaves for the others.
+#[derive(Default)]
+struct Prepared {
+    /// It holds `None` for a slide on which there is nothing more to do.
+    bench: Option<Option<Bench>>,
+    cohort: Option<CohortTrial>,
+}
+
 impl Agenda {
-    /// Carries out one unit. The first gets the slide, and leaves it in `bench` for the others.
+    fn name(&self) -> &str {
+        match &self.input {
+            Input::Slide { source, .. } => source.name(),
+            Input::Cohort(plan) => &plan.name,
+        }
+    }
+
+    /// Carries out one unit.
     fn work(
         &self,
         task: &Task,
-        bench: &mut Option<Option<Bench>>,
+        prepared: &mut Prepared,
         crew: &mut Crew<'_>,
         results: &mut Results,
     ) -> Result<()> {
-        let bench = match bench {
+        let (source, tiles) = match (&self.input, task) {
+            (Input::Slide { source, tiles }, _) => (source, *tiles),
+            (Input::Cohort(plan), Task::Cohort(points)) => {
+                return crew.time_cohort(plan, points, &mut prepared.cohort, results);
+            }
+            (Input::Cohort(_), _) => unreachable!("a cohort has no other task"),
+        };
+        let bench = match &mut prepared.bench {
             Some(bench) => bench,
-            none => none.insert(Bench::prepare(crew, &self.source, self.tiles, results)?),
+            none => none.insert(Bench::prepare(crew, source, tiles, results)?),
         };
         let Some(bench) = bench else { return Ok(()) };
         bench.check_unchanged()?;
@@ -103,7 +135,7 @@ impl Run {
             // Models come last: cuCIM keeps a slide's pages mapped, and cold reads need them evicted.
             let mut tasks = units::timed_tasks(matrix, threads, brief);
             tasks.extend(models.points(coverage, threads).into_iter().map(Task::Time));
-            Agenda { source, tiles: tiles.or(Some(matrix.tiles)), tasks }
+            Agenda { input: Input::Slide { source, tiles: tiles.or(Some(matrix.tiles)) }, tasks }
         };
         let mut agendas = Vec::new();
         for slide in slides {
@@ -119,7 +151,20 @@ impl Run {
             .experiment
             .checked()
             .map(|entry| Source::Fixture { name: entry.name.clone(), stand_in: None });
-        agendas.extend(checked.map(|source| Agenda { source, tiles: None, tasks: vec![Task::Gates] }));
+        let only_gates =
+            |source| Agenda { input: Input::Slide { source, tiles: None }, tasks: vec![Task::Gates] };
+        agendas.extend(checked.map(only_gates));
+        // A GPU decoder is worth most where cores are few, so cohorts get few as well, unless the user chose.
+        let mut threads = threads.to_vec();
+        if self.threads.is_empty() && (1..threads[0]).contains(&models.least_threads) {
+            threads.push(models.least_threads);
+        }
+        for plan in &self.experiment.cohorts {
+            let units = plan.units(&self.experiment.loader, models, &threads);
+            let tasks = units.into_iter().map(Task::Cohort).collect();
+            agendas.push(Agenda { input: Input::Cohort(plan.clone()), tasks });
+        }
+        agendas.retain(|agenda| !agenda.tasks.is_empty());
         ensure!(
             !agendas.is_empty(),
             "there is no slide: the experiment lists none, and --slide was not given"
@@ -217,6 +262,10 @@ pub fn run(
         run.experiment.quicken();
     }
     if !run.slides.is_empty() {
+        ensure!(
+            !run.experiment.has_cohorts(),
+            "an experiment on cohorts writes its own slides, and takes no --slide"
+        );
         run.experiment.without_fixtures();
     }
     let mut threads = if run.threads.is_empty() { vec![environment.cores] } else { run.threads.clone() };
@@ -230,10 +279,8 @@ pub fn run(
 
     let slides = user_slides::find(&run.slides, run.disclose, &run.stop, &mut tell)?;
     let mut agendas = run.agendas(&threads, &slides)?;
-    let names: Vec<_> = agendas
-        .iter()
-        .flat_map(|agenda| agenda.tasks.iter().map(|task| task.name(agenda.source.name())))
-        .collect();
+    let names: Vec<_> =
+        agendas.iter().flat_map(|agenda| agenda.tasks.iter().map(|task| task.name(agenda.name()))).collect();
     run.filters = units::settle_filters(&run.filters, &names, &slides, &mut tell);
     for filter in &run.filters {
         let words: Vec<_> = filter.split(',').map(shlex::try_quote).collect::<Result<_, _>>()?;
@@ -252,9 +299,10 @@ pub fn run(
     let mut results = run.begin(environment, &slides, names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
-    agendas
-        .iter_mut()
-        .for_each(|agenda| agenda.tasks.retain(|task| wanted.contains(&task.name(agenda.source.name()))));
+    for agenda in &mut agendas {
+        let input = agenda.name().to_owned();
+        agenda.tasks.retain(|task| wanted.contains(&task.name(&input)));
+    }
     run.save(&results)?;
 
     let incidents = Arc::new(Incidents::new(run.stop.clone(), !run.slides.is_empty() && !run.disclose));
@@ -264,17 +312,20 @@ pub fn run(
         || incidents.is_stopped() || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
     let (mut done, mut spoilt) = (0, 0);
     for agenda in &agendas {
-        let (slide, mut bench, mut told) = (agenda.source.name(), None, HashSet::new());
-        if let Source::User(slide) = &agenda.source {
+        let (slide, mut prepared, mut told) = (agenda.name(), Prepared::default(), HashSet::new());
+        if let Input::Slide { source: Source::User(slide), .. } = &agenda.input {
             incidents.set_private_paths(&slide.private_paths);
         }
         for (index, task) in agenda.tasks.iter().enumerate().take_while(|_| !is_over()) {
             let (unit, mark) = (task.name(slide), Mark::of(&results));
             progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit });
-            let worked = agenda.work(task, &mut bench, &mut crew, &mut results);
+            let worked = agenda.work(task, &mut prepared, &mut crew, &mut results);
             let mut log = incidents.take();
-            let sound =
-                bench.as_ref().and_then(Option::as_ref).filter(|bench| bench.check_unchanged().is_ok());
+            let sound = prepared
+                .bench
+                .as_ref()
+                .and_then(Option::as_ref)
+                .filter(|bench| bench.check_unchanged().is_ok());
             let damage = sound.and_then(|bench| Some((bench, bench.damage(&mut crew, &log.failed_reads)?)));
             log.mishap = log.mishap.or(incidents.take().mishap);
             if (worked.is_ok() || damage.is_some()) && log.mishap.is_none() && !incidents.is_stopped() {
@@ -304,7 +355,7 @@ pub fn run(
             }
             mark.restore(&mut results);
             // Workers and oracles remember their answers, which may have been spoilt too.
-            (crew, bench) = (Crew::new(&cast, threads[0]), None);
+            (crew, prepared) = (Crew::new(&cast, threads[0]), Prepared::default());
             match worked {
                 _ if incidents.is_stopped() => {}
                 Ok(()) => {

@@ -1,4 +1,4 @@
-//! A folder in the cache for one scaled slide. No other run uses it, so none can delete it from under this one.
+//! A folder in the cache for one scaled slide, or one cohort. No other run uses it, so none can delete it from under this one.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -44,6 +44,10 @@ impl Scratch {
         };
         make()
             .with_context(|| format!("cannot write to {}; SLIDEGATE_CACHE moves the cache", parent.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn store(&self) -> Store {

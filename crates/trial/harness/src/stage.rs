@@ -20,9 +20,6 @@ use crate::subject::{self, Subject};
 use crate::tally::Tally;
 use crate::{Experiment, derive_seed};
 
-/// A cold slide may have this share of its pages resident, and a warm one may lack it.
-const STRAY_PAGES: f64 = 0.01;
-
 /// The files of a slide that only OpenSlide reads. Some vendors' pixels are not in the file that is opened.
 fn vendor_files(path: &Path) -> Vec<PathBuf> {
     let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -139,20 +136,7 @@ impl Stage {
 
     /// Brings the slide into the page cache or evicts it, and gives the share of it that is there.
     pub fn settle(&mut self, cache: PageCache) -> Answer<f64> {
-        let resident = self.files.prepare(cache).map_err(|cause| {
-            let why = format!("the system failed while the page cache was prepared: {cause}");
-            self.incidents.spoil(&why);
-            Trouble::system(why)
-        })?;
-        let (state, astray) =
-            if cache == PageCache::Cold { ("evicted from", resident) } else { ("held in", 1.0 - resident) };
-        if astray > STRAY_PAGES {
-            return Err(Trouble::unavailable(format!(
-                "the slide cannot be {state} the page cache: {:.0}% is resident",
-                resident * 100.0
-            )));
-        }
-        Ok(resident)
+        self.files.settle(cache, &self.incidents)
     }
 
     /// If the slide has no oracle, the cells that say so, since nothing may be timed on it.

@@ -89,7 +89,7 @@ impl Subject {
         Ok(Self { truth, must_be_refused: entry.refusal.is_some(), ..subject })
     }
 
-    fn inspect(name: &str, origin: Origin, description: String, path: PathBuf) -> Result<Self> {
+    pub fn inspect(name: &str, origin: Origin, description: String, path: PathBuf) -> Result<Self> {
         let slide = unless_refused(Reader::new(Options::default()).open(&path))?;
         let info = slide.map(|slide| slide.info().clone());
         let container = container(&path)?;
@@ -108,6 +108,7 @@ impl Subject {
             codec: streams.first().map(|stream| stream.codec),
             oracle: "none".to_owned(),
             timed: None,
+            slides: None,
         };
         Ok(Self { record, path, truth: None, must_be_refused: false, info, container, streams })
     }

@@ -1,6 +1,6 @@
 //! A cell that is being filled, round by round.
 
-use slidegate_evidence::{Cell, Contender, PageCache, Point, Sample, Status, Tolerance};
+use slidegate_evidence::{Cell, Contender, Fidelity, PageCache, Point, Sample, Status, Tolerance};
 
 use crate::fidelity::{self, Errors};
 use crate::protocol::Trouble;
@@ -38,28 +38,39 @@ impl Tally {
         Self { cell, tolerance, trouble: None, errors: Errors::default() }
     }
 
-    /// Adds a round, with its wall and CPU seconds and the share of the slide that was in the page cache.
+    /// Adds a round, and the errors of its pixels.
     pub fn add(&mut self, round: u32, patches: u64, seconds: (f64, f64), errors: Errors, resident: f64) {
+        self.add_round(round, patches, seconds, resident);
+        self.errors = std::mem::take(&mut self.errors) + errors;
+    }
+
+    /// Adds a round, with its wall and CPU seconds and the share of the slide that was in the page cache.
+    pub fn add_round(&mut self, round: u32, patches: u64, seconds: (f64, f64), resident: f64) {
         let (cell, rounded) = (&mut self.cell, |seconds: f64| (seconds * 1e7).ceil() / 1e7);
         cell.samples.push(Sample { round, patches, wall_s: rounded(seconds.0), cpu_s: rounded(seconds.1) });
         let worst = if cell.point.cache == PageCache::Cold { f64::max } else { f64::min };
         cell.resident = Some(cell.resident.map_or(resident, |before| worst(before, resident)));
-        self.errors = std::mem::take(&mut self.errors) + errors;
     }
 
     /// Settles its status. It has a rate and a fidelity only if no trouble ended it.
     pub fn finish(self) -> Cell {
-        let (cell, fidelity) = (self.cell, self.errors.against(self.tolerance));
+        let fidelity = self.errors.against(self.tolerance);
+        self.finish_with(Some(fidelity))
+    }
+
+    /// The same, where the pixels were judged elsewhere, or there are none to judge.
+    pub fn finish_with(self, fidelity: Option<Fidelity>) -> Cell {
+        let cell = self.cell;
         if let Some(Trouble { error, unavailable, .. }) = self.trouble {
             let status = if unavailable { Status::Unavailable } else { Status::Failed };
             return Cell { status, reason: Some(error), ..cell };
         }
-        let reason = (!fidelity.holds()).then(|| fidelity::describe(&fidelity));
+        let reason = fidelity.as_ref().filter(|fidelity| !fidelity.holds()).map(fidelity::describe);
         Cell {
             status: if reason.is_some() { Status::WrongPixels } else { Status::Measured },
             reason,
             patches_per_s: slidegate_evidence::rate(&cell.samples),
-            fidelity: Some(fidelity),
+            fidelity,
             ..cell
         }
     }

@@ -15,6 +15,8 @@ pub(crate) enum Task {
     Time(Point),
     /// The traffic, allocation and memory gates.
     Resources,
+    /// Every contender on a cohort, at points that differ only in their number of slides.
+    Cohort(Vec<Point>),
 }
 
 impl Task {
@@ -23,6 +25,10 @@ impl Task {
         match self {
             Self::Gates => format!("{slide}/gates"),
             Self::Resources => format!("{slide}/resources"),
+            Self::Cohort(points) if points[0].model.is_some() => Self::Time(points[0].clone()).name(slide),
+            Self::Cohort(points) => {
+                format!("{slide}/loader/{}/threads-{}", points[0].access, points[0].threads)
+            }
             Self::Time(Point { workload, model: Some(model), threads, .. }) => {
                 format!("{slide}/models/{workload}/{model}/threads-{threads}")
             }
@@ -50,6 +56,7 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
                 cache,
                 tile_cache,
                 access,
+                slides: 1,
                 batch,
                 threads,
             };

@@ -1,4 +1,4 @@
-//! What the model workloads need of Python: the user's own PyTorch, and a `slidegate` package of this code.
+//! What the model and cohort workloads need of Python: the user's own PyTorch, and a `slidegate` package of this code.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,22 @@ pub fn command(code: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// The command that starts the process which times the package's loader on cohorts. Only its models need PyTorch.
+pub fn cohort_command(code: &str) -> Result<Command> {
+    let store = Store::from_env();
+    let readers = [Group::DataLoader, Group::OpenSlide].map(|group| store.folder(group));
+    let modules = package(&store, code).into_iter().chain(readers).chain(numpy_folder(&store));
+    let mut command = worker::command(&store, "cohort", modules, false)?;
+    command.env("SLIDEGATE_TRIAL_CODE", code);
+    Ok(command)
+}
+
+/// The oracles' folder, which holds NumPy, if the interpreter has none of its own.
+fn numpy_folder(store: &Store) -> Option<PathBuf> {
+    let has_own = store.python.holds("import importlib.util as u; assert u.find_spec('numpy')", []);
+    (!has_own).then(|| store.folder(Group::Oracles))
+}
+
 /// Whether the interpreter has PyTorch. It is not imported, which would take seconds.
 pub fn has_torch() -> bool {
     Store::from_env().python.holds("import importlib.util as u; assert u.find_spec('torch')", [])
@@ -40,7 +56,8 @@ pub fn has_torch() -> bool {
 /// Whether Python finds a package of this `code`, when it looks in `folder` first.
 fn imports(store: &Store, code: &str, folder: Option<&Path>) -> bool {
     let check = "import sys; sys.path[:1] = sys.argv[2:]; import slidegate._native as n; assert n.CODE == sys.argv[1]";
-    store.python.holds(check, [Path::new(code)].into_iter().chain(folder))
+    let numpy = numpy_folder(store);
+    store.python.holds(check, [Path::new(code)].into_iter().chain(folder).chain(numpy.as_deref()))
 }
 
 /// Whether the models' process would find a package of this `code`.

@@ -23,6 +23,10 @@ macro_rules! scripts {
 const SCRIPTS: &[(&str, &str)] = scripts!(
     "__init__.py",
     "__main__.py",
+    "cohort.py",
+    "cohort_loader.py",
+    "cohort_model.py",
+    "cohort_rounds.py",
     "cucim_cpu_worker.py",
     "cucim_first.py",
     "cucim_gpu_worker.py",

@@ -18,7 +18,8 @@ pub const RATES: Chart = ("rates.png", rates);
 pub const CORES: Chart = ("cores.png", cores);
 pub const ERRORS: Chart = ("errors.png", errors);
 pub const MODELS: Chart = ("models.png", models);
-pub const ALL: [Chart; 5] = [MODELS, SPEEDUP, RATES, CORES, ERRORS];
+pub const MIXING: Chart = ("mixing.png", crate::cohort::mixing_plot);
+pub const ALL: [Chart; 6] = [MIXING, MODELS, SPEEDUP, RATES, CORES, ERRORS];
 
 /// A plot shows no more slides than this. The tables show them all.
 const MOST_PANELS: usize = 12;

@@ -47,10 +47,11 @@ pub const NO_VERDICT: &str =
 pub fn cautions(view: &View) -> Vec<String> {
     let results = view.results;
     let mut cautions = Vec::new();
-    if !view.rows.is_empty() && results.trial.quick {
+    let has_timings = !view.rows.is_empty() || view.has_cohorts();
+    if has_timings && results.trial.quick {
         cautions.push("This is a quick run: its timings decide nothing.".to_owned());
     }
-    if !view.rows.is_empty() && results.environments().any(|machine| !machine.optimised) {
+    if has_timings && results.environments().any(|machine| !machine.optimised) {
         cautions.push("The build was not optimised: its timings decide nothing.".to_owned());
     }
     if !results.pending.is_empty() {

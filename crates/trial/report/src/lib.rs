@@ -16,6 +16,7 @@
 //! ```
 
 mod charts;
+mod cohort;
 mod compare;
 mod decide;
 mod digest;

@@ -178,7 +178,7 @@ impl Plot {
                     }
                     draw(area, Circle::new(here, 4, colour.filled()))?;
                 }
-                last = here;
+                last = here.or(last);
             }
         }
         Ok(())

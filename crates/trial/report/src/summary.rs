@@ -2,6 +2,7 @@
 
 use slidegate_evidence::{Results, Status};
 
+use crate::cohort;
 use crate::digest::{self, NO_VERDICT};
 use crate::table::{Entry, Table};
 use crate::text::{group, list, markdown, percent, plain, wrap};
@@ -50,13 +51,19 @@ pub(crate) fn for_pull_request(view: &View) -> String {
             Entry::new(&verdict.reason),
         ]);
     }
-    out += &if verdicts.rows.is_empty() { format!("{NO_VERDICT}\n") } else { verdicts.markdown() };
+    out.extend(cohort::findings(view).iter().map(|sentence| format!("- {}\n", markdown(sentence))));
+    if !verdicts.rows.is_empty() {
+        out += &verdicts.markdown();
+    } else if !view.has_cohorts() {
+        out += &format!("{NO_VERDICT}\n");
+    }
     let rates = view.pivot(&view.headline(), &[READS, BATCH, CORES]);
-    for (title, table) in [
+    let of_slides = [
         ("Models", digest::models(&view.verdicts)),
         ("Share of the ceiling, and patches a second", digest::shares(view)),
         ("Patches decoded a second", rates),
-    ] {
+    ];
+    for (title, table) in cohort::tables(view).into_iter().chain(of_slides) {
         if !table.rows.is_empty() {
             out += &format!("\n### {title}\n\n{}", table.markdown());
         }
@@ -80,6 +87,9 @@ pub(crate) fn for_pull_request(view: &View) -> String {
 pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
     let mut out = String::new();
+    for (title, table) in cohort::tables(&view) {
+        out += &format!("{title}\n{}\n", table.terminal());
+    }
     for (case, rows) in group(view.headline(), |row| describe(&row.point)) {
         let mut table = Table::new(["Slide", "Contender", "Patches/s", "Speed-up"]);
         for row in rows {
@@ -113,7 +123,12 @@ pub fn closing_table(results: &Results) -> String {
     }
     out += &format!("{}\n", digest::tally(&view));
     out.extend(digest::cautions(&view).iter().map(|caution| wrap(caution, 0)));
-    out += &if view.verdicts.is_empty() { format!("{NO_VERDICT}\n") } else { "\nVerdicts\n".to_owned() };
+    out.extend(cohort::findings(&view).iter().map(|sentence| wrap(sentence, 0)));
+    if !view.verdicts.is_empty() {
+        out += "\nVerdicts\n";
+    } else if !view.has_cohorts() {
+        out += &format!("{NO_VERDICT}\n");
+    }
     for digest::Finding { slides, verdict } in digest::findings(&view) {
         let marks = list(
             [verdict.verdict.as_str()].into_iter().chain(verdict.provisional.then_some("provisional")),

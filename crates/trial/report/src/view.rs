@@ -18,7 +18,7 @@ pub struct View<'a> {
     pub verdicts: Vec<Verdict>,
     /// Baselines, then candidates, then peers.
     pub contenders: Vec<&'a Contender>,
-    /// One cell of each point and machine at which something was timed, in the order of the slides.
+    /// One cell of each point and machine at which a single slide was timed, in the order of the slides.
     pub rows: Vec<&'a Cell>,
 }
 
@@ -29,7 +29,7 @@ impl<'a> View<'a> {
         let contenders: BTreeSet<_> = contenders.map(|contender| (contender.role, contender)).collect();
         let places: BTreeMap<_, _> = results.fixtures.iter().map(|fixture| &fixture.name).zip(0..).collect();
         let timed = results.cells.iter().filter(|cell| !cell.samples.is_empty() || cell.viewer.is_some());
-        let rows = timed.map(|cell| {
+        let rows = timed.filter(|cell| !cell.point.access.is_of_cohort()).map(|cell| {
             let point = &cell.point;
             let axes = (point.workload, &point.model, point.tile_cache, point.access, point.cache);
             (
@@ -44,6 +44,11 @@ impl<'a> View<'a> {
             contenders: contenders.into_iter().map(|contender| contender.1).collect(),
             rows: rows.collect::<BTreeMap<_, _>>().into_values().collect(),
         }
+    }
+
+    /// Whether the trial timed the loader on cohorts, which gives no verdict.
+    pub fn has_cohorts(&self) -> bool {
+        self.results.fixtures.iter().any(|fixture| fixture.slides.is_some())
     }
 
     /// For each slide, machine and value of `axis`, the row of `workload` nearest to the headline case:
@@ -192,6 +197,9 @@ pub const READS: Axis = ("Reads", reads);
 pub const WORKLOAD: Axis = ("Workload", workload);
 
 pub fn reads(point: &Point) -> String {
+    if point.access == Access::Shuffled {
+        return format!("{} shuffled over {}", point.cache, crate::text::count(point.slides, "slide"));
+    }
     format!("{} {}{}", point.cache, point.access, if point.tile_cache { ", tile cache" } else { "" })
 }
 

@@ -35,6 +35,7 @@ pub fn point(fixture: &str, workload: Workload, batch: usize) -> Point {
         cache: PageCache::Warm,
         tile_cache: false,
         access: Access::Random,
+        slides: 1,
         batch,
         threads: 16,
     }
@@ -127,6 +128,7 @@ impl Bench {
     /// Adds a public slide that is only checked, and passes its gates.
     pub fn checked(&mut self, name: &str, codec: Codec) {
         self.results.fixtures.push(FixtureRecord {
+            slides: None,
             name: name.into(),
             origin: Origin::Public,
             description: "A slide that exists only in this test".into(),

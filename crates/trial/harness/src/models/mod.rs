@@ -97,12 +97,9 @@ impl Studio {
         let seed = derive_seed(experiment.seed, format!("{}/models", point.fixture));
         let regions = heat.stage.regions(Access::Random, Size::new(side, side), models.patches, 0, seed);
         self.load(heat, &regions).map_err(|trouble| Trouble::unavailable(trouble.error))?;
-        let asked = |(workload, model): &(_, &Model)| {
-            (*workload, Some(model.name())) == (point.workload, point.model.as_deref())
-        };
         let prepare = Prepare {
             workload: point.workload,
-            model: models.all().find(asked).map(|found| found.1.0.clone()).unwrap_or_default(),
+            model: models.at(point).map(|model| model.0.clone()).unwrap_or_default(),
             device: models.device,
             seed: experiment.seed,
             batch: point.batch,
@@ -172,11 +169,7 @@ impl Studio {
             None => self.prepare(heat),
         };
         match prepared {
-            Ok(libraries) => {
-                let known = &mut results.environment.libraries;
-                known.retain(|known| libraries.iter().all(|library| library.name != known.name));
-                known.extend(libraries);
-            }
+            Ok(libraries) => results.environment.record_libraries(libraries),
             Err(trouble) => entries.iter_mut().for_each(|entry| entry.tally.trouble = Some(trouble.clone())),
         }
         for round in 0..models.rounds {

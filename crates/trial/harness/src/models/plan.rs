@@ -99,6 +99,14 @@ impl Models {
         infer.chain(self.train.iter().map(|model| (Workload::Train, model)))
     }
 
+    /// The model that runs at a point.
+    pub fn at(&self, point: &Point) -> Option<&Model> {
+        let is_asked = |(workload, model): &(Workload, &Model)| {
+            *workload == point.workload && point.model.as_deref() == Some(model.name())
+        };
+        self.all().find(is_asked).map(|(_, model)| model)
+    }
+
     pub fn check(&self) -> Result<()> {
         let mut names: Vec<_> = self.all().map(|(workload, model)| (workload, model.name())).collect();
         names.sort_unstable();
@@ -143,6 +151,7 @@ impl Models {
                 cache: PageCache::Warm,
                 tile_cache: false,
                 access: Access::Random,
+                slides: 1,
                 batch: self.batch,
                 threads,
             })

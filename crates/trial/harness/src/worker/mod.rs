@@ -96,7 +96,7 @@ impl Worker {
         }
         match (request, &self.open) {
             (Request::Open(open), _) => json(self.open(&open)?),
-            (Request::Prepare(_) | Request::Feed(_), _) => {
+            (Request::Prepare(_) | Request::Feed(_) | Request::Begin(_) | Request::Load(_), _) => {
                 Err(Trouble::unavailable("this worker runs no model"))
             }
             (_, None) => Err(Trouble::failed("no slide is open")),

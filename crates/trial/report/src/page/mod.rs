@@ -1,6 +1,7 @@
 //! The report's page, and the files that go with it.
 
 mod checks;
+mod cohort;
 mod costs;
 mod peers;
 mod record;
@@ -28,6 +29,7 @@ const MOST_ROWS: usize = 24;
 pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
     let view = View::new(results);
     let mut page = Page::default();
+    cohort::sections(&mut page, &view)?;
     verdicts::criteria(&mut page, &view);
     speed::sections(&mut page, &view)?;
     costs::sections(&mut page, &view);

@@ -65,7 +65,9 @@ fn slides<'a>(fixtures: impl Iterator<Item = &'a FixtureRecord>) -> Table {
             .map(|hash| format!("{kind} {}…", hash.chars().take(12).collect::<String>()));
         let format = if fixture.format.is_empty() { "refused" } else { &fixture.format };
         let timed = fixture.timed.as_ref().map_or_else(Entry::none, |timed| {
-            let entry = Entry::new(format!("{}{}", timed.size, if timed.scaled { ", scaled" } else { "" }));
+            let (up_to, scaled) =
+                (fixture.slides.map_or("", |_| "up to "), if timed.scaled { ", scaled" } else { "" });
+            let entry = Entry::new(format!("{up_to}{}{scaled}", timed.size));
             let entry = entry.note(bytes(timed.file_bytes as f64));
             let entry = entry.note(timed.tile.map(|tile| format!("tiles of {tile}")).unwrap_or_default());
             if timed.large_enough { entry } else { entry.note("too small to decide").tone(Tone::Open) }

@@ -1,6 +1,6 @@
 //! The first screen, and the five criteria behind each verdict.
 
-use slidegate_evidence::{Role, Ruling, Standing, Status};
+use slidegate_evidence::{FixtureRecord, Role, Ruling, Standing, Status};
 
 use super::Page;
 use crate::digest::{self, Finding, NO_VERDICT};
@@ -44,7 +44,10 @@ pub fn top(view: &View) -> String {
             .map(|caution| format!("<p class=\"notice open\">{}</p>\n", markup(caution))),
     );
 
-    if view.verdicts.is_empty() {
+    for sentence in crate::cohort::findings(view) {
+        out += &format!("<p class=notice>{}</p>\n", markup(&sentence));
+    }
+    if view.verdicts.is_empty() && !view.has_cohorts() {
         out += &format!("<p class=notice>{NO_VERDICT}</p>\n");
     }
     for Finding { slides, verdict } in digest::findings(view) {
@@ -63,10 +66,11 @@ pub fn top(view: &View) -> String {
             markup(&verdict.reason)
         );
     }
-    let timed = results.fixtures.iter().filter(|fixture| fixture.timed.is_some()).count();
+    let size = |fixture: &FixtureRecord| fixture.slides.unwrap_or(1);
+    let timed: usize = results.fixtures.iter().filter(|fixture| fixture.timed.is_some()).map(size).sum();
     out + &format!(
         "<p>{}, {timed} timed. {}</p>\n",
-        count(results.fixtures.len(), "slide"),
+        count(results.fixtures.iter().map(size).sum(), "slide"),
         markup(&digest::tally(view))
     )
 }

@@ -1,0 +1,80 @@
+//! Who reads a cohort at a point.
+
+use std::collections::BTreeSet;
+
+use slidegate::{DecoderName, RouteName};
+use slidegate_evidence::{Access, CEILING, Contender, DATALOADER, Point, Role};
+
+use super::plan::{CohortPlan, SlideKind};
+use crate::Experiment;
+use crate::protocol::cohort::BatchSource;
+
+/// A contender, and what the worker is told of it.
+#[derive(Clone)]
+pub(super) struct CohortContender {
+    pub contender: Contender,
+    pub source: BatchSource,
+    /// `None` where each slide gets the CUDA route that suits it.
+    pub route: Option<RouteName>,
+    pub decoder: Option<DecoderName>,
+}
+
+impl CohortContender {
+    fn on_cpu(route: RouteName) -> Self {
+        let contender = Contender { route: route.to_string(), decoder: None, role: Role::Baseline };
+        Self { contender, source: BatchSource::Loader, route: Some(route), decoder: None }
+    }
+
+    fn on_gpu(routes: &BTreeSet<&str>, decoder: DecoderName) -> Self {
+        let route = Vec::from_iter(routes.iter().copied()).join("+");
+        let contender = Contender { route, decoder: Some(decoder.to_string()), role: Role::Candidate };
+        Self { contender, source: BatchSource::Loader, route: None, decoder: Some(decoder) }
+    }
+
+    fn peer(name: &str, source: BatchSource) -> Self {
+        let contender = Contender { route: name.to_owned(), decoder: None, role: Role::Peer };
+        Self { contender, source, route: None, decoder: None }
+    }
+}
+
+/// Each decoder that the experiment lists with every CUDA route that the cohort needs.
+fn on_gpu(experiment: &Experiment, plan: &CohortPlan) -> Vec<CohortContender> {
+    let needed: Vec<_> = plan.kinds.iter().map(SlideKind::cuda_route).collect();
+    let names = needed.iter().map(|route| route.as_str()).collect();
+    let mut contenders = Vec::new();
+    for &decoder in DecoderName::ALL {
+        let is_listed =
+            |&route: &RouteName| experiment.routes().any(|listed| listed == (route, Some(decoder)));
+        if needed.iter().all(is_listed) {
+            contenders.push(CohortContender::on_gpu(&names, decoder));
+        }
+    }
+    contenders
+}
+
+/// The CPU's rounds take longest, so beside a GPU decoder they are kept for the ratio of most slides to fewest.
+/// For the same reason the DataLoader feeds only the first model.
+pub(super) fn at(
+    point: &Point,
+    experiment: &Experiment,
+    plan: &CohortPlan,
+    has_gpu: bool,
+) -> Vec<CohortContender> {
+    let (decoders, counts) = (on_gpu(experiment, plan), &experiment.loader.slides);
+    let is_between = point.access == Access::Shuffled
+        && ![counts[0], experiment.loader.most_slides()].contains(&point.slides);
+    let mut contenders = Vec::new();
+    if !(is_between && has_gpu && !decoders.is_empty()) {
+        let routes = experiment.routes().map(|(route, _)| route).filter(|route| !route.is_cuda());
+        contenders.extend(routes.map(CohortContender::on_cpu));
+    }
+    contenders.extend(decoders);
+    if point.workload.is_model() {
+        let first = experiment.models.all().next().map(|(workload, model)| (workload, Some(model.name())));
+        if first == Some((point.workload, point.model.as_deref())) {
+            contenders.push(CohortContender::peer(DATALOADER, BatchSource::DataLoader));
+        }
+        contenders.push(CohortContender::peer(CEILING, BatchSource::Ceiling));
+    }
+    contenders
+}

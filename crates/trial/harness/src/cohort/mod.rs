@@ -1,0 +1,58 @@
+//! Times the Python package's loader on a cohort, alone and feeding a model, and checks a sample of every round.
+//!
+//! [`plan`] says what a cohort is and which points it has, `slides` puts it on disk and knows its pixels, and
+//! `rounds` times one unit. A cohort from elsewhere is another way to make a `CohortSlides`.
+
+mod contenders;
+pub(crate) mod plan;
+mod rounds;
+mod slides;
+
+use anyhow::{Result, anyhow};
+use slidegate_evidence::{Point, Results};
+
+use self::plan::CohortPlan;
+use self::rounds::Unit;
+use self::slides::CohortSlides;
+use crate::Experiment;
+use crate::oracle::Oracles;
+use crate::process::Process;
+use crate::protocol::Request;
+use crate::protocol::cohort::{Begin, Begun};
+
+/// The work on one cohort. Its slides are deleted with it.
+pub(crate) struct CohortTrial {
+    plan: CohortPlan,
+    slides: CohortSlides,
+}
+
+impl CohortTrial {
+    /// Writes the slides, once `worker` has shown that it can read them.
+    pub fn prepare(
+        plan: &CohortPlan,
+        experiment: &Experiment,
+        worker: &mut Process,
+        oracles: &mut Oracles,
+        results: &mut Results,
+    ) -> Result<Self> {
+        let begin = Begin { threads: results.environment.cores, device: "cpu".to_owned(), model: None };
+        worker.ask::<Begun>(&Request::Begin(begin)).map_err(|trouble| anyhow!(trouble.error))?;
+        let slides = CohortSlides::generate(plan, experiment, &results.environment.machine, oracles)?;
+        if results.fixture(&plan.name).is_none() {
+            results.fixtures.push(slides.record.clone());
+        }
+        Ok(Self { plan: plan.clone(), slides })
+    }
+
+    /// Times every contender at `points`, in the same rounds.
+    pub fn time(
+        &mut self,
+        points: &[Point],
+        experiment: &Experiment,
+        worker: &mut Process,
+        results: &mut Results,
+    ) {
+        Unit::new(points, experiment, &self.plan, &mut self.slides, worker, &results.environment)
+            .run(results);
+    }
+}

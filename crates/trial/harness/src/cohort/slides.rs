@@ -1,0 +1,170 @@
+//! A cohort's slides on disk, and the check of patches that were read from them.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rayon::prelude::*;
+use slidegate::{Region, Size, Transform, Turn};
+use slidegate_codec::View;
+use slidegate_evidence::{FixtureRecord, Origin, Timed, Tolerance};
+use slidegate_fixtures::{Scaled, write_cohort};
+
+use super::plan::CohortPlan;
+use crate::fidelity::Errors;
+use crate::oracle::{Oracles, Who};
+use crate::page_cache::CachedFiles;
+use crate::protocol::cohort::{LoaderWorkload, SampledPatch};
+use crate::reference::Reference;
+use crate::scratch::Scratch;
+use crate::subject::Subject;
+use crate::{Experiment, derive_seed};
+
+/// One slide, and what its oracle says of it.
+struct CohortSlide {
+    subject: Subject,
+    size: Size,
+    mpp: [f64; 2],
+    reference: Reference,
+}
+
+pub(super) struct CohortSlides {
+    pub record: FixtureRecord,
+    pub files: CachedFiles,
+    /// The share of a patch that must be tissue. At 0, no slide is searched for it.
+    pub min_tissue: f64,
+    slides: Vec<CohortSlide>,
+    _scratch: Scratch,
+}
+
+impl CohortSlide {
+    /// Has the oracle decode each of the slide's distinct tiles, which gives all of its pixels.
+    fn of_generated(scaled: &Scaled, oracles: &mut Oracles) -> Result<Self> {
+        let subject = Subject::inspect("", Origin::Generated, String::new(), scaled.path.clone())?;
+        let (oracle, opened) = oracles.open(Who::OpenSlide, &scaled.path).map_err(|why| anyhow!(why))?;
+        let (size, mut reference) = (scaled.size(), Reference::of_scaled(scaled));
+        let everything = Region::new(0, 0, 0, size.width, size.height);
+        reference.prepare(oracle, &[everything]).map_err(|trouble| anyhow!(trouble.error))?;
+        let (x, y) = opened.mpp.context("it finds no scale")?;
+        Ok(Self { subject, size, mpp: [x, y], reference })
+    }
+
+    /// The stored pixels that a patch is made from, and where it lies in them.
+    fn source(&self, patch: &SampledPatch, workload: &LoaderWorkload) -> (Region, View) {
+        let output = Size::new(workload.patch, workload.patch);
+        let Some(mpp) = workload.mpp else {
+            return (
+                Region::new(0, patch.x, patch.y, output.width, output.height),
+                View::whole(output, output),
+            );
+        };
+        let step = self.mpp.map(|own| mpp / own);
+        // The filter reaches one output pixel past the patch, but not past the slide.
+        let span = |start: i64, step: f64, side: u32| {
+            let (margin, end) = (step.max(1.0), start as f64 + step * f64::from(workload.patch));
+            let first = (start as f64 - margin).max(0.0).floor();
+            (first as i64, ((end + margin).min(side.into()).ceil() - first).max(1.0) as u32)
+        };
+        let (x, width) = span(patch.x, step[0], self.size.width);
+        let (y, height) = span(patch.y, step[1], self.size.height);
+        let view = View {
+            source: Size::new(width, height),
+            output,
+            origin: [(patch.x - x) as f32, (patch.y - y) as f32],
+            scale: step.map(|step| step as f32),
+        };
+        (Region::new(0, x, y, width, height), view)
+    }
+
+    fn compare(&self, patch: &SampledPatch, workload: &LoaderWorkload, found: &[u8]) -> Errors {
+        let (region, view) = self.source(patch, workload);
+        let pixels = self.reference.expected(&region);
+        let Some(side) = workload.tensor else { return Errors::between(found, &pixels) };
+        let (transform, mut expected) = (Transform::imagenet(side), vec![0; found.len()]);
+        transform.apply_to(&view, &pixels, Turn::default(), &mut expected);
+        Errors::between_tensors(found, &expected, &transform)
+    }
+
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.subject.container.iter().flat_map(|container| container.files.clone())
+    }
+
+    /// Such as `aperio jpeg in tiles of 240 × 240`.
+    fn kind(&self) -> String {
+        let FixtureRecord { format, codec, .. } = &self.subject.record;
+        let tile = self.subject.info.as_ref().and_then(|info| info.levels[0].tile).unwrap_or_default();
+        format!("{format} {} in tiles of {tile}", codec.map_or("", |codec| codec.as_str()))
+    }
+}
+
+/// The length of one patch as the loader gives it.
+pub(super) fn patch_bytes(workload: &LoaderWorkload) -> usize {
+    let rgb = Size::new(workload.patch, workload.patch).rgb_bytes();
+    workload.tensor.map_or(rgb, |side| 2 * Size::new(side, side).rgb_bytes())
+}
+
+impl CohortSlides {
+    /// Writes the slides, which last as long as the result does.
+    pub fn generate(
+        plan: &CohortPlan,
+        experiment: &Experiment,
+        machine: &str,
+        oracles: &mut Oracles,
+    ) -> Result<Self> {
+        let (scratch, seed) = (Scratch::new(machine)?, derive_seed(experiment.seed, &plan.name));
+        let mut slides = Vec::new();
+        for scaled in write_cohort(scratch.path(), &plan.members(&experiment.loader), seed)? {
+            let slide = CohortSlide::of_generated(&scaled, oracles);
+            slides.push(slide.context("OpenSlide, which is the oracle, cannot read a slide")?);
+        }
+        let files: Vec<_> = slides.iter().flat_map(CohortSlide::files).collect();
+        let record = record(plan, &slides, &files);
+        Ok(Self { record, files: CachedFiles::new(files), min_tissue: 0.0, slides, _scratch: scratch })
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.slides.iter().map(|slide| slide.subject.path.clone()).collect()
+    }
+
+    /// How far each patch of `sample` in `pixels` is from the oracle's, and the tolerance of its slide.
+    pub fn compare(
+        &self,
+        sample: &[SampledPatch],
+        pixels: &[u8],
+        workload: &LoaderWorkload,
+        experiment: &Experiment,
+    ) -> Result<Vec<(Tolerance, Errors)>> {
+        ensure!(sample.iter().all(|patch| patch.slide < self.slides.len()), "a patch is from no slide");
+        let compare = |(patch, found): (&SampledPatch, &[u8])| {
+            let slide = &self.slides[patch.slide];
+            (slide.subject.tolerance(1, workload.decoder, experiment), slide.compare(patch, workload, found))
+        };
+        Ok(sample.par_iter().zip(pixels.par_chunks_exact(patch_bytes(workload))).map(compare).collect())
+    }
+}
+
+fn record(plan: &CohortPlan, slides: &[CohortSlide], files: &[PathBuf]) -> FixtureRecord {
+    let records = || slides.iter().map(|slide| &slide.subject.record);
+    let formats: BTreeSet<_> = records().map(|record| record.format.as_str()).collect();
+    let codec = slides[0].subject.record.codec;
+    let kinds: Vec<_> = slides.iter().take(plan.kinds.len()).map(CohortSlide::kind).collect();
+    FixtureRecord {
+        name: plan.name.clone(),
+        origin: Origin::Generated,
+        description: format!("{} slides, in equal numbers of: {}", slides.len(), kinds.join("; ")),
+        credit: None,
+        sha256: None,
+        stamp: None,
+        format: Vec::from_iter(formats).join("+"),
+        codec: codec.filter(|_| records().all(|record| record.codec == codec)),
+        oracle: Who::OpenSlide.name().to_owned(),
+        timed: Some(Timed {
+            scaled: true,
+            large_enough: true,
+            size: slides.iter().map(|slide| slide.size).max_by_key(|size| size.pixels()).unwrap_or_default(),
+            tile: None,
+            file_bytes: files.iter().filter_map(|file| file.metadata().ok()).map(|facts| facts.len()).sum(),
+        }),
+        slides: Some(slides.len()),
+    }
+}

@@ -1,0 +1,164 @@
+"""A model that takes a cohort's batches, and the two contenders that run only beside one."""
+
+import gc
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from . import feeds
+from .cohort_loader import random_corners
+from .cohort_rounds import Kept, Reader, Turn, Workload
+from .model_check import Preprocess
+from .model_clock import Flow, clock_round
+from .networks import Network, model_device, model_libraries
+from .patch_pool import PatchPool
+from .protocol import Message, Region
+
+# The steps that may be queued on the device, so that it never waits for the host to queue the next.
+QUEUED_STEPS = 2
+
+
+class ModelConsumer:
+    """Runs one step for each batch. It serves `clock_round` as well as the loader's turns."""
+
+    def __init__(self, network: Network, primer: torch.Tensor) -> None:
+        self.primer = primer
+        self._network = network
+        self._kept: Any = None
+        self._steps: deque[torch.cuda.Event] = deque()
+        # Batches that `take` gets before the one that it keeps.
+        self.until_kept = -1
+
+    def _mark(self) -> None:
+        if self.primer.is_cuda:
+            # Waiting for any other kind of event spins, on a core that the reader could use.
+            self._steps.append(torch.cuda.Event(blocking=True))
+            self._steps[-1].record()
+
+    def _step(self, pixels: torch.Tensor, run: bool, keep: bool) -> None:
+        if run:
+            self._network.step(pixels)
+        if keep:
+            # After the step, so that a buffer which was reused too soon shows.
+            self._kept = pixels.clone()
+        self._mark()
+
+    def prime(self) -> None:
+        self._step(self.primer, run=True, keep=False)
+
+    def take(self, batch: feeds.Batch, run: bool) -> None:
+        self._step(batch.pixels, run, keep=self.until_kept == 0)
+        self.until_kept -= 1
+
+    def wait(self, unfinished: int) -> None:
+        while len(self._steps) > unfinished:
+            self._steps.popleft().synchronize()
+
+    def use(self, pixels: Any, keep: bool) -> None:
+        self._step(torch.from_dlpack(pixels), run=True, keep=keep)
+        self.wait(QUEUED_STEPS)
+
+    def finish(self) -> None:
+        self.wait(0)
+        if self.primer.is_cuda:
+            torch.cuda.synchronize()
+
+    def kept(self) -> NDArray[Any]:
+        kept, self._kept = self._kept, None
+        return np.asarray(kept.contiguous().cpu().numpy())
+
+    def counted(self, taken: int, read: int) -> int:
+        return min(taken, read)
+
+
+class Ceiling:
+    """A batch that is on the device already."""
+
+    def __init__(self, consumer: ModelConsumer) -> None:
+        self._consumer = consumer
+
+    def turn(self, batches: int, keep: int) -> Turn:
+        consumer = self._consumer
+        consumer.until_kept = -1
+        consumer.finish()
+        flow = Flow(lambda: iter([feeds.Batch(consumer.primer)] * batches), QUEUED_STEPS - 1)
+        return Turn(batches, *clock_round(flow, batches, consumer, ()))
+
+    def close(self) -> None:
+        pass
+
+
+class DataLoaderReader:
+    """OpenSlide in PyTorch's DataLoader, on random patches of all its slides."""
+
+    def __init__(
+        self, workload: Workload, paths: list[str], pool: PatchPool, consumer: ModelConsumer
+    ) -> None:
+        self._workload, self._paths, self._consumer = workload, paths, consumer
+        preprocess = Preprocess(consumer.primer.shape[-1], consumer.primer.device)
+        self._feed = feeds.Pooled("dataloader", paths, pool, preprocess)
+        self._random = np.random.default_rng(workload.seed)
+
+    def turn(self, batches: int, keep: int) -> Turn:
+        workload, consumer = self._workload, self._consumer
+        count, side = batches * workload.batch, workload.patch
+        slides = self._random.permutation(max(count, len(self._paths)))[:count] % len(self._paths)
+        corners = np.empty((count, 2), np.int64)
+        for slide, path in enumerate(self._paths):
+            places = np.flatnonzero(slides == slide)
+            corners[places] = random_corners(path, workload, len(places), self._random)
+        regions = [Region(0, x, y, side, side) for x, y in corners.tolist()]
+        work = feeds.Round(regions, list(range(count)), workload.batch, False, 0, None, slides.tolist())
+        consumer.until_kept = keep
+        consumer.finish()
+        try:
+            wall, cpu = clock_round(self._feed.flow(work), batches, consumer, self._feed.helpers)
+        finally:
+            self._feed.rest()
+        kept = slice(keep * workload.batch, (keep + 1) * workload.batch)
+        return Turn(batches, wall, cpu, Kept(consumer.kept(), slides[kept], corners[kept]))
+
+    def close(self) -> None:
+        pass
+
+
+class Models:
+    """Each model is built and warmed once, and so are the DataLoader's workers."""
+
+    _consumer: ModelConsumer
+
+    def __init__(self) -> None:
+        self._device: torch.device | None = None
+        self._consumers: dict[tuple[str, bool], ModelConsumer] = {}
+        self._pools: dict[int, PatchPool] = {}
+
+    def consumer(self, request: Message) -> ModelConsumer:
+        model, on_gpu = request["model"], request["device"] != "cpu"
+        device = self._device = self._device or model_device(on_gpu)
+        torch.set_num_threads(1 if on_gpu else request["threads"])
+        key = (model["name"], model["train"])
+        if key not in self._consumers:
+            network = Network(*key, device, model["seed"])
+            primer = torch.randn(model["batch"], 3, model["size"], model["size"], device=device).half()
+            network.step(primer)
+            # cuDNN has tried every algorithm by now, some with a large workspace.
+            torch.cuda.empty_cache()
+            network.step(primer)
+            self._consumers[key] = ModelConsumer(network, primer)
+            # A collection would otherwise walk all of PyTorch's objects, in somebody's round.
+            gc.freeze()
+        self._consumer = self._consumers[key]
+        return self._consumer
+
+    def libraries(self) -> list[Message]:
+        return model_libraries()
+
+    def reader(self, name: str, workload: Workload, paths: list[str]) -> Reader:
+        if name == "ceiling":
+            return Ceiling(self._consumer)
+        if workload.threads not in self._pools:
+            self._pools[workload.threads] = PatchPool(workload.threads, pin=self._consumer.primer.is_cuda)
+        return DataLoaderReader(workload, paths, self._pools[workload.threads], self._consumer)

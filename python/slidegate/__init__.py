@@ -9,7 +9,7 @@ import sys as _sys
 from . import _native
 from ._device import DeviceArray
 from ._form import Transform
-from ._loader import Batch, Loader, Skipped, SlideWarning
+from ._loader import Batch, Loader, ReadAhead, Skipped, SlideWarning
 from ._native import DeviceError, SlideError, StorageError
 from ._readers import set_max_open_files
 from ._slide import Rejection, Route, Slide, open
@@ -30,6 +30,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Loader",
+    "ReadAhead",
     "Rejection",
     "Route",
     "Skipped",

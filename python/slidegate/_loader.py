@@ -56,6 +56,13 @@ class SlideWarning(UserWarning):
         self.slide = slide
 
 
+class ReadAhead(NamedTuple):
+    """The batches that are ahead of the consumer: those being read, and those that wait to be taken."""
+
+    reading: int
+    ready: int
+
+
 class _Entry(NamedTuple):
     path: str
     mpp: tuple[float, float] | None
@@ -240,6 +247,11 @@ class Loader:
     def prefetch(self) -> int | None:
         """How many batches the latest epoch reads at once."""
         return self._latest.depth() if self._latest else self._options.prefetch
+
+    @property
+    def read_ahead(self) -> ReadAhead:
+        """How far the latest epoch is ahead. If no batch is ever ready, the loader is what limits the loop."""
+        return ReadAhead(*self._latest.read_ahead()) if self._latest else ReadAhead(0, 0)
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the number of the next epoch. Otherwise they count up from 0."""

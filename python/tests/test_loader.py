@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import time
 import warnings
 from collections import Counter
 
@@ -270,3 +271,14 @@ def test_an_epoch_that_was_closed_does_not_pass_for_complete(load):
         next(batches)
     with pytest.raises(RuntimeError, match="closed during this epoch"):
         next(batches)
+
+
+def test_read_ahead_counts_the_batches_that_are_left_to_take(made):
+    loader = slidegate.Loader([made.path], 16, batch_size=2, coordinates=[[(0, 0)] * 12], prefetch=3)
+    assert loader.read_ahead == (0, 0)
+    ready = []
+    for _ in loader:
+        while loader.read_ahead.reading:
+            time.sleep(0.001)
+        ready.append(loader.read_ahead.ready)
+    assert ready == [3, 3, 3, 2, 1, 0]

@@ -116,6 +116,11 @@ impl Epoch {
         self.lock(py).map_or(0, |epoch| epoch.depth())
     }
 
+    fn read_ahead(&self, py: Python<'_>) -> (usize, usize) {
+        let ahead = self.lock(py).map(|epoch| epoch.read_ahead()).unwrap_or_default();
+        (ahead.reading, ahead.ready)
+    }
+
     fn skipped(&self, py: Python<'_>) -> Vec<SkippedFields> {
         let fields = |skipped: slidegate::Skipped| SkippedFields {
             slide: skipped.slide,

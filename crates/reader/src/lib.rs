@@ -42,7 +42,7 @@ pub use loader::{
 pub use options::Options;
 pub use patches::{Corner, PatchSpec, Scale};
 pub use policy::Policy;
-pub use prefetch::prefetch;
+pub use prefetch::{ReadAhead, prefetch};
 pub use reader::Reader;
 pub use scaled::ScaledRegion;
 pub use select::{Rejection, Selection};

@@ -3,10 +3,21 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
+
+/// The batches that are ahead of their consumer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReadAhead {
+    /// Those that are being read.
+    pub reading: usize,
+    /// Those that wait to be taken.
+    pub ready: usize,
+}
 
 /// A thread that serves one request at a time. It ends when `requests` is dropped.
 struct ReadThread<I, T> {
@@ -22,6 +33,8 @@ pub(crate) struct Prefetch<S: Iterator, T> {
     read: Arc<dyn Fn(S::Item) -> T + Send + Sync>,
     /// How many requests are under way or waiting to be taken. It can be changed at any time.
     pub depth: usize,
+    /// The requests whose reads have not ended.
+    unfinished: Arc<AtomicUsize>,
     /// Oldest request first.
     busy: VecDeque<ReadThread<S::Item, T>>,
     idle: Vec<ReadThread<S::Item, T>>,
@@ -64,8 +77,9 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
         depth: usize,
         read: impl Fn(S::Item) -> T + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let (busy, idle, ending) = Default::default();
-        let mut prefetch = Self { requests: Some(requests), read: Arc::new(read), depth, busy, idle, ending };
+        let (unfinished, busy, idle, ending) = Default::default();
+        let (requests, read) = (Some(requests), Arc::new(read));
+        let mut prefetch = Self { requests, read, depth, unfinished, busy, idle, ending };
         prefetch.idle.push(prefetch.spawn()?);
         prefetch.send_requests();
         Ok(prefetch)
@@ -73,7 +87,16 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
 
     fn spawn(&self) -> io::Result<ReadThread<S::Item, T>> {
         let ((requests, inbox), (outbox, results), read) = (channel(), channel(), self.read.clone());
-        let serve = move || _ = inbox.into_iter().try_for_each(|request| outbox.send(read(request)));
+        let unfinished = self.unfinished.clone();
+        let serve = move || {
+            for request in inbox {
+                let result = read(request);
+                unfinished.fetch_sub(1, Ordering::Relaxed);
+                if outbox.send(result).is_err() {
+                    return;
+                }
+            }
+        };
         let handle = std::thread::Builder::new().name("slidegate-read".to_owned()).spawn(serve)?;
         Ok(ReadThread { requests, results, handle })
     }
@@ -83,6 +106,7 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
             let Some(thread) = self.idle.pop().or_else(|| self.spawn().ok()) else { return };
             match self.requests.as_mut().and_then(Iterator::next) {
                 Some(request) => {
+                    self.unfinished.fetch_add(1, Ordering::Relaxed);
                     // A thread that has panicked is found out when its result is due.
                     _ = thread.requests.send(request);
                     self.busy.push_back(thread);
@@ -113,6 +137,12 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
 }
 
 impl<S: Iterator, T> Prefetch<S, T> {
+    /// How many results are still being read, and how many wait to be taken.
+    pub fn read_ahead(&self) -> ReadAhead {
+        let reading = self.unfinished.load(Ordering::Relaxed);
+        ReadAhead { reading, ready: self.busy.len().saturating_sub(reading) }
+    }
+
     /// Lets no more reads begin, and does not wait for those that have.
     pub fn stop(&mut self) {
         self.requests = None;

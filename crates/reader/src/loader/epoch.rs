@@ -14,7 +14,7 @@ use super::open_slides::OpenSlides;
 use super::options::Rank;
 use super::schedule::{self, Schedule};
 use super::skips::{Skipped, Skips};
-use crate::prefetch::Prefetch;
+use crate::prefetch::{Prefetch, ReadAhead};
 use crate::{Corner, Reader, fork};
 
 /// The batches of one epoch, in order. It ends after an error. Dropping it waits for the reads under way.
@@ -110,6 +110,11 @@ impl Epoch {
     /// The number of batches that are being read at once.
     pub fn depth(&self) -> usize {
         self.batches.depth
+    }
+
+    /// The batches that are being read, and those that are ready. If none ever is, the consumer waits for reads.
+    pub fn read_ahead(&self) -> ReadAhead {
+        self.batches.read_ahead()
     }
 
     /// What has been left out so far.

@@ -109,6 +109,16 @@ def _distributed() -> tuple[int, int]:
     return 0, 1
 
 
+def _refuse_data_loader_workers() -> None:
+    data = sys.modules.get("torch.utils.data")
+    worker = data and data.get_worker_info()
+    if worker and worker.num_workers > 1:
+        raise RuntimeError(
+            f"each of the DataLoader's {worker.num_workers} workers would yield the same patches: "
+            "iterate over the loader itself, or give each worker its own rank and world_size"
+        )
+
+
 def _checked_rank(rank: object, world_size: object) -> tuple[int, int]:
     count = _checks.whole("world_size", world_size, 1)
     return _checks.whole("rank", rank, 0, count - 1), count
@@ -123,8 +133,8 @@ class Loader:
 
     `shuffle` mixes the patches of `shuffle_slides` slides at a time, and `augment` gives each patch a random
     turn; both follow from `seed` and the epoch. The loader finds how many batches to read at once, within
-    `prefetch_bytes` of memory, unless `prefetch` fixes the number. With `on_error="skip"`, damaged patches and
-    slides are left out and listed in `skipped`. The other arguments are those of `slidegate.open`,
+    `prefetch_bytes` of memory, unless `prefetch` fixes the number. With `on_error="skip"`, damaged patches
+    and slides are left out and listed in `skipped`. The other arguments are those of `slidegate.open`,
     `Slide.read_patches` and `Slide.tissue_grid`.
     """
 
@@ -262,6 +272,8 @@ class Loader:
         return self._loader.batches(*(self._rank or _distributed()))
 
     def __iter__(self) -> Generator[Batch, None, None]:
+        if self._rank is None:
+            _refuse_data_loader_workers()
         self._epoch += 1
         self._latest = None
         return self._batches(self._epoch - 1, *(self._rank or _distributed()))

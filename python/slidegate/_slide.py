@@ -321,8 +321,8 @@ class Slide:
     ) -> NDArray[np.int64]:
         """The coordinates, row by row, of adjoining patches that lie inside the slide and hold tissue.
 
-        `min_tissue` is the share of a patch that must be stained or dark. With 0, every patch is kept. An `mpp`
-        that is more than `max_enlargement` times finer than the slide's is refused.
+        `min_tissue` is the share of a patch that must be stained or dark. With 0, every patch is kept. An
+        `mpp` that is more than `max_enlargement` times finer than the slide's is refused.
         """
         form, slide = Form(size, level, mpp, self._slide_mpp), self._for_host()
         try:

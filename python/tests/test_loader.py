@@ -156,7 +156,7 @@ def test_skipped_patches_are_listed_and_leave_no_gap(damaged, made, tmp_path):
     assert loader.skipped_coordinates(0).tolist() == [[70, 5], [99, 9]]
     assert pickle.loads(pickle.dumps(loader)).skipped == loader.skipped[:1]
     only_bad = slidegate.Loader(paths[:1], 32, batch_size=3, coordinates=[corners[:1]], on_error="skip")
-    with pytest.raises(slidegate.SlideError, match="every patch of the epoch was skipped.*column 1, row 0"):
+    with pytest.raises(slidegate.SlideError, match=r"every patch of the epoch was skipped.*column 1, row 0"):
         list(only_bad)
 
 

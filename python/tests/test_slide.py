@@ -188,7 +188,7 @@ def test_a_thumbnail_is_the_slide_shrunk(slide, made):
 
 
 def test_a_grid_is_refused_where_it_would_be_wrong(slide, damaged):
-    with pytest.raises(slidegate.SlideError, match="finding tissue.*column 1, row 0"):
+    with pytest.raises(slidegate.SlideError, match=r"finding tissue.*column 1, row 0"):
         slidegate.open(damaged.path).tissue_grid(64)
     with pytest.raises(ValueError, match=r"0.tiff: .*enlarged 5.0 times.*max_enlargement"):
         slide.tissue_grid(256, mpp=0.1)

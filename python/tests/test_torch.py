@@ -40,6 +40,17 @@ class Patches:
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+def test_a_loader_does_not_repeat_its_patches_in_each_worker_of_a_data_loader(torch, made):
+    class Batches(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return (batch.coordinates for batch in slidegate.Loader([made.path], 256, batch_size=4))
+
+    assert len(torch.cat(list(torch.utils.data.DataLoader(Batches(), None, num_workers=1)))) == 4
+    with pytest.raises(RuntimeError, match="2 workers would yield the same patches"):
+        list(torch.utils.data.DataLoader(Batches(), None, num_workers=2))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_dataloader_workers_read_a_slide_that_is_in_use(torch, slide, made, start):
     slide.read_patches(scatter(9), 64)

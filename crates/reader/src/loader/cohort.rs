@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use slidegate_core::{Error, ErrorClass, ErrorKind, Mpp, Result, Workers};
+use slidegate_core::{Error, ErrorClass, ErrorKind, Mpp, Result, Size, Workers};
 
 use super::options::{LoaderOptions, OnError};
 use crate::overview::BLOCK_SIDE;
@@ -70,10 +70,19 @@ struct Warnings {
     known: HashSet<SlideWarning>,
 }
 
+/// What decides which place a corner points to.
+#[derive(PartialEq)]
+struct Geometry {
+    levels: Vec<Size>,
+    mpp: Option<Mpp>,
+}
+
 pub(super) struct Cohort {
     pub slides: Vec<LoaderSlide>,
     pub options: LoaderOptions,
     warnings: Mutex<Warnings>,
+    /// For each slide, what its coordinates were first used with.
+    first_seen: Vec<OnceLock<Geometry>>,
 }
 
 /// A file that is missing from a folder which is there is one bad slide, as after a failed download. A missing
@@ -98,7 +107,8 @@ impl Cohort {
         options: LoaderOptions,
         interrupt: &Interrupt,
     ) -> Result<Self> {
-        let mut cohort = Self { slides, options, warnings: Mutex::default() };
+        let first_seen = slides.iter().map(|_| OnceLock::new()).collect();
+        let mut cohort = Self { slides, options, warnings: Mutex::default(), first_seen };
         let settled: Vec<_> = cohort.slides.iter().map(|_| OnceLock::new()).collect();
         // The first failure in the order of the slides is the one that is reported, whichever thread met one first.
         _ = Workers::new(GRIDS_AT_ONCE).try_run(settled.len(), |(), index| {
@@ -165,6 +175,14 @@ impl Cohort {
             _ => error,
         };
         let slide = reader.open(&entry.path).map_err(gone)?.with_mpp(entry.mpp);
+        let geometry = || Geometry {
+            levels: slide.info().levels.iter().map(|level| level.size()).collect(),
+            mpp: slide.info().mpp,
+        };
+        if *self.first_seen[index].get_or_init(geometry) != geometry() {
+            let changed = "another slide has taken its place since the loader first opened it";
+            return Err(Error::new(ErrorKind::Changed, changed).context(entry.path.display()));
+        }
         if !slide.info().warnings.is_empty() {
             self.warn(index, slide.info().warnings.join("; "));
         }

@@ -94,3 +94,17 @@ fn each_odd_or_empty_slide_is_warned_of_once() {
         assert!(warning.message.contains(words) && warning.message.contains(path), "{warning:?}");
     }
 }
+
+#[test]
+fn a_file_may_be_repaired_between_epochs_but_not_swapped_for_another_slide() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = copy("svs-gt450", folder.path().join("slide"));
+    spoil(&path, 0, [0]);
+    let loader = Loader::new(&reader(), [at(&path, [[0, 0], [200, 200]])], skipping(8, 2)).unwrap();
+    let count = || patches(loader.epoch(0).unwrap()).map(|seen| seen.len()).map_err(|error| error.kind());
+    assert_eq!(count(), Ok(1));
+    copy("svs-gt450", path.clone());
+    assert_eq!(count(), Ok(2));
+    copy("svs-33003-444", path);
+    assert_eq!(count(), Err(slidegate::ErrorKind::Changed));
+}

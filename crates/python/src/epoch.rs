@@ -9,7 +9,6 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use slidegate::fork::reading;
 use slidegate::{Corner, LoaderBatch, Pixels};
 
 use crate::errors::raise;
@@ -87,23 +86,25 @@ impl Epoch {
             ));
         }
         // A batch that is ready is taken without giving up the GIL, which can take milliseconds to get back.
-        let mut polled = self.epoch.try_lock().map_or(Poll::Pending, |mut epoch| epoch.poll(Duration::ZERO));
+        // Holding it also keeps any other thread from forking.
         loop {
+            let polled = self.epoch.try_lock().map_or(Poll::Pending, |mut epoch| epoch.poll(Duration::ZERO));
             if self.is_stopped.load(Ordering::Relaxed) {
                 return Err(PyRuntimeError::new_err("the loader was closed during this epoch"));
             }
             if let Poll::Ready(next) = polled {
                 return next.transpose().map_err(raise)?.map(|batch| RawBatch::new(py, batch)).transpose();
             }
+            py.detach(|| self.epoch.lock().wait(PATIENCE));
             py.check_signals()?;
-            polled = py.detach(|| reading(|| self.epoch.lock().poll(PATIENCE)));
         }
     }
 
     /// Lets no more reads begin.
     fn stop(&self, py: Python<'_>) {
-        if !self.epoch.is_inherited() && !self.is_stopped.swap(true, Ordering::Relaxed) {
-            py.detach(|| reading(|| self.epoch.lock().stop()));
+        self.is_stopped.store(true, Ordering::Relaxed);
+        if let Some(mut epoch) = self.lock(py).filter(|_| !self.epoch.is_inherited()) {
+            epoch.stop();
         }
     }
 

@@ -8,7 +8,7 @@ use slidegate::{LoaderOptions, LoaderSlide, OnError, Rank, SlidePatches};
 
 use crate::epoch::Epoch;
 use crate::errors::raise;
-use crate::fork::{Local, detached, interruptible};
+use crate::fork::{Local, interruptible};
 use crate::form::{self, Form};
 use crate::slide::Reader;
 
@@ -111,16 +111,8 @@ impl Loader {
         Ok(self.0.for_rank(Rank::new(rank, world_size).map_err(raise)?).batches())
     }
 
-    fn epoch(
-        &self,
-        py: Python<'_>,
-        reader: &Reader,
-        number: u64,
-        rank: usize,
-        world_size: usize,
-    ) -> PyResult<Epoch> {
-        let start =
-            || self.0.with_reader(&reader.reader).for_rank(Rank::new(rank, world_size)?).epoch(number);
-        detached(py, start).map(Epoch::new)
+    fn epoch(&self, reader: &Reader, number: u64, rank: usize, world_size: usize) -> PyResult<Epoch> {
+        let loader = self.0.with_reader(&reader.reader).for_rank(Rank::new(rank, world_size).map_err(raise)?);
+        loader.epoch(number).map(Epoch::new).map_err(raise)
     }
 }

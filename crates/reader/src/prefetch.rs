@@ -37,6 +37,8 @@ pub(crate) struct Prefetch<S: Iterator, T> {
     unfinished: Arc<AtomicUsize>,
     /// Oldest request first.
     busy: VecDeque<ReadThread<S::Item, T>>,
+    /// The oldest request's result, once it has come. It holds `None` if the read panicked.
+    arrived: Option<Option<T>>,
     idle: Vec<ReadThread<S::Item, T>>,
     ending: Vec<JoinHandle<()>>,
 }
@@ -77,9 +79,9 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
         depth: usize,
         read: impl Fn(S::Item) -> T + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let (unfinished, busy, idle, ending) = Default::default();
+        let (unfinished, busy, arrived, idle, ending) = Default::default();
         let (requests, read) = (Some(requests), Arc::new(read));
-        let mut prefetch = Self { requests, read, depth, unfinished, busy, idle, ending };
+        let mut prefetch = Self { requests, read, depth, unfinished, busy, arrived, idle, ending };
         prefetch.idle.push(prefetch.spawn()?);
         prefetch.send_requests();
         Ok(prefetch)
@@ -119,15 +121,26 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
         }
     }
 
+    /// Whether the next result, or the end, has come within `timeout`. It takes no lock that a read takes.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        let Some(oldest) = self.busy.front() else { return true };
+        if self.arrived.is_none() {
+            self.arrived = match oldest.results.recv_timeout(timeout) {
+                Err(RecvTimeoutError::Timeout) => None,
+                result => Some(result.ok()),
+            };
+        }
+        self.arrived.is_some()
+    }
+
     /// The next result, `None` after the last, or `Pending` if it does not come within `timeout`.
     pub fn poll(&mut self, timeout: Duration) -> Poll<Option<T>> {
-        let Some(oldest) = self.busy.front() else { return Poll::Ready(None) };
-        let result = match oldest.results.recv_timeout(timeout) {
-            Err(RecvTimeoutError::Timeout) => return Poll::Pending,
-            result => result,
-        };
+        if !self.wait(timeout) {
+            return Poll::Pending;
+        }
+        let Some(result) = self.arrived.take() else { return Poll::Ready(None) };
         let thread = self.busy.pop_front().expect("it was just looked at");
-        let Ok(result) = result else {
+        let Some(result) = result else {
             std::panic::resume_unwind(thread.handle.join().expect_err("only a panic ends a busy thread"));
         };
         self.idle.push(thread);
@@ -145,7 +158,7 @@ impl<S: Iterator, T> Prefetch<S, T> {
 
     /// Lets no more reads begin, and does not wait for those that have.
     pub fn stop(&mut self) {
-        self.requests = None;
+        (self.requests, self.arrived) = (None, None);
         self.ending.extend(self.busy.drain(..).chain(self.idle.drain(..)).map(|thread| thread.handle));
     }
 

@@ -109,20 +109,9 @@ impl Cohort {
     ) -> Result<Self> {
         let first_seen = slides.iter().map(|_| OnceLock::new()).collect();
         let mut cohort = Self { slides, options, warnings: Mutex::default(), first_seen };
-        let settled: Vec<_> = cohort.slides.iter().map(|_| OnceLock::new()).collect();
-        // The first failure in the order of the slides is the one that is reported, whichever thread met one first.
-        _ = Workers::new(GRIDS_AT_ONCE).try_run(settled.len(), |(), index| {
-            let patches = match interrupt.check().and_then(|()| cohort.settle(reader, index, interrupt)) {
-                Err(error) if options.skips(&error) => Ok(Some(SlidePatches::LeftOut(error.to_string()))),
-                patches => patches,
-            };
-            settled[index].get_or_init(|| patches).as_ref().map(drop).map_err(drop)
-        });
-        for (slide, patches) in cohort.slides.iter_mut().zip(settled) {
-            if let Some(patches) = patches.into_inner().transpose()?.flatten() {
-                slide.patches = patches;
-            }
-        }
+        // A wrong path is found before any time goes into grids.
+        cohort.settle(interrupt, |cohort, index| cohort.check_slide(index).map(|()| None))?;
+        cohort.settle(interrupt, |cohort, index| cohort.make_grid(reader, index, interrupt))?;
         for (index, slide) in cohort.slides.iter().enumerate() {
             if let SlidePatches::LeftOut(reason) = &slide.patches {
                 cohort.warn_of_skipped(index, reason);
@@ -132,17 +121,51 @@ impl Cohort {
         Ok(cohort)
     }
 
-    /// Gives the patches of a slide that came without any.
-    fn settle(&self, reader: &Reader, index: usize, interrupt: &Interrupt) -> Result<Option<SlidePatches>> {
-        let slide = &self.slides[index];
-        if let SlidePatches::LeftOut(_) = slide.patches {
-            return Ok(None);
+    /// Runs `step` on several slides at a time, and gives each the patches that it returns, if any. Of several
+    /// failures the first in the order of the slides is reported, whichever thread met one first.
+    fn settle(
+        &mut self,
+        interrupt: &Interrupt,
+        step: impl Fn(&Self, usize) -> Result<Option<SlidePatches>> + Sync,
+    ) -> Result<()> {
+        let settled: Vec<_> = self.slides.iter().map(|_| OnceLock::new()).collect();
+        _ = Workers::new(GRIDS_AT_ONCE).try_run(settled.len(), |(), index| {
+            let patches = match interrupt.check().and_then(|()| step(self, index)) {
+                Err(error) if self.options.skips(&error) => {
+                    Ok(Some(SlidePatches::LeftOut(error.to_string())))
+                }
+                patches => patches,
+            };
+            settled[index].get_or_init(|| patches).as_ref().map(drop).map_err(drop)
+        });
+        for (slide, patches) in self.slides.iter_mut().zip(settled) {
+            if let Some(patches) = patches.into_inner().transpose()?.flatten() {
+                slide.patches = patches;
+            }
         }
-        fork::reading(|| check_exists(&slide.path, &self.options))?;
-        if let SlidePatches::At(corners) = &slide.patches {
-            if corners.is_empty() {
+        Ok(())
+    }
+
+    fn check_slide(&self, index: usize) -> Result<()> {
+        let slide = &self.slides[index];
+        match &slide.patches {
+            SlidePatches::LeftOut(_) => return Ok(()),
+            SlidePatches::At(corners) if corners.is_empty() => {
                 self.warn(index, "it gives no patch, since it was given no coordinates");
             }
+            _ => {}
+        }
+        fork::reading(|| check_exists(&slide.path, &self.options))
+    }
+
+    /// Gives the patches of a slide that came without any.
+    fn make_grid(
+        &self,
+        reader: &Reader,
+        index: usize,
+        interrupt: &Interrupt,
+    ) -> Result<Option<SlidePatches>> {
+        if self.slides[index].patches != SlidePatches::Grid {
             return Ok(None);
         }
         let cutter = &self.open(reader, index)?;

@@ -86,6 +86,12 @@ impl Epoch {
         }
     }
 
+    /// Blocks until [`Self::poll`] has something to do, or for `timeout`. It does nothing else, so a fork may
+    /// happen meanwhile.
+    pub fn wait(&mut self, timeout: Duration) {
+        self.batches.wait(timeout);
+    }
+
     fn note_wait(&mut self) {
         if let (Some(tuner), false) = (&mut self.tuner, std::mem::replace(&mut self.is_waiting, true)) {
             let workers = self.reader.0.engine.workers();

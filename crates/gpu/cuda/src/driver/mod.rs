@@ -6,6 +6,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use slidegate_core::{Cause, Error, ErrorKind, Result};
 
@@ -260,35 +261,38 @@ impl Stream {
         })
     }
 
-    fn is_idle(&self) -> Result<bool> {
-        // SAFETY: the handle is alive.
-        match self.context.enter(|| unsafe { sys::cuStreamQuery(self.handle as sys::Handle) })? {
-            sys::NOT_READY => Ok(false),
-            status => check("waiting for a stream", status).map(|()| true),
-        }
-    }
-
-    /// Blocks the thread until the work queued so far is done. It watches the stream for a moment, since waking
-    /// takes as long as a small read does, and then sleeps.
-    pub fn wait(&self) -> Result<()> {
-        const WATCHED: std::time::Duration = std::time::Duration::from_micros(400);
-        let started = std::time::Instant::now();
-        while started.elapsed() < WATCHED {
-            if self.is_idle()? {
-                return Ok(());
+    /// Watches the stream for `watched`, and then sleeps. The driver's own wait would keep a core busy throughout.
+    fn wait_watching(&self, watched: Duration) -> Result<()> {
+        let started = Instant::now();
+        let status = self.context.enter(|| {
+            loop {
+                // SAFETY: the handle is alive.
+                let status = unsafe { sys::cuStreamQuery(self.handle as sys::Handle) };
+                let asked = started.elapsed();
+                if status != sys::NOT_READY || asked >= watched {
+                    return status;
+                }
+                // Each question takes the driver's lock, which other threads need for their launches.
+                while started.elapsed() < asked + Duration::from_micros(10) {
+                    std::thread::yield_now();
+                }
             }
-            std::thread::yield_now();
-        }
-        self.sleep_until_idle()
-    }
-
-    /// As [`Self::wait`], for work that is likely to take long. The driver's own wait would keep a core busy.
-    pub(crate) fn sleep_until_idle(&self) -> Result<()> {
-        if self.is_idle()? {
-            return Ok(());
+        })?;
+        if status != sys::NOT_READY {
+            return check("waiting for a stream", status);
         }
         let done = self.context.sleeping_event()?;
         self.record(&done).and_then(|()| done.wait())
+    }
+
+    /// Blocks the thread until the work queued so far is done. It stays awake for as long as a small read takes.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_watching(Duration::from_micros(400))
+    }
+
+    /// As [`Self::wait`], for work that is likely to take long.
+    pub(crate) fn sleep_until_idle(&self) -> Result<()> {
+        self.wait_watching(Duration::ZERO)
     }
 
     /// Queues a copy to the device.

@@ -49,6 +49,19 @@ need_torch() {
     echo "${pins[*]}" >"$home/installed.txt"
 }
 
+# Installs MinIO where the tests look for it, unless it is on the path.
+need_minio() {
+    local home=${SLIDEGATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/slidegate}/servers
+    if [[ -x $home/bin/minio ]] || command -v minio >/dev/null; then return; fi
+    if ! command -v micromamba >/dev/null; then
+        echo "The tests of buckets need MinIO: put minio or micromamba on the path." >&2
+        return 1
+    fi
+    step "Installing MinIO"
+    micromamba create --yes --quiet --prefix "$home" --override-channels --channel conda-forge \
+        minio-server=2025.01.20.14.49.07
+}
+
 need_nextest() {
     export PATH=$PATH:$target/tools/bin
     if ! cargo nextest --version >/dev/null 2>&1; then

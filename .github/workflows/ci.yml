@@ -21,6 +21,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      # It installs MinIO and PyTorch.
+      - uses: mamba-org/setup-micromamba@v2
       - name: Install Rust
         run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: actions/cache@v4
@@ -37,8 +39,6 @@ jobs:
       - run: ci/lint
       - run: ci/test
         if: ${{ !cancelled() }}
-        env:
-          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
       - run: ci/gates
         if: ${{ !cancelled() }}
       - run: ci/system-openslide

@@ -13,6 +13,7 @@ from ._loader import Batch, Loader, ReadAhead, Skipped, SlideWarning
 from ._native import DeviceError, SlideError, StorageError
 from ._readers import set_max_open_files
 from ._slide import Rejection, Route, Slide, open
+from ._storage import Storage
 
 __version__: str = _native.VERSION
 
@@ -37,6 +38,7 @@ __all__ = [
     "Slide",
     "SlideError",
     "SlideWarning",
+    "Storage",
     "StorageError",
     "Transform",
     "open",

@@ -2,10 +2,12 @@
 
 import operator
 import os
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from . import _native
 
 PathLike = str | os.PathLike[str]
 Size = SupportsIndex | tuple[int, int]
@@ -44,10 +46,15 @@ def mpp(name: str, value: Any) -> tuple[float, float] | None:
     return float(x), float(y)
 
 
+def is_path(value: object) -> TypeGuard[PathLike]:
+    """fsspec's open files claim to be paths, and only its local ones are."""
+    return isinstance(value, str | bytes | os.PathLike) and not hasattr(value, "seek")
+
+
 def path(value: PathLike) -> str:
-    """An absolute path, which means the same in a worker with another working folder."""
+    """An address or an absolute path, which means the same in a worker with another working folder."""
     name = os.fsdecode(value)
-    return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
+    return name if os.path.isabs(name) or _native.is_address(name) else os.path.join(os.getcwd(), name)
 
 
 def corners(value: ArrayLike, name: str = "coordinates") -> NDArray[np.int64]:

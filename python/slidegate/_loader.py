@@ -16,6 +16,7 @@ from . import _checks, _native
 from ._device import Device, DeviceArray, on_host
 from ._form import Form, Transform
 from ._readers import Settings
+from ._storage import Storage
 
 _T = TypeVar("_T")
 
@@ -166,6 +167,7 @@ class Loader:
         on_error: Literal["raise", "skip"] = "raise",
         rank: int | None = None,
         world_size: int | None = None,
+        storage: Storage | None = None,
     ) -> None:
         if isinstance(paths, str | bytes | os.PathLike):
             raise TypeError("paths must be a list of slides, not one path")
@@ -173,7 +175,11 @@ class Loader:
             raise TypeError("paths must be in an order, which a set is not: sort it")
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+        paths = list(paths)
+        if not all(map(_checks.is_path, paths)):
+            raise TypeError("paths must be paths or addresses; only slidegate.open takes a file object")
         self._paths = tuple(map(_checks.path, paths))
+        self._names = tuple(map(_native.without_secrets, self._paths))
         self._options = _Options(
             batch_size=_checks.whole("batch_size", batch_size, 1),
             min_tissue=min_tissue,
@@ -188,7 +194,7 @@ class Loader:
             prefetch_bytes=_checks.whole("prefetch_bytes", prefetch_bytes, 1, sys.maxsize),
         )
         self._form = Form(size, level, mpp, None, transform)
-        self._settings = Settings.check(device, route, decoder, threads, policy, batch_size)
+        self._settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
         stated = [None] * len(self._paths) if slide_mpp is None else slide_mpp
         self._scales = [_checks.mpp("slide_mpp", one) for one in self._one_each("slide_mpp", stated)]
         self._rank = None if rank is None and world_size is None else _checked_rank(rank, world_size)
@@ -228,7 +234,8 @@ class Loader:
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return self._paths
+        """The slides' paths, and their addresses without login and query."""
+        return self._names
 
     @property
     def coordinates(self) -> list[NDArray[np.int64]]:

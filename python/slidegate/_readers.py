@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from . import _checks, _native
 from ._device import Device, gpu_index
+from ._storage import Storage
 
 
 class Settings(NamedTuple):
@@ -15,6 +16,7 @@ class Settings(NamedTuple):
     threads: int
     policy: str | None
     batch_size: int | None
+    storage: Storage
 
     @classmethod
     def check(
@@ -25,7 +27,10 @@ class Settings(NamedTuple):
         threads: int,
         policy: _checks.PathLike | None,
         batch_size: int | None,
+        storage: Storage | None,
     ) -> "Settings":
+        if not isinstance(storage, Storage | None):
+            raise TypeError(f"storage must be a slidegate.Storage, not a {type(storage).__name__}")
         return cls(
             gpu_index(device),
             route,
@@ -33,6 +38,7 @@ class Settings(NamedTuple):
             _checks.whole("threads", threads, 0, 4096),
             None if policy is None else _checks.path(policy),
             None if batch_size is None else _checks.whole("batch_size", batch_size, 1),
+            storage or Storage(),
         )
 
     def reader(self) -> _native.Reader:
@@ -42,7 +48,7 @@ class Settings(NamedTuple):
 
 @lru_cache(maxsize=8)
 def _reader(settings: Settings, policy_version: object) -> _native.Reader:
-    return _native.Reader(*settings)
+    return _native.Reader(*settings[:-1], settings.storage._fields)
 
 
 def set_max_open_files(files: int) -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, TypeVar, overload
+from typing import Any, BinaryIO, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,7 @@ from . import _checks, _native, _out
 from ._device import Device, DeviceArray, gpu_index, stream_handle
 from ._form import Form, Transform
 from ._readers import Settings
+from ._storage import FileObject, Storage
 
 _Out = TypeVar("_Out")
 # OpenSlide's standard properties that repeat a vendor's.
@@ -81,8 +82,9 @@ class _AssociatedImages(Mapping[str, NDArray[np.uint8]]):
 class Slide:
     """A slide from `slidegate.open`. Any number of threads may read it at once, and it can be pickled."""
 
-    def __init__(self, path: str, settings: Settings, slide_mpp: tuple[float, float] | None) -> None:
-        self._path, self._settings, self._slide_mpp = path, settings, slide_mpp
+    def __init__(self, source: str | FileObject, settings: Settings, slide_mpp: tuple[float, float] | None) -> None:
+        self._source, self._settings, self._slide_mpp = source, settings, slide_mpp
+        self._path = _native.without_secrets(source) if isinstance(source, str) else source.name
         # Each place that pixels are wanted in has its own choice of routes.
         self._opened: dict[int | None, tuple[_native.Reader, _native.Slide]] | None = {}
         self._info: dict[str, Any] = {}
@@ -92,9 +94,15 @@ class Slide:
         opened = self._opened
         if opened is None:
             raise ValueError(f"{self._path} is closed")
+        if isinstance(self._source, FileObject) and (own := self._source.for_this_process()) is not self._source:
+            opened = self._opened = {}
+            self._source = own
         if gpu not in opened:
             reader = self._settings._replace(gpu=gpu).reader()
-            slide = reader.open(self._path)
+            if isinstance(self._source, str):
+                slide = reader.open(self._source)
+            else:
+                slide = reader.open_object(self._path, self._source.size, self._source.read)
             info = json.loads(slide.info())
             self._info = self._info or info
             if any(info[key] != self._info[key] for key in ("format", "levels", "mpp")):
@@ -130,6 +138,7 @@ class Slide:
 
     @property
     def path(self) -> str:
+        """The path, or the address without its login and query."""
         return self._path
 
     @property
@@ -332,7 +341,7 @@ class Slide:
 
 
 def open(
-    path: _checks.PathLike,
+    path: _checks.PathLike | BinaryIO,
     *,
     device: Device = None,
     route: str | None = None,
@@ -341,14 +350,21 @@ def open(
     policy: _checks.PathLike | None = None,
     batch_size: int | None = None,
     slide_mpp: _checks.Mpp | None = None,
+    storage: Storage | None = None,
 ) -> Slide:
-    """Opens a slide: a file, or a folder of DICOM files.
+    """Opens a slide: a file or a folder of DICOM files, by its path or address, or a seekable file object.
 
     `device` is where patches go unless a read says otherwise. A `route` or `decoder` that is named is used or
     fails; otherwise the first that works is chosen, among those that `policy` accepts, for reads of
     `batch_size` patches. `threads` is how many decode one read, and 0 means one for each core. `slide_mpp`
-    overrides the scale that the file states.
+    overrides the scale that the file states. `storage` has the settings for an http, https, s3, gs or az address.
     """
-    settings = Settings.check(device, route, decoder, threads, policy, batch_size)
-    os.stat(path)
-    return Slide(_checks.path(path), settings, _checks.mpp("slide_mpp", slide_mpp))
+    settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
+    source: str | FileObject
+    if _checks.is_path(path):
+        source = _checks.path(path)
+        if not _native.is_address(source):
+            os.stat(path)
+    else:
+        source = FileObject(cast(BinaryIO, path))
+    return Slide(source, settings, _checks.mpp("slide_mpp", slide_mpp))

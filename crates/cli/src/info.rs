@@ -11,7 +11,7 @@ use crate::terminal::{one_line, say};
 
 #[derive(Args)]
 pub struct Info {
-    /// A slide file, or a folder of DICOM files
+    /// A slide file or a folder of DICOM files: a path, or an http, https, s3, gs or az address
     slide: PathBuf,
     /// Print JSON, with the vendor's properties, which can identify a patient
     #[arg(long)]

@@ -13,7 +13,7 @@ use crate::terminal::{one_line, tell};
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Read {
-    /// A slide file, or a folder of DICOM files
+    /// A slide file or a folder of DICOM files: a path, or an http, https, s3, gs or az address
     slide: PathBuf,
     /// The PNG file to write, or the profile's file with --icc-profile
     #[arg(long)]
@@ -94,7 +94,7 @@ impl Read {
         let plane = Plane { focal: self.focal_plane, optical_path: self.optical_path };
         let slide = crate::setup::open(&Reader::new(self.choice.options()), &self.slide, plane)?;
         ensure!(
-            self.out.canonicalize().ok() != self.slide.canonicalize().ok(),
+            self.out.canonicalize().ok().is_none_or(|out| self.slide.canonicalize().ok() != Some(out)),
             "--out names the slide itself"
         );
         ensure!(!is_part_of_a_series(&self.out)?, "--out names a DICOM file, which may be part of the slide");

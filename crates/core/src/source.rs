@@ -30,15 +30,26 @@ pub trait Backend: Debug + Send + Sync {
 
     /// Whether a read is likely to wait for a disk or a network, as opposed to copying from memory.
     fn is_slow(&self) -> bool;
+
+    /// For storage that is asked over a network, with no page cache in between: the bytes that would arrive in
+    /// the time that one more request takes.
+    fn request_cost(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// Fills `parts`, one after another, from the start of `bytes`.
+pub fn scatter(mut bytes: &[u8], parts: &mut [&mut [u8]]) {
+    for part in parts {
+        let (own, rest) = bytes.split_at(part.len());
+        part.copy_from_slice(own);
+        bytes = rest;
+    }
 }
 
 impl Backend for Vec<u8> {
     fn read(&self, offset: u64, parts: &mut [&mut [u8]]) -> Result<()> {
-        let mut at = offset as usize;
-        for part in parts {
-            part.copy_from_slice(&self[at..][..part.len()]);
-            at += part.len();
-        }
+        scatter(&self[offset as usize..], parts);
         Ok(())
     }
 
@@ -51,7 +62,7 @@ impl Backend for Vec<u8> {
     }
 }
 
-/// An open file, or bytes that a container unpacked from its metadata.
+/// An open file or object, or bytes that a container unpacked from its metadata.
 #[derive(Debug)]
 pub struct Source {
     backend: Box<dyn Backend>,
@@ -89,6 +100,11 @@ impl Source {
     /// Whether a read is likely to wait for a disk or a network, as opposed to copying from memory.
     pub fn is_slow(&self) -> bool {
         self.backend.is_slow()
+    }
+
+    /// See [`Backend::request_cost`].
+    pub fn request_cost(&self) -> Option<u64> {
+        self.backend.request_cost()
     }
 
     /// Refuses a range that is not inside the source. Call it before allocating a length that a header claims.

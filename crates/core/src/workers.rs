@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::Interrupt;
+
 /// The tiles of one patch. Such a list takes little longer than waking a thread does.
 const SHORT_LIST: usize = 9;
 /// After a short list, a thread looks for the next one for this long before it sleeps.
@@ -221,6 +223,8 @@ impl Workers {
         if count <= 1 {
             drain();
         } else {
+            let interrupt = Interrupt::watched();
+            let drain = || interrupt.as_ref().map_or_else(drain, |interrupt| interrupt.watch(drain));
             // SAFETY: only the lifetime changes. A helper enters `drain` only after it has counted itself in,
             // under the pool's lock and while the job is listed. `posted` is dropped before `drain` is, even in
             // a panic, and takes the job off the list and waits under that lock until the count is 0.

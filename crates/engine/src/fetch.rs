@@ -4,6 +4,7 @@
 //! engine's fetching threads, of which there are many more than cores, so no decoding thread waits. Bytes in the
 //! page cache are copied by the thread that goes on to use them.
 
+use std::mem::discriminant;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -11,10 +12,15 @@ use slidegate_codec::{StoredPart, StoredTile};
 use slidegate_core::{Result, Source, Stats, TiledImage};
 
 use crate::level::Binding;
+use crate::recent::Claim;
 use crate::{Engine, Level};
 
 /// Writers pad tiles to a boundary, or frame them. A gap up to this size is read and thrown away.
-const WIDEST_GAP: u64 = 64;
+const PADDING: u64 = 64;
+/// A wider gap is read too if that is cheaper than a request, while tiles are this many times the gaps' bytes.
+const TILE_BYTES_FOR_A_GAP_BYTE: u64 = 5;
+/// A run of so many tiles is part of a sweep over the slide, and not one patch. The next rows will want some again.
+const SWEEP: usize = 5;
 /// The most tiles that are copied from the page cache with one request. More would leave threads idle.
 const LONGEST_WARM_RUN: usize = 8;
 /// The most tiles that are asked of slow storage with one request. The system takes 1,024 buffers at most.
@@ -42,11 +48,16 @@ impl<'a> TileFetch<'a> {
         Some((&self.image.sources[part.source as usize], part))
     }
 
-    /// The bytes between this tile and `next`, if `next` closely follows it in one file.
-    fn gap_to(&self, next: &Self) -> Option<usize> {
+    /// The bytes between this tile and `next`, if `next` follows it in one file.
+    fn gap_to(&self, next: &Self) -> Option<u64> {
         let ((source, part), (next_source, next_part)) = (self.single_part()?, next.single_part()?);
         let gap = next_part.offset.checked_sub(part.offset + u64::from(part.len))?;
-        (std::ptr::eq(source, next_source) && gap <= WIDEST_GAP).then_some(gap as usize)
+        std::ptr::eq(source, next_source).then_some(gap)
+    }
+
+    /// Where its only part goes.
+    fn place(&mut self) -> &mut [u8] {
+        &mut self.room[self.stored.parts()[0].place()]
     }
 }
 
@@ -58,25 +69,56 @@ struct Run<'t, 'a> {
     is_slow: bool,
 }
 
-impl Run<'_, '_> {
-    fn read_at_once(&mut self, source: &Source, offset: u64) -> Result<()> {
-        let gaps: Vec<_> = self.tiles.array_windows().filter_map(|[a, b]| a.gap_to(b)).collect();
-        let mut unwanted = vec![0; gaps.iter().sum()];
-        let (mut unwanted, mut gaps) = (&mut unwanted[..], gaps.into_iter());
-        let mut buffers = Vec::with_capacity(2 * self.tiles.len());
-        for tile in self.tiles.iter_mut() {
-            buffers.push(&mut tile.room[tile.stored.parts()[0].place()]);
-            buffers.extend(gaps.next().filter(|&gap| gap > 0).and_then(|gap| unwanted.split_off_mut(..gap)));
-        }
-        source.read_scattered(offset, &mut buffers)
+/// Reads tiles that follow each other in `source` with one request.
+fn read_at_once(source: &Source, tiles: &mut [TileFetch<'_>]) -> Result<()> {
+    let offset = tiles[0].stored.parts()[0].offset;
+    let gaps: Vec<_> = tiles.array_windows().filter_map(|[a, b]| Some(a.gap_to(b)? as usize)).collect();
+    let mut unwanted = vec![0; gaps.iter().sum()];
+    let (mut unwanted, mut gaps) = (&mut unwanted[..], gaps.into_iter());
+    let mut buffers = Vec::with_capacity(2 * tiles.len());
+    for tile in tiles {
+        buffers.push(tile.place());
+        buffers.extend(gaps.next().filter(|&gap| gap > 0).and_then(|gap| unwanted.split_off_mut(..gap)));
     }
+    source.read_scattered(offset, &mut buffers)
+}
 
+/// Asks only for the tiles that no other read has lately fetched, or is fetching.
+fn read_sharing(engine: &Engine, source: &Source, tiles: &mut [TileFetch<'_>]) -> Result<()> {
+    let claims = engine.recent.claim(source.id(), tiles.iter().map(|tile| tile.stored.parts()[0]));
+    let mut first = 0;
+    for alike in claims.chunk_by(|a, b| discriminant(a) == discriminant(b)) {
+        if let Claim::Own(_) = alike[0] {
+            read_at_once(source, &mut tiles[first..][..alike.len()])?;
+        }
+        first += alike.len();
+    }
+    let mut shared = Vec::new();
+    for (claim, tile) in claims.into_iter().zip(tiles) {
+        match claim {
+            Claim::Own(delivery) => delivery.deliver(tile.place()),
+            Claim::Shared(slot) => shared.push((slot, tile)),
+        }
+    }
+    for (slot, tile) in shared {
+        match slot.wait() {
+            Some(bytes) => tile.place().copy_from_slice(bytes),
+            None => read_at_once(source, std::slice::from_mut(tile))?,
+        }
+    }
+    Ok(())
+}
+
+impl Run<'_, '_> {
     /// The ranges were checked against their files, so any failure here is the system's.
-    fn read(&mut self, cost: &mut Stats) -> Result<()> {
+    fn read(&mut self, engine: &Engine, cost: &mut Stats) -> Result<()> {
         let started = Instant::now();
         let TileFetch { level, image, tile, stored, .. } = self.tiles[0];
         match self.tiles[0].single_part() {
-            Some((source, part)) if self.tiles.len() > 1 => self.read_at_once(source, part.offset),
+            Some((source, _)) if self.tiles.len() >= SWEEP && source.request_cost().is_some() => {
+                read_sharing(engine, source, self.tiles)
+            }
+            Some((source, _)) if self.tiles.len() > 1 => read_at_once(source, self.tiles),
             _ => stored.read(image, self.tiles[0].room),
         }
         .map_err(|error| level.blame(image.blame(tile, error)))?;
@@ -86,15 +128,32 @@ impl Run<'_, '_> {
     }
 }
 
-fn cut_into_runs<'t, 'a>(tiles: &'t mut [TileFetch<'a>]) -> Vec<Run<'t, 'a>> {
-    let (mut runs, mut first) = (Vec::new(), 0);
-    for neighbours in tiles.chunk_by_mut(|a, b| a.gap_to(b).is_some()) {
-        let is_slow = is_slow(neighbours[0].image, neighbours[0].stored);
-        for tiles in neighbours.chunks_mut(if is_slow { LONGEST_SLOW_RUN } else { LONGEST_WARM_RUN }) {
-            let count = tiles.len();
-            runs.push(Run { first, tiles, is_slow });
-            first += count;
+/// How many of the first tiles are fetched with one request.
+fn run_length(tiles: &[TileFetch<'_>], is_slow: bool) -> usize {
+    let longest = if is_slow { LONGEST_SLOW_RUN } else { LONGEST_WARM_RUN }.min(tiles.len());
+    let request_cost =
+        tiles[0].single_part().filter(|_| is_slow).and_then(|(source, _)| source.request_cost());
+    let (mut wanted, mut unwanted) = (tiles[0].stored.bytes(), 0);
+    for next in 1..longest {
+        let Some(gap) = tiles[next - 1].gap_to(&tiles[next]) else { return next };
+        wanted += tiles[next].stored.bytes();
+        unwanted += gap;
+        let is_cheap = gap <= request_cost.unwrap_or(0) && unwanted <= wanted / TILE_BYTES_FOR_A_GAP_BYTE;
+        if gap > PADDING && !is_cheap {
+            return next;
         }
+    }
+    longest
+}
+
+fn cut_into_runs<'t, 'a>(mut rest: &'t mut [TileFetch<'a>]) -> Vec<Run<'t, 'a>> {
+    let (mut runs, mut first) = (Vec::new(), 0);
+    while let Some(head) = rest.first() {
+        let is_slow = is_slow(head.image, head.stored);
+        let count = run_length(rest, is_slow);
+        let (tiles, later) = rest.split_at_mut(count);
+        runs.push(Run { first, tiles, is_slow });
+        (rest, first) = (later, first + count);
     }
     runs
 }
@@ -104,8 +163,9 @@ fn read_on_fetchers<'r, 't: 'r, 'a: 't>(
     runs: impl Iterator<Item = &'r mut Run<'t, 'a>>,
 ) -> Result<Stats> {
     let runs: Vec<_> = runs.map(Mutex::new).collect();
-    let costs =
-        engine.fetchers.try_run(runs.len(), |cost: &mut Stats, index| runs[index].lock().read(cost))?;
+    let costs = engine
+        .fetchers
+        .try_run(runs.len(), |cost: &mut Stats, index| runs[index].lock().read(engine, cost))?;
     Ok(costs.into_iter().sum())
 }
 
@@ -132,7 +192,7 @@ pub(crate) fn fetch_then<T: Send>(
         made.reserve(runs.iter().map(|run| run.tiles.len()).sum());
         for run in runs.iter_mut() {
             if !run.is_slow {
-                run.read(cost)?;
+                run.read(engine, cost)?;
             }
             for (position, tile) in (run.first..).zip(run.tiles.iter_mut()) {
                 made.push(then(position, tile.room, cost)?);
@@ -157,7 +217,9 @@ pub(crate) fn check_unchanged(engine: &Engine, levels: &[&Level]) -> Result<()> 
         };
         checked.map_err(|error| level.blame(error))
     };
-    if levels.iter().flat_map(|level| sources(level)).any(|source| source.is_slow()) {
+    // A server states its version with every reply, so only a mount has to be asked.
+    let may_wait = |source: &Source| source.is_slow() && source.request_cost().is_none();
+    if levels.iter().flat_map(|level| sources(level)).any(|source| may_wait(source)) {
         return engine.fetchers.try_run(levels.len(), |(), index| check(levels[index])).map(drop);
     }
     levels.iter().try_for_each(|level| check(level))

@@ -30,6 +30,7 @@ mod gpu;
 mod group;
 mod level;
 mod probe;
+mod recent;
 mod resources;
 mod route;
 

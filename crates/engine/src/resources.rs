@@ -10,6 +10,7 @@ use slidegate_cuda::{Device, DeviceCache, DeviceDecoder};
 
 use crate::Decoder;
 use crate::cpu::HostCache;
+use crate::recent::RecentTiles;
 
 /// How an [`Engine`] is set up.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +33,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             threads: 0,
-            reads_in_flight: 256,
+            reads_in_flight: 512,
             gpu: None,
             tile_cache_bytes: 0,
             fill: [255; 3],
@@ -47,6 +48,7 @@ pub struct Engine {
     workers: Arc<Workers>,
     /// Threads that only wait for storage.
     pub(crate) fetchers: Workers,
+    pub(crate) recent: RecentTiles,
     pub(crate) host_cache: Option<HostCache>,
     device: Memo<Arc<Device>>,
     device_cache: Memo<Mutex<DeviceCache>>,
@@ -60,6 +62,7 @@ impl Engine {
             settings,
             workers: Arc::new(Workers::new(settings.threads)),
             fetchers: Workers::new(settings.reads_in_flight.max(1)),
+            recent: RecentTiles::default(),
             host_cache: (settings.tile_cache_bytes > 0).then(|| HostCache::new(settings.tile_cache_bytes)),
             device: Memo::default(),
             device_cache: Memo::default(),

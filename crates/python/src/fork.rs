@@ -26,8 +26,8 @@ pub fn interruptible<T: Send>(
     let (interrupt, (outbox, inbox)) = (&Interrupt::default(), channel());
     let inbox = Mutex::new(inbox);
     std::thread::scope(|scope| {
-        let thread =
-            std::thread::Builder::new().spawn_scoped(scope, move || _ = outbox.send(work(interrupt)))?;
+        let thread = std::thread::Builder::new()
+            .spawn_scoped(scope, move || _ = outbox.send(interrupt.watch(|| work(interrupt))))?;
         let result = loop {
             match py.detach(|| inbox.lock().recv_timeout(PATIENCE)) {
                 Err(RecvTimeoutError::Timeout) => match py.check_signals() {
@@ -45,9 +45,10 @@ pub fn interruptible<T: Send>(
     })
 }
 
+/// A read of a file object that is under way needs the GIL to end.
 #[pyfunction]
-pub fn before_fork() {
-    fork::before();
+pub fn before_fork(py: Python<'_>) {
+    py.detach(fork::before);
 }
 
 #[pyfunction]

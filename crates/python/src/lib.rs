@@ -6,23 +6,37 @@
 mod dlpack;
 mod epoch;
 mod errors;
+mod file_object;
 mod fork;
 mod form;
 mod loader;
 mod memory;
 mod slide;
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+
 use pyo3::prelude::*;
 
 /// Names the folders in which pip may have put OpenSlide and nvImageCodec.
 #[pyfunction]
-fn search_sites(sites: Vec<std::path::PathBuf>) {
+fn search_sites(sites: Vec<PathBuf>) {
     slidegate_core::locate::search_sites(sites);
 }
 
 #[pyfunction]
 fn set_max_open_files(files: usize) {
     slidegate::set_max_open_files(files);
+}
+
+#[pyfunction]
+fn is_address(path: PathBuf) -> bool {
+    slidegate::is_address(&path)
+}
+
+#[pyfunction]
+fn without_secrets(path: PathBuf) -> OsString {
+    slidegate::without_secrets(&path).into()
 }
 
 #[pymodule]
@@ -33,10 +47,12 @@ mod _native {
         errors::{DeviceError, SlideError, StorageError},
         fork::{after_fork_in_child, after_fork_in_parent, before_fork},
         form::Form,
+        is_address,
         loader::Loader,
         memory::{DeviceMemory, HostMemory},
         search_sites, set_max_open_files,
         slide::{Reader, Slide},
+        without_secrets,
     };
 
     #[pymodule_export]

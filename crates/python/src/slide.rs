@@ -3,15 +3,80 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
-use slidegate::{DeviceSpan, Options, PatchStatus, Policy, Result, Size, Target, Turn};
+use slidegate::{
+    DeviceSpan, Interrupt, Options, PatchStatus, Policy, Result, Size, StorageOptions, Target, Turn, fork,
+};
 
 use crate::errors::{bad_argument, explain, raise};
+use crate::file_object::FileObject;
 use crate::fork::{Local, detached, interruptible};
 use crate::form::{self, Form};
 use crate::memory::DeviceMemory;
+
+/// The package's `_storage._Fields`.
+#[derive(FromPyObject)]
+struct StorageArguments {
+    cloud: Vec<(String, String)>,
+    instance_credentials: Option<bool>,
+    timeout: Option<f64>,
+    disk_cache: Option<PathBuf>,
+    disk_cache_bytes: Option<u64>,
+}
+
+impl StorageArguments {
+    fn into_options(self) -> StorageOptions {
+        let mut options = StorageOptions::default();
+        for (name, value) in self.cloud {
+            options = options.cloud(&name, value);
+        }
+        if let Some(ask) = self.instance_credentials {
+            options = options.instance_credentials(ask);
+        }
+        if let Some(seconds) = self.timeout {
+            options = options.timeout(Duration::from_secs_f64(seconds));
+        }
+        if let Some(folder) = self.disk_cache {
+            options = options.disk_cache(folder);
+        }
+        if let Some(bytes) = self.disk_cache_bytes {
+            options = options.disk_cache_bytes(bytes);
+        }
+        options
+    }
+}
+
+/// Where a slide's bytes are, which decides how a call waits for them.
+enum Origin {
+    FileSystem,
+    Address,
+    FileObject(FileObject),
+}
+
+impl Origin {
+    /// Runs work that takes long wherever the slide is, so that Ctrl-C ends it.
+    fn long<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&Interrupt) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        match self {
+            Self::FileObject(file) => file.serve(py, work),
+            _ => interruptible(py, work),
+        }
+    }
+
+    /// Runs work that is brief unless a server keeps it waiting.
+    fn brief<T: Send>(&self, py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+        match self {
+            Self::FileSystem => detached(py, work),
+            _ => self.long(py, |_| fork::reading(work)),
+        }
+    }
+}
 
 #[pyclass(frozen, module = "slidegate._native")]
 #[derive(Clone)]
@@ -29,8 +94,9 @@ impl Reader {
         threads: usize,
         policy: Option<PathBuf>,
         batch: Option<usize>,
+        storage: StorageArguments,
     ) -> PyResult<Self> {
-        let mut options = Options::default().threads(threads);
+        let mut options = Options::default().threads(threads).storage(storage.into_options());
         if let Some(gpu) = gpu {
             options = options.gpu(gpu);
         }
@@ -50,8 +116,17 @@ impl Reader {
     }
 
     fn open(&self, py: Python<'_>, path: PathBuf) -> PyResult<Slide> {
-        let slide = detached(py, || self.reader.open(path))?;
-        Ok(Slide { slide: Local::new(slide), _reader: self.clone() })
+        let origin = if slidegate::is_address(&path) { Origin::Address } else { Origin::FileSystem };
+        let slide = origin.brief(py, || self.reader.open(path))?;
+        Ok(Slide { slide: Local::new(slide), origin, _reader: self.clone() })
+    }
+
+    /// Opens the slide of `size` bytes that `read(offset, length)` gives ranges of.
+    fn open_object(&self, py: Python<'_>, name: PathBuf, size: u64, read: Py<PyAny>) -> PyResult<Slide> {
+        let (file, source) = FileObject::new(read, size);
+        let origin = Origin::FileObject(file);
+        let slide = origin.brief(py, || self.reader.open_source(name, source))?;
+        Ok(Slide { slide: Local::new(slide), origin, _reader: self.clone() })
     }
 
     /// Memory for `count` patches, from the GPU's pool.
@@ -66,6 +141,7 @@ type Failures = Vec<(usize, String)>;
 #[pyclass(frozen, module = "slidegate._native")]
 pub struct Slide {
     slide: Local<slidegate::Slide>,
+    origin: Origin,
     /// Keeps a child, which may open slides with its parent's reader, from dropping that reader's threads.
     _reader: Reader,
 }
@@ -92,7 +168,7 @@ impl Slide {
 
     /// A level's route, as JSON in which each error is a message.
     fn selection(&self, py: Python<'_>, level: u32) -> PyResult<String> {
-        let selection = detached(py, || self.slide.selection(level))?;
+        let selection = self.origin.brief(py, || self.slide.selection(level))?;
         let mut json = serde_json::json!(selection);
         json["host_only"] = selection.host_only.as_ref().map(explain).into();
         for (index, rejection) in selection.rejected.iter().enumerate() {
@@ -102,7 +178,7 @@ impl Slide {
     }
 
     fn associated<'py>(&self, py: Python<'py>, name: &str) -> PyResult<(u32, u32, Bound<'py, PyByteArray>)> {
-        let image = detached(py, || self.slide.associated(name))?;
+        let image = self.origin.brief(py, || self.slide.associated(name))?;
         Ok((image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)))
     }
 
@@ -112,7 +188,8 @@ impl Slide {
         width: u32,
         height: u32,
     ) -> PyResult<(u32, u32, Bound<'py, PyByteArray>)> {
-        let image = interruptible(py, |interrupt| self.slide.thumbnail(Size::new(width, height), interrupt))?;
+        let image =
+            self.origin.long(py, |interrupt| self.slide.thumbnail(Size::new(width, height), interrupt))?;
         Ok((image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)))
     }
 
@@ -124,14 +201,14 @@ impl Slide {
         max_enlargement: f64,
     ) -> PyResult<Bound<'py, PyByteArray>> {
         let options = form::grid_options(min_tissue, max_enlargement);
-        let corners = interruptible(py, |interrupt| {
+        let corners = self.origin.long(py, |interrupt| {
             self.slide.with_mpp(form.slide_mpp).tissue_grid(&form.spec, options, interrupt)
         })?;
         Ok(form::corner_bytes(py, &corners))
     }
 
     fn icc_profile<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
-        Ok(detached(py, || self.slide.icc_profile())?.map(|profile| PyBytes::new(py, &profile)))
+        Ok(self.origin.brief(py, || self.slide.icc_profile())?.map(|profile| PyBytes::new(py, &profile)))
     }
 
     /// Reads into a writable array at `address`, which has room for every patch.
@@ -143,7 +220,7 @@ impl Slide {
         turns: &[u8],
         address: usize,
     ) -> PyResult<Failures> {
-        detached(py, || {
+        self.origin.brief(py, || {
             let host = match form.bytes(turns.len())? {
                 0 => &mut [],
                 // SAFETY: the package passes the address of a contiguous array of this length, and holds the array.
@@ -163,7 +240,7 @@ impl Slide {
         address: u64,
         stream: usize,
     ) -> PyResult<Failures> {
-        detached(py, || {
+        self.origin.brief(py, || {
             self.slide.for_cuda()?;
             // SAFETY: the package has checked the array's length and GPU. Its user vouches for the stream, and
             // keeps the array for as long as any other work on that stream would need it.
@@ -181,6 +258,7 @@ impl Slide {
         turns: &[u8],
         memory: &DeviceMemory,
     ) -> PyResult<Failures> {
-        detached(py, || memory.lock()?.refill(|span| self.read(form, corners, turns, Target::Device(span))))
+        self.origin
+            .brief(py, || memory.lock()?.refill(|span| self.read(form, corners, turns, Target::Device(span))))
     }
 }

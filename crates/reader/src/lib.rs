@@ -2,7 +2,7 @@
 //!
 //! A [`Reader`] holds what slides share: threads, the tile cache, the GPU and its pools. It opens each
 //! [`Slide`] and chooses a route for each of its levels. A [`Loader`] gives batches from many slides.
-//! Nothing here downloads anything.
+//! The network is used only for slides that are given by their address.
 //!
 //! ```no_run
 //! use slidegate::{Options, Reader, Region};
@@ -18,7 +18,6 @@ mod batch;
 mod cutout;
 pub mod fork;
 mod icc;
-mod interrupt;
 mod loader;
 mod open;
 mod options;
@@ -34,7 +33,6 @@ mod tissue;
 
 pub use batch::Batch;
 pub use icc::ToSrgb;
-pub use interrupt::Interrupt;
 pub use loader::{
     Epoch, Loader, LoaderBatch, LoaderOptions, LoaderSlide, OnError, Pixels, Rank, Skipped, SlidePatches,
     SlideWarning,
@@ -49,9 +47,10 @@ pub use select::{Rejection, Selection};
 pub use slide::Slide;
 pub use slidegate_codec::{Transform, Turn};
 pub use slidegate_core::{
-    Cause, Codec, DecodedBy, DecoderName, DeviceSpan, Error, ErrorClass, ErrorKind, Ledger, Level, Mpp,
-    Outcome, PatchStatus, Plane, Region, Result, RgbImage, RouteName, Size, SlideInfo, Stages, Stats, Target,
+    Backend, Cause, Codec, DecodedBy, DecoderName, DeviceSpan, Error, ErrorClass, ErrorKind, Interrupt,
+    Ledger, Level, Mpp, Outcome, PatchStatus, Plane, Region, Result, RgbImage, RouteName, Size, SlideInfo,
+    Source, SourceId, Stages, Stats, Target,
 };
 pub use slidegate_cuda::DeviceBuffer;
-pub use slidegate_storage::set_max_open_files;
+pub use slidegate_storage::{StorageOptions, is_address, set_max_open_files, without_secrets};
 pub use tissue::GridOptions;

@@ -1,15 +1,17 @@
 //! Opens a path with one of our containers, or else with OpenSlide.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use slidegate_codec::Stream;
-use slidegate_core::{Container, Error, ErrorKind, Plane, Result, RouteName, SlideInfo};
+use slidegate_core::{Container, Error, ErrorKind, Plane, Result, RouteName, SlideInfo, Workers};
 use slidegate_formats::Opened;
 use slidegate_route_openslide::OpenSlide;
-use slidegate_storage::Watch;
+use slidegate_storage::{Opening, Watch};
 
 use crate::reader::Resources;
+
+const ONLY_PATHS: &str = "OpenSlide reads only from the file system: copy the file to a disk or a mount";
 
 pub(crate) enum Content {
     /// One of our containers, and each level's kind of stream where a tile could be read.
@@ -23,9 +25,15 @@ type OpenedSlide = (Content, SlideInfo, Vec<Watch>);
 
 /// Reads one tile header of each level, and warns where it overrules the container.
 fn survey(container: &mut Container) -> Result<Vec<Option<Stream>>> {
+    let levels = &container.levels;
+    let surveyed = vec![OnceLock::new(); levels.len()];
+    let survey = |index: usize| surveyed[index].get_or_init(|| slidegate_codec::survey(&levels[index]));
+    if levels.iter().flat_map(|image| &image.sources).any(|source| source.request_cost().is_some()) {
+        Workers::new(levels.len()).run(levels.len(), |(), index| _ = survey(index));
+    }
     let mut streams = Vec::new();
-    for (index, image) in container.levels.iter().enumerate() {
-        let (stream, warning) = match slidegate_codec::survey(image) {
+    for index in 0..levels.len() {
+        let (stream, warning) = match survey(index).clone() {
             Ok(stream) => (stream.clone(), stream.and_then(|stream| stream.warning)),
             Err(error) if error.kind() == ErrorKind::Unsupported || !error.is_bad_data() => {
                 return Err(error.context(format!("level {index}")));
@@ -49,16 +57,19 @@ fn with_openslide(resources: &Resources, files: &[PathBuf], why: Error) -> Resul
 }
 
 /// Opens a slide that our containers do not read.
-fn foreign(resources: &Resources, path: &Path, plane: Plane, why: &str) -> Result<OpenedSlide> {
+fn foreign(resources: &Resources, opening: &Opening, plane: Plane, why: &str) -> Result<OpenedSlide> {
+    if !opening.is_local() {
+        return Err(Error::new(ErrorKind::ContainerUnsupported, format!("{why}; {ONLY_PATHS}")));
+    }
     refuse_other_planes(plane)?;
-    let files = slidegate_route_openslide::files(path)?;
+    let files = slidegate_route_openslide::files(opening.name())?;
     with_openslide(resources, &files, Error::new(ErrorKind::ContainerUnsupported, why))
         .map_err(|error| error.context(why))
 }
 
-fn of_vendor(resources: &Resources, path: &Path, plane: Plane, vendor: &str) -> Result<OpenedSlide> {
+fn of_vendor(resources: &Resources, opening: &Opening, plane: Plane, vendor: &str) -> Result<OpenedSlide> {
     let opened =
-        foreign(resources, path, plane, &format!("it is a {vendor} slide, which only OpenSlide reads"))?;
+        foreign(resources, opening, plane, &format!("it is a {vendor} slide, which only OpenSlide reads"))?;
     if opened.1.format == "generic-tiff" {
         return Err(Error::unsupported(format!(
             "a {vendor} slide that OpenSlide takes for a generic TIFF, which gives the wrong picture"
@@ -99,27 +110,31 @@ fn by_request(resources: &Resources, mut container: Container, plane: Plane) -> 
 }
 
 /// Also gives a watch on each file that is handed to OpenSlide.
-pub(crate) fn open(resources: &Resources, path: &Path, plane: Plane) -> Result<OpenedSlide> {
-    let openslide_named = resources.options.route == Some(RouteName::OpenSlide);
+pub(crate) fn open(resources: &Resources, opening: &Opening, plane: Plane) -> Result<OpenedSlide> {
+    let (path, openslide_named) = (opening.name(), resources.options.route == Some(RouteName::OpenSlide));
+    if openslide_named && !opening.is_local() {
+        return Err(Error::request(ONLY_PATHS));
+    }
     let format = slidegate_formats::detect(path)?;
     let is_series = format.is_some_and(|format| format.is_series);
-    let (content, mut info, watches) =
-        match format.map_or(Ok(Opened::Unknown), |format| (format.open)(path, plane)) {
-            Ok(Opened::Container(container)) if openslide_named => by_request(resources, *container, plane)?,
-            Ok(Opened::Container(mut container)) => {
-                let streams = survey(&mut container)?;
-                let info = container.info.clone();
-                (Content::Ours(container, streams), info, Vec::new())
-            }
-            Ok(Opened::Vendor(vendor)) => of_vendor(resources, path, plane, vendor)?,
-            Ok(Opened::Unknown) => foreign(resources, path, plane, "it is neither a TIFF nor a DICOM slide")?,
-            // OpenSlide would guess at what our containers call unsupported, and would open a damaged series without
-            // the files that it cannot read. Both stay refused.
-            Err(error) if openslide_named && error.kind() == ErrorKind::Malformed && !is_series => {
-                foreign(resources, path, plane, &error.to_string())?
-            }
-            Err(error) => return Err(error),
-        };
+    let (content, mut info, watches) = match format
+        .map_or(Ok(Opened::Unknown), |format| (format.open)(path, plane))
+    {
+        Ok(Opened::Container(container)) if openslide_named => by_request(resources, *container, plane)?,
+        Ok(Opened::Container(mut container)) => {
+            let streams = survey(&mut container)?;
+            let info = container.info.clone();
+            (Content::Ours(container, streams), info, Vec::new())
+        }
+        Ok(Opened::Vendor(vendor)) => of_vendor(resources, opening, plane, vendor)?,
+        Ok(Opened::Unknown) => foreign(resources, opening, plane, "it is neither a TIFF nor a DICOM slide")?,
+        // OpenSlide would guess at what our containers call unsupported, and would open a damaged series without
+        // the files that it cannot read. Both stay refused.
+        Err(error) if openslide_named && error.kind() == ErrorKind::Malformed && !is_series => {
+            foreign(resources, opening, plane, &error.to_string())?
+        }
+        Err(error) => return Err(error),
+    };
     slidegate_formats::drop_false_scale(&mut info);
     Ok((content, info, watches))
 }

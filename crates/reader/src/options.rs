@@ -2,7 +2,7 @@
 
 use slidegate_core::{DecoderName, RouteName};
 
-use crate::Policy;
+use crate::{Policy, StorageOptions};
 
 /// The settings of a [`crate::Reader`]. The default reads on every core into host memory, and loads no CUDA.
 #[derive(Clone, Debug)]
@@ -16,6 +16,7 @@ pub struct Options {
     pub(crate) poison: bool,
     pub(crate) policy: Option<Policy>,
     pub(crate) batch: Option<usize>,
+    pub(crate) storage: StorageOptions,
 }
 
 impl Default for Options {
@@ -30,6 +31,7 @@ impl Default for Options {
             poison: false,
             policy: None,
             batch: None,
+            storage: StorageOptions::default(),
         }
     }
 }
@@ -75,6 +77,11 @@ impl Options {
     /// The colour of absent tiles and of the outside of the slide. The default is white.
     pub fn fill(self, fill: [u8; 3]) -> Self {
         Self { fill, ..self }
+    }
+
+    /// The credentials, timeout and disk cache for slides that are given by their address.
+    pub fn storage(self, storage: StorageOptions) -> Self {
+        Self { storage, ..self }
     }
 
     /// A test mode: device and pinned buffers are overwritten when released, so that any stale use shows.

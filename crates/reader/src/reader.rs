@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Error, Outcome, Patch, Plane, Region, Result, RouteName, Target, memory};
+use slidegate_core::{Error, Outcome, Patch, Plane, Region, Result, RouteName, Source, Target, memory};
 use slidegate_cuda::DeviceBuffer;
 use slidegate_engine::{Engine, Request, Settings};
+use slidegate_storage::Opening;
 
 use crate::{Batch, Options, Slide, fork};
 
@@ -46,7 +47,7 @@ impl Reader {
         let usual = Settings::default();
         let engine = Engine::new(Settings {
             threads: options.threads,
-            // Each read that waits keeps its file open.
+            // Each read that waits keeps its file or its connection open.
             reads_in_flight: usual.reads_in_flight.min(slidegate_storage::max_open_files()),
             gpu: options.gpu_index(),
             tile_cache_bytes: options.tile_cache_bytes,
@@ -60,19 +61,28 @@ impl Reader {
     pub(crate) fn without_gpu(&self) -> Self {
         let Options { threads, fill, route, .. } = self.0.options;
         let route = route.filter(|&route| route == RouteName::OpenSlide);
-        Self::new(Options { threads, fill, route, ..Options::default() })
+        let storage = self.0.options.storage.clone();
+        Self::new(Options { threads, fill, route, storage, ..Options::default() })
     }
 
-    /// Opens a slide: a file, or a folder of DICOM files. The format is told by content, not by name.
+    /// Opens a slide: a file or a folder of DICOM files, by its path or by its `http`, `https`, `s3`, `gs` or `az`
+    /// address. The format is told by content, not by name.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Slide> {
         self.open_plane(path, Plane::default())
     }
 
     /// Opens one focal plane and optical path of a slide.
     pub fn open_plane(&self, path: impl AsRef<Path>, plane: Plane) -> Result<Slide> {
-        let path = path.as_ref();
-        fork::reading(|| Slide::open(self.clone(), path, plane))
-            .map_err(|error| error.context(path.display()))
+        fork::reading(|| self.open_in(Opening::new(path.as_ref(), &self.0.options.storage), plane))
+    }
+
+    /// Opens a slide that is one file on storage of your own. Messages call it `name`.
+    pub fn open_source(&self, name: impl AsRef<Path>, source: Source) -> Result<Slide> {
+        fork::reading(|| self.open_in(Opening::of_source(name.as_ref(), source), Plane::default()))
+    }
+
+    fn open_in(&self, opening: Opening, plane: Plane) -> Result<Slide> {
+        Slide::open(self.clone(), &opening, plane).map_err(|error| error.context(opening.name().display()))
     }
 
     /// As [`Slide::read_into`], for regions of any of this reader's slides. They may differ in format, codec and

@@ -8,7 +8,7 @@ use slidegate_core::{
     memory,
 };
 use slidegate_cuda::DeviceBuffer;
-use slidegate_storage::Watch;
+use slidegate_storage::{Opening, Watch};
 
 use crate::open::{self, Content};
 use crate::select::{self, Chosen, Subject};
@@ -40,10 +40,10 @@ impl std::fmt::Debug for Slide {
 }
 
 impl Slide {
-    pub(crate) fn open(reader: Reader, path: &Path, plane: Plane) -> Result<Self> {
-        let (content, info, watches) = open::open(&reader.0, path, plane)?;
+    pub(crate) fn open(reader: Reader, opening: &Opening, plane: Plane) -> Result<Self> {
+        let (content, info, watches) = open::open(&reader.0, opening, plane)?;
         let routes = info.levels.iter().map(|_| Memo::default()).collect();
-        let (watches, path) = (watches.into(), path.to_owned());
+        let (watches, path) = (watches.into(), opening.name().to_owned());
         let inner = Inner { routes, content, info, watches, path, reader };
         let slide = Self { inner: Arc::new(inner), true_mpp: None };
         slide.chosen(0)?;
@@ -54,7 +54,7 @@ impl Slide {
         &self.inner.reader
     }
 
-    /// The path that it was opened by.
+    /// The path that it was opened by. An address is given without its secrets: see [`crate::without_secrets`].
     pub fn path(&self) -> &Path {
         &self.inner.path
     }

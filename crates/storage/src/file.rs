@@ -20,6 +20,10 @@ pub(crate) struct LocalFile {
     latency: &'static Latency,
 }
 
+pub(crate) fn metadata(path: &Path) -> Result<Metadata> {
+    retry(path, || path.metadata()).map_err(|cause| Error::io("cannot open the file", cause))
+}
+
 fn open_with_metadata(path: &Path) -> io::Result<(Arc<File>, Metadata)> {
     let file = descriptors::with_room(|| File::open(path))?;
     let facts = file.metadata()?;
@@ -47,7 +51,7 @@ impl LocalFile {
         let failed = |cause| Error::io("cannot open the file", cause);
         // Asked before opening, because opening a named pipe would block. `O_NONBLOCK` is no way round that: it
         // would fail files that are leased, or on their way back from tape.
-        if !crate::metadata(path)?.is_file() {
+        if !metadata(path)?.is_file() {
             return Err(failed(io::Error::other("it is not a regular file")).with_class(ErrorClass::Caller));
         }
         let (file, facts) = retry(path, || open_with_metadata(path)).map_err(failed)?;

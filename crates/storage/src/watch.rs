@@ -37,7 +37,7 @@ pub struct Watch {
 impl Watch {
     /// Notes the file at `path` as it is now.
     pub fn new(path: &Path) -> Result<Self> {
-        crate::metadata(path).map(|facts| Self::of(path, &facts))
+        crate::file::metadata(path).map(|facts| Self::of(path, &facts))
     }
 
     pub(crate) fn of(path: &Path, facts: &Metadata) -> Self {

@@ -1,4 +1,5 @@
-//! Finds each frame's bytes in PixelData: by arithmetic, by an offset table, or by one scan over item headers.
+//! Finds each frame's bytes in PixelData: by arithmetic, by an offset table, by the tags of a file that is a TIFF
+//! too, or by one scan over item headers.
 
 use slidegate_core::{Compression, Encoding, Error, Extent, Result, Source, limits, memory};
 
@@ -109,6 +110,9 @@ fn encapsulated(
             warnings.push(format!("the {name} offset table does not match the frames, and is ignored"));
         }
     }
+    if bounds.is_none() {
+        bounds = by_tiff_tags(instance, first)?;
+    }
     let bounds = match bounds {
         Some(bounds) => bounds,
         None => by_scan(source, first, frames, compression)?,
@@ -177,10 +181,32 @@ fn by_table(source: &Source, table: &[u8], width: usize, first: u64) -> Result<O
     let offset =
         |bytes: &[u8]| first.checked_add(bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte)));
     let bounds: Option<Vec<u64>> = table.chunks_exact(width).map(offset).collect();
-    let Some(mut bounds) = bounds.filter(|bounds| bounds[0] == first && bounds.is_sorted_by(|a, b| a < b))
-    else {
+    match bounds.filter(|bounds| bounds[0] == first && bounds.is_sorted_by(|a, b| a < b)) {
+        Some(starts) => with_end(source, starts),
+        None => Ok(None),
+    }
+}
+
+/// The same from a TIFF directory, whose tiles are the values of the fragments. It is used only if they follow
+/// each other from the first fragment on, as a scan would find them.
+fn by_tiff_tags(instance: &Instance, first: u64) -> Result<Option<Vec<u64>>> {
+    let Some(mut tiles) = slidegate_tiff::first_tiles(&instance.source, instance.frames.into())? else {
         return Ok(None);
     };
+    tiles.sort_unstable();
+    let (mut starts, mut next) = (Vec::with_capacity(tiles.len()), first);
+    for (offset, len) in tiles {
+        if offset != next + ITEM_HEADER || len > u32::MAX.into() {
+            return Ok(None);
+        }
+        starts.push(next);
+        next = offset + len.next_multiple_of(2);
+    }
+    Ok(with_end(&instance.source, starts)?.filter(|bounds| bounds.last() == Some(&next)))
+}
+
+/// Adds the end of the last frame to the frames' starts, unless no fragment is where the last should be.
+fn with_end(source: &Source, mut bounds: Vec<u64>) -> Result<Option<Vec<u64>>> {
     let last = bounds[bounds.len() - 1];
     match walk_fragments(source, last, |_, _| {}) {
         Ok((end, _)) if end > last => bounds.push(end),

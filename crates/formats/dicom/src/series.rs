@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use slidegate_core::{Cause, Error, Result, Source, SourceId, limits};
+use slidegate_core::{Cause, Error, ErrorKind, Result, Source, SourceId, limits};
 
 use crate::identity::{self, Identity};
 use crate::losses::Unreadable;
@@ -112,8 +112,14 @@ pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Series> 
     } else {
         members.push(read_named(path)?);
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let siblings = slidegate_storage::list(folder.unwrap_or(Path::new(".")))
-            .map_err(|error| error.context("looking for the other files of the series"))?;
+        let siblings = match slidegate_storage::list(folder.unwrap_or(Path::new("."))) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                warnings
+                    .push(format!("this file is opened alone, so it may not be the finest level: {error}"));
+                Vec::new()
+            }
+            listed => listed.map_err(|error| error.context("looking for the other files of the series"))?,
+        };
         siblings.into_iter().filter(|sibling| sibling.file_name() != path.file_name()).collect()
     };
     // macOS leaves a "._" file of attributes beside each file that it copies to a foreign disk.

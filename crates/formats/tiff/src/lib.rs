@@ -70,3 +70,16 @@ pub fn open(path: &Path) -> Result<Detected> {
     read(&chain, &mut slide)?;
     Ok(Detected::Slide(Box::new(slide.finish(path))))
 }
+
+/// The offset and length of each tile of the first directory, if `source` is a sound TIFF with `count` of them there.
+pub fn first_tiles(source: &Arc<Source>, count: u64) -> Result<Option<Vec<(u64, u64)>>> {
+    use tiff::tags::Tag::{TileByteCounts, TileOffsets};
+    let Some(file) = TiffFile::new(source.clone())? else { return Ok(None) };
+    let read = file.first().and_then(|first| {
+        if first.count(TileOffsets) != count || first.count(TileByteCounts) != count {
+            return Ok(None);
+        }
+        Ok(Some(first.table(TileOffsets)?.into_iter().zip(first.table(TileByteCounts)?).collect()))
+    });
+    Ok(file::unless_damaged(read)?.flatten())
+}

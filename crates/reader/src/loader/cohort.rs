@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use slidegate_core::{Error, ErrorClass, ErrorKind, Mpp, Result, Size, Workers};
+use slidegate_storage::Opening;
 
 use super::options::{LoaderOptions, OnError};
 use crate::overview::BLOCK_SIDE;
@@ -28,10 +29,10 @@ pub enum SlidePatches {
 }
 
 /// One slide of a loader.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct LoaderSlide {
-    /// Its file or folder.
+    /// The path or address of its file or folder.
     pub path: PathBuf,
     /// Its true scale, in place of the one that the file states.
     pub mpp: Option<Mpp>,
@@ -39,7 +40,19 @@ pub struct LoaderSlide {
     pub patches: SlidePatches,
 }
 
+impl std::fmt::Debug for LoaderSlide {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("LoaderSlide");
+        fields.field("path", &self.name()).field("mpp", &self.mpp).field("patches", &self.patches).finish()
+    }
+}
+
 impl LoaderSlide {
+    /// Its path as messages give it, which is without an address's secrets.
+    pub fn name(&self) -> PathBuf {
+        slidegate_storage::without_secrets(&self.path)
+    }
+
     /// A slide's tissue grid, at the scale that the file states.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), mpp: None, patches: SlidePatches::Grid }
@@ -87,16 +100,20 @@ pub(super) struct Cohort {
 
 /// A file that is missing from a folder which is there is one bad slide, as after a failed download. A missing
 /// folder is a wrong path or a missing mount, and that is the caller's to correct.
-fn check_exists(path: &Path, options: &LoaderOptions) -> Result<()> {
+fn check_exists(reader: &Reader, path: &Path, options: &LoaderOptions) -> Result<()> {
+    let opening = Opening::new(path, &reader.0.options.storage);
+    let path = opening.name();
     let Err(error) = slidegate_storage::metadata(path) else { return Ok(()) };
     let error = error.context(path.display());
     if options.on_error == OnError::Raise || error.class() != ErrorClass::Caller {
         return Err(error);
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    match slidegate_storage::metadata(folder).map_err(|error| error.context(path.display()))?.is_dir() {
-        true => Err(error.with_class(ErrorClass::Data)),
-        false => Err(error),
+    match slidegate_storage::metadata(folder) {
+        Ok(folder) if folder.is_dir() => Err(error.with_class(ErrorClass::Data)),
+        // A server that lists no folders cannot tell the two apart.
+        Err(unreachable) if opening.is_local() => Err(unreachable.context(path.display())),
+        _ => Err(error),
     }
 }
 
@@ -110,7 +127,7 @@ impl Cohort {
         let first_seen = slides.iter().map(|_| OnceLock::new()).collect();
         let mut cohort = Self { slides, options, warnings: Mutex::default(), first_seen };
         // A wrong path is found before any time goes into grids.
-        cohort.settle(interrupt, |cohort, index| cohort.check_slide(index).map(|()| None))?;
+        cohort.settle(interrupt, |cohort, index| cohort.check_slide(reader, index).map(|()| None))?;
         cohort.settle(interrupt, |cohort, index| cohort.make_grid(reader, index, interrupt))?;
         for (index, slide) in cohort.slides.iter().enumerate() {
             if let SlidePatches::LeftOut(reason) = &slide.patches {
@@ -130,7 +147,7 @@ impl Cohort {
     ) -> Result<()> {
         let settled: Vec<_> = self.slides.iter().map(|_| OnceLock::new()).collect();
         _ = Workers::new(GRIDS_AT_ONCE).try_run(settled.len(), |(), index| {
-            let patches = match interrupt.check().and_then(|()| step(self, index)) {
+            let patches = match interrupt.check().and_then(|()| interrupt.watch(|| step(self, index))) {
                 Err(error) if self.options.skips(&error) => {
                     Ok(Some(SlidePatches::LeftOut(error.to_string())))
                 }
@@ -146,7 +163,7 @@ impl Cohort {
         Ok(())
     }
 
-    fn check_slide(&self, index: usize) -> Result<()> {
+    fn check_slide(&self, reader: &Reader, index: usize) -> Result<()> {
         let slide = &self.slides[index];
         match &slide.patches {
             SlidePatches::LeftOut(_) => return Ok(()),
@@ -155,7 +172,7 @@ impl Cohort {
             }
             _ => {}
         }
-        fork::reading(|| check_exists(&slide.path, &self.options))
+        fork::reading(|| check_exists(reader, &slide.path, &self.options))
     }
 
     /// Gives the patches of a slide that came without any.
@@ -204,7 +221,7 @@ impl Cohort {
         };
         if *self.first_seen[index].get_or_init(geometry) != geometry() {
             let changed = "another slide has taken its place since the loader first opened it";
-            return Err(Error::new(ErrorKind::Changed, changed).context(entry.path.display()));
+            return Err(Error::new(ErrorKind::Changed, changed).context(entry.name().display()));
         }
         if !slide.info().warnings.is_empty() {
             self.warn(index, slide.info().warnings.join("; "));
@@ -220,11 +237,14 @@ impl Cohort {
                  {size}; coordinates are (x, y), in level-0 pixels"
             )))
         });
-        checked.map_err(|error| error.context(entry.path.display()))
+        checked.map_err(|error| error.context(entry.name().display()))
     }
 
     fn warn(&self, slide: usize, what: impl std::fmt::Display) {
-        self.note(SlideWarning { slide, message: format!("{}: {what}", self.slides[slide].path.display()) });
+        self.note(SlideWarning {
+            slide,
+            message: format!("{}: {what}", self.slides[slide].name().display()),
+        });
     }
 
     /// `reason` names the file already.

@@ -15,12 +15,14 @@ use super::options::Rank;
 use super::schedule::{self, Schedule};
 use super::skips::{Skipped, Skips};
 use crate::prefetch::{Prefetch, ReadAhead};
-use crate::{Corner, Reader, fork};
+use crate::{Corner, Interrupt, Reader, fork};
 
 /// The batches of one epoch, in order. It ends after an error. Dropping it waits for the reads under way.
 pub struct Epoch {
     batches: Prefetch<OpenSlides, Result<Loaded>>,
     openers: Vec<JoinHandle<()>>,
+    /// Ends the waits of its threads for servers.
+    stopped: Interrupt,
     reader: Reader,
     cohort: Arc<Cohort>,
     /// `None` if the caller has fixed the depth.
@@ -40,15 +42,18 @@ impl Epoch {
         let tuner = options.prefetch.is_none().then(|| DepthTuner::new(options.prefetch_bytes, output_bytes));
         let depth = tuner.as_ref().map(DepthTuner::depth).or(options.prefetch).unwrap_or(1);
 
-        let (wanted, openers) =
-            OpenSlides::start(Schedule::new(&counts, &options, rank, number), cohort, reader);
-        let own = reader.clone();
+        let (schedule, stopped) = (Schedule::new(&counts, &options, rank, number), Interrupt::default());
+        let (wanted, openers) = OpenSlides::start(schedule, cohort, reader, &stopped);
+        let (own, interrupt) = (reader.clone(), stopped.clone());
         // The patches are dropped inside the gate too, since the last one of a slide closes it.
-        let load = move |wanted: Vec<_>| fork::reading(|| batch::load(&own, &options, &{ wanted }));
+        let load = move |wanted: Vec<_>| {
+            interrupt.watch(|| fork::reading(|| batch::load(&own, &options, &{ wanted })))
+        };
         Ok(Self {
             batches: Prefetch::start(wanted, depth, load)
                 .map_err(|cause| Error::io("starting a thread", cause))?,
             openers,
+            stopped,
             reader: reader.clone(),
             cohort: cohort.clone(),
             tuner,
@@ -137,6 +142,7 @@ impl Epoch {
     pub fn stop(&mut self) {
         self.owes_patches = false;
         self.batches.stop();
+        self.stopped.raise();
     }
 
     /// Whether the epoch has ended, and its threads too, so that every slide is closed.

@@ -11,7 +11,7 @@ use slidegate_core::{Memo, Result};
 use super::cohort::Cohort;
 use super::schedule::Schedule;
 use crate::patches::Cutter;
-use crate::{Corner, Reader, fork};
+use crate::{Corner, Interrupt, Reader, fork};
 
 /// The threads that open slides ahead. Opening is mostly waiting, for storage or for the GPU's probe.
 const OPENERS: usize = 8;
@@ -77,15 +77,20 @@ pub(super) struct OpenSlides {
 
 impl OpenSlides {
     /// Also gives the opening threads, which end once this is dropped.
-    pub fn start(schedule: Schedule, cohort: &Arc<Cohort>, reader: &Reader) -> (Self, Vec<JoinHandle<()>>) {
+    pub fn start(
+        schedule: Schedule,
+        cohort: &Arc<Cohort>,
+        reader: &Reader,
+        stopped: &Interrupt,
+    ) -> (Self, Vec<JoinHandle<()>>) {
         let (chores, inbox) = channel();
         let inbox = Arc::new(Mutex::new(inbox));
         // If the system refuses these threads, each batch opens its own slides.
         let spawn = |_| {
-            let inbox = inbox.clone();
+            let (inbox, stopped) = (inbox.clone(), stopped.clone());
             std::thread::Builder::new()
                 .name("slidegate-open".to_owned())
-                .spawn(move || do_chores(&inbox))
+                .spawn(move || stopped.watch(|| do_chores(&inbox)))
                 .ok()
         };
         let openers = (0..OPENERS.min(schedule.visits.len())).filter_map(spawn).collect();

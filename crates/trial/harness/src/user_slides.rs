@@ -1,7 +1,6 @@
 //! Finds the slides that `--slide` stands for, knows each by its content, and names it for the report.
 
 use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -59,7 +58,7 @@ pub(crate) fn find(
 struct Search<'a> {
     reader: Reader,
     /// The device and inode of each folder that was entered, and of each file that is part of a slide.
-    seen: HashSet<(u64, u64)>,
+    seen: HashSet<slidegate::SourceId>,
     names: HashSet<String>,
     slides: Vec<UserSlide>,
     disclose: bool,
@@ -72,7 +71,7 @@ impl Search<'_> {
     fn visit(&mut self, path: &Path) -> slidegate::Result<()> {
         let named = |error: Error| error.context(path.display());
         let metadata = slidegate_storage::metadata(path).map_err(named)?;
-        let inode = (metadata.dev(), metadata.ino());
+        let inode = metadata.id();
         if self.seen.contains(&inode) || self.stop.load(Ordering::Relaxed) {
             return Ok(());
         }
@@ -104,7 +103,7 @@ impl Search<'_> {
         let mut is_new = true;
         for file in &files {
             let metadata = slidegate_storage::metadata(file).map_err(named)?;
-            is_new &= self.seen.insert((metadata.dev(), metadata.ino()));
+            is_new &= self.seen.insert(metadata.id());
         }
         if !is_new {
             return Ok(());

@@ -133,3 +133,28 @@ refusals! {
     dicom_fragments_too_many:
         [base().numbered(0..5).text(tags::NUMBER_OF_FRAMES, b"IS", 4).file()] => Malformed, "5 start a frame";
 }
+
+#[test]
+fn a_file_with_no_offset_table_is_read_by_its_tiff_tags_if_they_fit() {
+    let plain = base().frames(&four(), 100, Table::Empty).file();
+    let starts = [0, 1, 2, 3].map(|number| (plain.len() - 8 - 4 * 24 + 24 * number + 8) as u32);
+    let with_tags = |offsets: [u32; 4]| {
+        let entry = |tag: u32, at: u32| [tag | 4 << 16, 4, at];
+        let directory = [entry(324, 40), entry(325, 56)].concat().into_iter().flat_map(u32::to_le_bytes);
+        let tables = offsets.into_iter().chain([16; 4]).flat_map(u32::to_le_bytes);
+        let preamble: Vec<u8> =
+            b"II*\0\x08\0\0\0\x02\0".iter().copied().chain(directory).chain([0; 6]).chain(tables).collect();
+        [&preamble, &plain[preamble.len()..]].concat()
+    };
+    // A scan would stop at this item, so the frames after it are found only by the tags.
+    let mut spoilt = with_tags(starts);
+    spoilt[starts[1] as usize - 8] = 0;
+    let by_tags = slide(&[spoilt]);
+    assert!(by_tags.levels[0].read(1, 0).is_err());
+    assert_eq!(by_tags.levels[0].read(2, 0).unwrap(), frame(2));
+
+    let [a, b, c, d] = starts;
+    for offsets in [starts, [d, c, b, a], [a, b, b, d], [a, b + 2, c, d], [0; 4]] {
+        assert_eq!(numbers(&slide(&[with_tags(offsets)]).levels[0]), [0, 1, 2, 3]);
+    }
+}

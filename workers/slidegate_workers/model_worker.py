@@ -1,6 +1,6 @@
 """Runs the `infer` and `train` workloads for every contender, so that each model is built and warmed once.
 
-crates/trial/harness/src/models/host.rs is the other side of these messages.
+crates/trial/harness/src/protocol/models.rs is the other side of these messages.
 """
 
 import gc

@@ -1,15 +1,10 @@
 //! Which cells may be compared, how noisy their machine was, and what their ratios say.
 
 use std::collections::BTreeMap;
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
 
 use crate::stats::interval;
-use crate::{
-    Cell, Contender, Interval, LEAST_ROUNDS, PageCache, Point, Results, Status, Workload, log_ratios, rate,
-    student,
-};
+use crate::{Cell, LEAST_ROUNDS, PageCache, Point, Results, Status, Workload, log_ratios, rate, student};
+use crate::{Pace, Speedup};
 
 /// A difference under 5% is never taken to be beyond noise, however quiet the machine was.
 const LEAST_NOISE: f64 = 1.05;
@@ -18,56 +13,6 @@ const LEAST_NOISE: f64 = 1.05;
 /// any one of several model cases can accept a candidate.
 fn noise_tail(workload: Workload) -> f64 {
     if workload.is_model() { 0.001 } else { 0.025 }
-}
-
-/// What a ratio shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Pace {
-    /// The whole interval is above 1, and the median is beyond the noise.
-    Faster,
-    /// Neither faster nor slower.
-    WithinNoise,
-    /// The whole interval is below 1, and the median is beyond the noise.
-    Slower,
-    /// There are too few rounds to say, or noise was not measured.
-    Unknown,
-}
-
-/// A cell's rate over that of the best correct CPU contender in the same rounds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Speedup {
-    /// Where it was measured.
-    pub point: Point,
-    /// The CPU contender.
-    pub against: Contender,
-    /// The paired ratio.
-    pub ratio: Interval,
-    /// The rounds that were paired.
-    pub rounds: usize,
-    /// The ratio that noise alone could give, such as 1.08; `None` if it was not measured.
-    pub noise: Option<f64>,
-    /// What it shows.
-    pub pace: Pace,
-}
-
-impl fmt::Display for Speedup {
-    /// Writes, for example, `1.82× (1.71–1.93)`.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&if self.rounds > 1 {
-            self.ratio.times()
-        } else {
-            format!("{:.2}× (1 round)", self.ratio.median)
-        })
-    }
-}
-
-impl Interval {
-    /// As a ratio, such as `1.82× (1.71–1.93)`.
-    pub fn times(&self) -> String {
-        let places = if self.median < 0.1 { 3 } else { 1 + usize::from(self.median < 10.0) };
-        format!("{:.places$}× ({:.places$}–{:.places$})", self.median, self.low, self.high)
-    }
 }
 
 /// The squares of the log ratios of a baseline to its twin.

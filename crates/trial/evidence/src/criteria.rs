@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Standing::{Failed, Held, NotMeasured};
-use crate::judge::{Case, count};
+use crate::case::{Case, count};
 use crate::{Cell, Finding, Gate, GateKind, GateStatus, Role, Status, Workload};
 
 /// The first of `gates` that failed, and how many more did.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slidegate_core::Codec;
 
+use crate::case::{Case, count};
 use crate::{
     Analysis, Cell, Contender, Criteria, Gate, GateKind, GateStatus, Origin, Pace, Results, Role, Ruling,
     Speedup, Standing, Status, Verdict, Workload, criteria, worth,
@@ -36,32 +37,7 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     verdicts.collect()
 }
 
-/// The evidence on one candidate, for the slides of one format and codec.
-pub(crate) struct Case<'a> {
-    pub analysis: &'a Analysis<'a>,
-    pub results: &'a Results,
-    pub candidate: &'a Contender,
-    pub fixtures: BTreeSet<&'a str>,
-    pub cells: Vec<&'a Cell>,
-}
-
-impl<'a> Case<'a> {
-    /// The gates of a kind that are about the candidate, or about its slides.
-    pub fn gates(&self, kind: GateKind) -> impl Iterator<Item = &'a Gate> {
-        self.results.gates.iter().filter(move |gate| {
-            gate.kind == kind
-                && self.fixtures.contains(gate.fixture.as_str())
-                && gate.contender.as_ref().is_none_or(|contender| contender == self.candidate)
-        })
-    }
-
-    /// Whether tiles of `fixture` were decoded on the CPU and then uploaded.
-    pub fn decodes_on_cpu(&self, fixture: &str) -> bool {
-        self.cells
-            .iter()
-            .any(|cell| cell.point.fixture == fixture && cell.tiles.is_some_and(|tiles| tiles.cpu > 0))
-    }
-
+impl Case<'_> {
     fn is_own(&self, gate: &Gate) -> bool {
         gate.contender.as_ref() == Some(self.candidate) && self.fixtures.contains(gate.fixture.as_str())
     }
@@ -171,9 +147,4 @@ fn decode_sentence(decode: &Speedup) -> String {
     let (against, batch, cores) = (&decode.against, decode.point.batch, count(decode.point.threads, "core"));
     let caveat = if decode.pace == Pace::WithinNoise { ", which is within noise" } else { "" };
     format!(" Decoding alone runs at {decode} the rate of {against} at batch {batch} on {cores}{caveat}.")
-}
-
-/// `1 slide`, `2 slides`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

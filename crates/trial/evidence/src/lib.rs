@@ -16,26 +16,35 @@
 //! ```
 
 mod analysis;
+mod case;
 mod cell;
+mod contender;
 mod criteria;
+mod fidelity;
 mod gate;
 mod judge;
+mod memory;
 mod merge;
 mod names;
 mod output;
 mod results;
+mod speedup;
 mod stats;
 mod store;
 mod verdict;
 mod worth;
 
-pub use analysis::{Analysis, Pace, Speedup};
+pub use analysis::Analysis;
 pub use cell::*;
+pub use contender::*;
+pub use fidelity::*;
 pub use gate::*;
 pub use judge::judge;
+pub use memory::Memory;
 pub use merge::merge;
 pub use output::write_atomically;
 pub use results::*;
+pub use speedup::{Pace, Speedup};
 pub use stats::{LEAST_ROUNDS, log_rates, log_ratios, quantile, rate, ratio, student};
 pub use store::set_aside;
 pub use verdict::*;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use slidegate_core::{Codec, Size};
 
+use crate::Memory;
 use crate::{Cell, Gate, GateKind, GateStatus, Verdict};
 
 /// The format version that this build writes.
@@ -113,24 +114,6 @@ pub struct Trial {
     pub budget: Memory,
     /// The byte budget of the tile cache, in cells that have it on.
     pub tile_cache_bytes: u64,
-}
-
-/// Bytes of each kind of memory. `None` means not measured, or in a budget, not limited.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Memory {
-    /// Resident host memory, pinned memory included.
-    pub host: Option<u64>,
-    /// Page-locked host memory.
-    pub pinned: Option<u64>,
-    /// Device memory, the context's own included.
-    pub device: Option<u64>,
-}
-
-impl Memory {
-    /// Each kind's name and bytes.
-    pub fn kinds(&self) -> [(&'static str, Option<u64>); 3] {
-        [("host", self.host), ("pinned", self.pinned), ("device", self.device)]
-    }
 }
 
 /// A machine and the software on it.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::Standing::{Failed, Held, NotMeasured};
+use crate::case::{Case, count};
 use crate::criteria::failure;
-use crate::judge::{Case, count};
 use crate::{Cell, Finding, GateKind, LEAST_ROUNDS, ModelResult, Pace, Role, Speedup, Status};
 
 const ON_CPU: &str = "Its tiles were decoded on the CPU, so no GPU decoder has been measured on this codec.";

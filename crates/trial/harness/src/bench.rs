@@ -12,7 +12,7 @@ use slidegate_fixtures::{Store, catalogue};
 use crate::Experiment;
 use crate::cast::Cast;
 use crate::cohort::CohortTrial;
-use crate::cohort::plan::CohortPlan;
+use crate::experiment::cohort::CohortPlan;
 use crate::gates::{Check, Examiner, resources};
 use crate::incidents::{FailedRead, Incidents};
 use crate::models::Studio;

@@ -12,6 +12,7 @@
 mod bench;
 mod cast;
 mod cohort;
+mod container;
 mod damage;
 mod environment;
 mod experiment;
@@ -33,15 +34,14 @@ mod resume;
 mod run;
 mod sample;
 mod scratch;
+mod seed;
 mod stage;
 mod stamp;
 mod subject;
 mod tally;
 mod tiles;
 mod timing;
-mod typed;
 mod units;
-mod unknown_name;
 mod user_slides;
 mod worker;
 
@@ -50,11 +50,6 @@ pub use experiment::Experiment;
 pub use picture::encode_png;
 pub use process::first_cores;
 pub use run::{Outcome, Progress, Run, run};
+use seed::derive_seed;
 pub use units::Shard;
 pub use worker::serve;
-
-/// A seed for one purpose, derived from the experiment's seed. It is the same on every machine.
-fn derive_seed(seed: u64, purpose: impl std::fmt::Display) -> u64 {
-    let digest = <sha2::Sha256 as sha2::Digest>::digest(format!("{seed}/{purpose}"));
-    digest[..8].iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}

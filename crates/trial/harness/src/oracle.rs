@@ -12,7 +12,7 @@ use slidegate_libraries::PythonWorker;
 
 use crate::cast::Cast;
 use crate::fidelity::{self, Errors};
-use crate::picture::side_by_side;
+use crate::picture::{crop, side_by_side};
 use crate::process::Process;
 use crate::protocol::{Open, Opened};
 use crate::reference::{COARSE_SIDE, Reference};
@@ -219,17 +219,6 @@ impl Oracles {
             picture,
         }
     }
-}
-
-/// A region of a whole level's picture.
-pub(crate) fn crop(level: &slidegate::RgbImage, region: &Region) -> Vec<u8> {
-    let rect = slidegate_core::Rect {
-        x: region.x as u32,
-        y: region.y as u32,
-        width: region.width,
-        height: region.height,
-    };
-    rect.rows(level.size.width).flat_map(|row| &level.pixels[row]).copied().collect()
 }
 
 /// Shows OpenSlide's picture beside ours, on a generated slide that it reads wrongly.

@@ -1,8 +1,8 @@
-//! Encodes pixels, for reports and for the viewer's exports.
+//! Crops and encodes pixels, for reports and for the viewer's exports.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use slidegate::Size;
+use slidegate::{Region, Size};
 use slidegate_evidence::Picture;
 
 /// Packed RGB8 as a PNG file.
@@ -41,4 +41,15 @@ pub(crate) fn side_by_side(
     };
     let panels = [pair[0], pair[1], (&label, &shown)].into_iter().map(panel).collect::<Option<_>>()?;
     Some(Picture { fixture: fixture.to_owned(), caption, panels })
+}
+
+/// A region of a whole level's picture.
+pub(crate) fn crop(level: &slidegate::RgbImage, region: &Region) -> Vec<u8> {
+    let rect = slidegate_core::Rect {
+        x: region.x as u32,
+        y: region.y as u32,
+        width: region.width,
+        height: region.height,
+    };
+    rect.rows(level.size.width).flat_map(|row| &level.pixels[row]).copied().collect()
 }

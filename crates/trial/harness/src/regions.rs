@@ -6,7 +6,7 @@ use slidegate::{Batch, PatchStatus, Region, RgbImage, Size, Slide};
 use slidegate_evidence::Access;
 use slidegate_fixtures::is_tissue;
 
-use crate::oracle::crop;
+use crate::picture::crop;
 
 /// The least side of a cell, in level-0 pixels.
 const CELL: u32 = 512;

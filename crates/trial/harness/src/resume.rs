@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 use slidegate_evidence::{Environment, Library, Origin, Results};
 
+use crate::container;
 use crate::stamp::Stamp;
-use crate::subject;
 use crate::user_slides::UserSlide;
 
 /// How much the results held before a unit. A unit only adds to them.
@@ -44,7 +44,7 @@ pub(crate) fn outdated(old: &Results, slides: &[UserSlide]) -> Result<Vec<String
         let is_current = match slides.get(&record.name) {
             // The digest samples the files, so only their times tell of a small edit.
             Some(UserSlide { path, digest, .. }) if record.sha256.as_ref() == Some(digest) => {
-                record.stamp == Some(Stamp::of(path, subject::container(path)?.as_ref())?.digest())
+                record.stamp == Some(Stamp::of(path, container::open(path)?.as_ref())?.digest())
             }
             _ => false,
         };

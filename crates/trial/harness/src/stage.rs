@@ -7,6 +7,7 @@ use anyhow::Result;
 use slidegate::{Options, Reader, Region, Size};
 use slidegate_evidence::{Access, Cell, GateStatus, PageCache, Status, Timed};
 
+use crate::container;
 use crate::incidents::Incidents;
 use crate::oracle::{Finding, Oracles, Who};
 use crate::page_cache::CachedFiles;
@@ -16,7 +17,7 @@ use crate::regions::Ground;
 use crate::sample::Sample;
 use crate::scratch::Scratch;
 use crate::stamp::Stamp;
-use crate::subject::{self, Subject};
+use crate::subject::Subject;
 use crate::tally::Tally;
 use crate::{Experiment, derive_seed};
 
@@ -90,7 +91,7 @@ impl Stage {
                 (Reference::of_patches(ground.size, sample.patches(), most_bytes), Some(sample))
             }
         };
-        let container = subject::container(&path)?;
+        let container = container::open(&path)?;
         let stamp = Stamp::of(&path, container.as_ref())?;
         let files = container.map_or_else(|| vendor_files(&path), |container| container.files);
         let timed = Timed {

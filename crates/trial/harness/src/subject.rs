@@ -2,17 +2,17 @@
 //!
 //! That knowledge picks tolerances, oracles and places to look. It never supplies an expected pixel.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use slidegate::{DecoderName, Options, Plane, Reader, SlideInfo};
+use slidegate::{DecoderName, Options, Reader, SlideInfo};
 use slidegate_codec::Stream;
-use slidegate_core::{Container, ErrorClass};
+use slidegate_core::Container;
 use slidegate_evidence::{FixtureRecord, Origin, Tolerance};
 use slidegate_fixtures::{Fixture, Store, Truth};
-use slidegate_formats::Opened;
 
 use crate::Experiment;
+use crate::container::{self, unless_refused};
 use crate::user_slides::UserSlide;
 
 /// How a slide is come by.
@@ -41,20 +41,6 @@ pub(crate) struct Subject {
     pub container: Option<Container>,
     /// The kind of stream on each level.
     pub streams: Vec<Stream>,
-}
-
-/// `None` for bad data or a mistaken request. A failure of the system says nothing of the slide, and stays an error.
-fn unless_refused<T>(result: slidegate::Result<T>) -> slidegate::Result<Option<T>> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(error) if error.class() == ErrorClass::System => Err(error),
-        Err(_) => Ok(None),
-    }
-}
-
-/// `None` if none of our containers opens the slide.
-pub(crate) fn container(path: &Path) -> slidegate::Result<Option<Container>> {
-    Ok(unless_refused(slidegate_formats::open(path, Plane::default()))?.and_then(Opened::container))
 }
 
 impl Subject {
@@ -92,7 +78,7 @@ impl Subject {
     pub fn inspect(name: &str, origin: Origin, description: String, path: PathBuf) -> Result<Self> {
         let slide = unless_refused(Reader::new(Options::default()).open(&path))?;
         let info = slide.map(|slide| slide.info().clone());
-        let container = container(&path)?;
+        let container = container::open(&path)?;
         let mut streams = Vec::new();
         for image in container.iter().flat_map(|container| &container.levels) {
             streams.extend(unless_refused(slidegate_codec::survey(image))?.flatten());

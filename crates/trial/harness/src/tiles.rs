@@ -1,51 +1,19 @@
 //! The `tiles` workload: our own decoder against NVIDIA's fastest API for the codec, with no file and no compose.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
 use slidegate::{Codec, DecoderName, Region, Stats};
 use slidegate_core::Container;
 use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Workload};
 
 use crate::cast::{Cast, Player};
 use crate::fidelity::Errors;
+use crate::protocol::tiles::{Engine, Setting};
 use crate::protocol::{Answer, Done, Open, Read, Trouble};
 use crate::tally::Tally;
 use crate::timing::{Heat, ROUND_BYTES, in_turn};
-use crate::{derive_seed, subject};
+use crate::{container, derive_seed};
 
 /// A round lasts this many times `round_seconds`, so that the threads' last batches are a small part of it.
 const ROUND_LENGTHS: f64 = 4.0;
-
-/// What decodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Engine {
-    Native,
-    /// nvJPEG's two back ends.
-    Hardware,
-    Hybrid,
-    /// nvJPEG2000, on so many streams.
-    Streams(usize),
-}
-
-/// An engine, and the threads that each keep one batch in flight on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Setting {
-    pub engine: Engine,
-    pub callers: usize,
-}
-
-impl fmt::Display for Setting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.engine {
-            Engine::Native => Ok(()),
-            Engine::Hardware => write!(f, "hardware, "),
-            Engine::Hybrid => write!(f, "GPU hybrid, "),
-            Engine::Streams(streams) => write!(f, "{streams} streams, "),
-        }?;
-        write!(f, "{} batches in flight", self.callers)
-    }
-}
 
 fn settings(engines: &[Engine], callers: &[usize]) -> Vec<Setting> {
     engines
@@ -95,7 +63,7 @@ impl Track {
         if let Some(cells) = heat.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, false))) {
             return cells;
         }
-        let container = subject::container(&heat.stage.path).unwrap_or_else(|error| {
+        let container = container::open(&heat.stage.path).unwrap_or_else(|error| {
             player.process.spoil(&format!("the system failed: {error}"));
             None
         });

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use slidegate::{Error, ErrorKind, Options, Reader};
 use slidegate_core::{Cause, ErrorClass};
 
-use crate::subject;
+use crate::container;
 
 /// A file is known by its size and by this many evenly spaced samples, of which the first and last are its ends.
 const SAMPLES: u64 = 32;
@@ -138,8 +138,7 @@ fn is_storage_failure(error: &Error) -> bool {
 fn resolve(given: &Path) -> slidegate::Result<(PathBuf, Vec<PathBuf>)> {
     let with_files = |path: std::io::Result<PathBuf>| {
         let path = path.map_err(|cause| Error::io("cannot resolve the path", cause))?;
-        let files =
-            subject::container(&path)?.map_or_else(|| vec![path.clone()], |container| container.files);
+        let files = container::open(&path)?.map_or_else(|| vec![path.clone()], |container| container.files);
         slidegate::Result::Ok((path, files))
     };
     let target = with_files(given.canonicalize())?;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use slidegate::{DecoderName, RouteName};
 use slidegate_evidence::{Access, CEILING, Contender, DATALOADER, Point, Role};
 
-use super::plan::{CohortPlan, SlideKind};
 use crate::Experiment;
+use crate::experiment::cohort::{CohortPlan, SlideKind};
 use crate::protocol::cohort::BatchSource;
 
 /// A contender, and what the worker is told of it.

@@ -1,20 +1,19 @@
 //! Times the Python package's loader on a cohort, alone and feeding a model, and checks a sample of every round.
 //!
-//! [`plan`] says what a cohort is and which points it has, `slides` puts it on disk and knows its pixels, and
+//! `experiment::cohort` says what a cohort is and which points it has, `slides` puts it on disk and knows its pixels, and
 //! `rounds` times one unit. A cohort from elsewhere is another way to make a `CohortSlides`.
 
 mod contenders;
-pub(crate) mod plan;
 mod rounds;
 mod slides;
 
 use anyhow::{Result, anyhow};
 use slidegate_evidence::{Point, Results};
 
-use self::plan::CohortPlan;
 use self::rounds::Unit;
 use self::slides::CohortSlides;
 use crate::Experiment;
+use crate::experiment::cohort::CohortPlan;
 use crate::oracle::Oracles;
 use crate::process::Process;
 use crate::protocol::Request;

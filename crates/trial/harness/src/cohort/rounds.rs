@@ -5,13 +5,13 @@ use slidegate_evidence::{
 };
 
 use super::contenders::{self, CohortContender};
-use super::plan::CohortPlan;
 use super::slides::{CohortSlides, patch_bytes};
+use crate::experiment::cohort::CohortPlan;
 use crate::fidelity::{self, ErrorsByTolerance};
 use crate::gates::Check;
-use crate::models::Device;
 use crate::process::Process;
 use crate::protocol::cohort::{BatchSource, Begin, Begun, Load, Loaded, LoaderWorkload, ModelSetup};
+use crate::protocol::models::Device;
 use crate::protocol::{Answer, Request, Trouble};
 use crate::tally::Tally;
 use crate::timing::{TENSOR_SIDE, in_turn};

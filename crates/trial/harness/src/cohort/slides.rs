@@ -10,7 +10,7 @@ use slidegate_codec::View;
 use slidegate_evidence::{FixtureRecord, Origin, Timed, Tolerance};
 use slidegate_fixtures::{Scaled, write_cohort};
 
-use super::plan::CohortPlan;
+use crate::experiment::cohort::CohortPlan;
 use crate::fidelity::Errors;
 use crate::oracle::{Oracles, Who};
 use crate::page_cache::CachedFiles;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use slidegate::{RgbImage, RouteName};
 
-use super::{Check, open};
+use super::check::{Check, open};
 use crate::cast::Player;
 use crate::fidelity::Errors;
 use crate::oracle::{Finding, Oracles};

@@ -3,7 +3,7 @@
 use slidegate::{Region, RouteName, Size};
 use slidegate_evidence::{Access, GateStatus, Picture, Role};
 
-use super::{Check, open};
+use super::check::{Check, open};
 use crate::cast::Player;
 use crate::fidelity::{self, Errors};
 use crate::oracle::{self, Finding};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use slidegate::{Size, Stats};
 use slidegate_evidence::{Access, GateKind, Memory, Results, Traffic};
 
-use super::Check;
+use super::check::Check;
 use crate::cast::Player;
 use crate::process::Process;
 use crate::protocol::{Answer, Copies, Open, Read};

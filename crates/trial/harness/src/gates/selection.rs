@@ -4,8 +4,8 @@ use slidegate::{Region, Rejection};
 use slidegate_core::ErrorClass;
 use slidegate_evidence::{Results, Selection};
 
+use super::check::{Check, open};
 use super::pixels::Exam;
-use super::{Check, open};
 use crate::oracle;
 use crate::process::Process;
 use crate::protocol::{Answer, Read, Trouble};

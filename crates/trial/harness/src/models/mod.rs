@@ -1,7 +1,6 @@
 //! The `infer` and `train` workloads: every contender feeds the same model, in interleaved rounds.
 
 mod host;
-mod plan;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -14,11 +13,10 @@ use slidegate_evidence::{
 use slidegate_libraries::PythonWorker;
 
 use self::host::Host;
-pub(crate) use self::host::{Feed, Prepare};
-pub(crate) use self::plan::{Coverage, Device, Model, Models};
 use crate::cast::Cast;
 use crate::fidelity::Errors;
 use crate::gates::Check;
+use crate::protocol::models::{Device, Feed, Prepare};
 use crate::protocol::{Answer, Open, Trouble};
 use crate::tally::Tally;
 use crate::timing::{Heat, Runner, TENSOR_SIDE};

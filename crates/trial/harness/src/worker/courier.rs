@@ -33,6 +33,6 @@ impl Courier {
             }
             Ok(())
         };
-        super::at_once((0..).step_by(share).zip(host.chunks_mut(share)), carry).map(drop)
+        super::threads::at_once((0..).step_by(share).zip(host.chunks_mut(share)), carry).map(drop)
     }
 }

@@ -3,6 +3,7 @@
 mod courier;
 mod cupti;
 mod read;
+mod threads;
 mod tiles;
 
 use std::io::{BufRead, Write};
@@ -48,20 +49,6 @@ impl From<slidegate::Error> for Trouble {
 fn pixel_file<'a>(slot: &'a mut Option<PixelFile>, path: &Path) -> Answer<&'a mut PixelFile> {
     let file = slot.take().filter(|file| file.path == path).map_or_else(|| PixelFile::open(path), Ok);
     Ok(slot.insert(file.map_err(Trouble::system)?))
-}
-
-/// Works on each item on a thread of its own.
-fn at_once<I: Send, T: Send>(
-    items: impl IntoIterator<Item = I>,
-    work: impl Fn(I) -> Answer<T> + Sync,
-) -> Answer<Vec<T>> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
 }
 
 impl Worker {

@@ -10,12 +10,12 @@ use slidegate_cuda::{Device, DeviceDecoder, Held};
 use slidegate_kernels::Native;
 use slidegate_nvjpeg::{Backend, NvJpeg, NvJpeg2000};
 
-use super::at_once;
 use super::courier::Courier;
 use super::read::measure;
+use super::threads::at_once;
 use crate::pixel_file::PixelFile;
+use crate::protocol::tiles::{Engine, Setting};
 use crate::protocol::{Answer, Done, Read, Trouble};
-use crate::tiles::{Engine, Setting};
 
 /// A slide's finest level, and the decoders of each setting that has been asked for, which stay warm.
 pub(super) struct Decoders {
@@ -31,7 +31,7 @@ pub(super) struct Decoders {
 impl Decoders {
     pub fn new(slide: &Path, threads: usize) -> Answer<Self> {
         let container =
-            crate::subject::container(slide)?.ok_or_else(|| Trouble::unavailable("no container of ours"))?;
+            crate::container::open(slide)?.ok_or_else(|| Trouble::unavailable("no container of ours"))?;
         let device = Device::open(0, false)?;
         Ok(Self {
             image: container.levels[0].clone(),

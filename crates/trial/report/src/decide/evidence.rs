@@ -3,7 +3,7 @@
 use slidegate_evidence::{Ruling, Verdict};
 
 use super::blocks::{Block, Kind};
-use super::{Report, policy};
+use super::{policy, report::Report};
 use crate::digest;
 use crate::table::{Entry, Table};
 use crate::text::{group, list, markdown};

@@ -3,12 +3,14 @@
 mod blocks;
 mod evidence;
 mod policy;
+mod report;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use slidegate_evidence::{Results, Verdict, write_atomically};
+use slidegate_evidence::{Results, write_atomically};
 
+use self::report::Report;
 use crate::text::plain;
 use crate::view::View;
 
@@ -39,23 +41,6 @@ pub struct Decision {
     pub lines: Vec<String>,
     /// Whether the check held. Writing always succeeds, or gives an error.
     pub ok: bool,
-}
-
-struct Report<'a> {
-    folder: &'a str,
-    view: View<'a>,
-    /// What has changed since it was run.
-    stale: Vec<String>,
-}
-
-impl Report<'_> {
-    fn name(&self) -> &str {
-        &self.view.results.trial.name
-    }
-
-    fn verdicts(&self) -> impl Iterator<Item = (&str, &Verdict)> {
-        self.view.verdicts.iter().map(|verdict| (self.name(), verdict))
-    }
 }
 
 /// A file as it is and as it should be.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use slidegate_evidence::{Gate, GateStatus};
 
-use super::Page;
+use super::builder::Page;
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, group, list, markup, number, percent};
 use crate::view::View;

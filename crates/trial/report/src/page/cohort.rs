@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Page;
+use super::builder::Page;
 use crate::view::View;
 use crate::{charts, cohort};
 

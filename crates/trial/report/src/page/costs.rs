@@ -2,7 +2,7 @@
 
 use slidegate_evidence::{Cell, GateKind};
 
-use super::Page;
+use super::builder::Page;
 use crate::digest::{stage_shares, storage_wait};
 use crate::table::{Entry, Table, Tone};
 use crate::text::{bytes, group, number, percent};

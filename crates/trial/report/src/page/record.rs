@@ -2,7 +2,7 @@
 
 use slidegate_evidence::{Environment, FixtureRecord, Origin};
 
-use super::Page;
+use super::builder::Page;
 use crate::table::{Entry, Table, Tone};
 use crate::text::{bytes, count, markup};
 use crate::view::View;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use slidegate_evidence::{Cell, Role, Status, Workload, quantile, ratio};
 
-use super::{Page, peers};
+use super::{builder::Page, peers};
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, number, percent};
 use crate::view::{self, BATCH, CORES, READS, View, WORKLOAD, times};

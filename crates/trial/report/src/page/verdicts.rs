@@ -2,7 +2,7 @@
 
 use slidegate_evidence::{FixtureRecord, Role, Ruling, Standing, Status};
 
-use super::Page;
+use super::builder::Page;
 use crate::digest::{self, Finding, NO_VERDICT};
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, group, list, markup};

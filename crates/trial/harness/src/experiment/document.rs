@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use crate::unknown_name::{self, Fault};
+use super::unknown_name::{self, Fault};
 
 /// A file's text, in UTF-8 or in the encoding that its byte-order mark names.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String> {

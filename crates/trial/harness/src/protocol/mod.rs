@@ -1,6 +1,8 @@
 //! The messages between the harness and a contender. `docs/contenders.md` describes them for other languages.
 
 pub(crate) mod cohort;
+pub(crate) mod models;
+pub(crate) mod tiles;
 
 use std::path::PathBuf;
 
@@ -9,7 +11,7 @@ use slidegate::{Region, Selection, Stats};
 use slidegate_core::ErrorClass;
 use slidegate_evidence::Workload;
 
-use crate::models::{Feed, Prepare};
+use self::models::{Feed, Prepare};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
@@ -86,7 +88,7 @@ pub(crate) struct Read {
     pub tensor: Option<Tensor>,
     /// For the `tiles` workload, which only our own worker runs: what decodes, and for how many seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tiles: Option<(crate::tiles::Setting, f64)>,
+    pub tiles: Option<(tiles::Setting, f64)>,
     /// Count every copy between host and device. The read is not timed.
     #[serde(default)]
     pub trace: bool,

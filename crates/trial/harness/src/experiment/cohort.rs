@@ -7,7 +7,7 @@ use slidegate_evidence::{Access, PageCache, Point, Workload};
 use slidegate_fixtures::{Member, catalogue, is_cohort_fixture};
 use toml::Spanned;
 
-use crate::models::{Coverage, Models};
+use super::models::{Coverage, Models};
 
 /// No slide has fewer tiles, so that few patches of a batch meet on one, unless the largest has fewer.
 const FEWEST_TILES: u64 = 400;

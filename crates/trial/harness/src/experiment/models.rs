@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::protocol::models::Device;
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate_evidence::{Access, PageCache, Point, Workload};
@@ -37,14 +38,6 @@ impl Default for Models {
             device: Device::Cuda,
         }
     }
-}
-
-/// Where the models run.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Device {
-    Cuda,
-    Cpu,
 }
 
 /// The models that run on one slide.

@@ -1,5 +1,10 @@
 //! Experiment files: what to try, on which slides, and within which limits.
 
+pub(crate) mod cohort;
+mod document;
+pub(crate) mod models;
+mod unknown_name;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -11,23 +16,24 @@ use slidegate_fixtures::{Entry, catalogue};
 use slidegate_libraries::PythonWorker;
 use toml::Spanned;
 
-use crate::cohort::plan::{CohortPlan, LoaderPlan, kind_names};
-use crate::models::{Coverage, Device, Model, Models};
-use crate::typed::{self, Document, expect_one_of};
+use self::cohort::{CohortPlan, LoaderPlan, kind_names};
+use self::document::{Document, expect_one_of};
+use self::models::{Coverage, Model, Models};
+use crate::protocol::models::Device;
 
 /// The format version that this build reads.
 const VERSION: u32 = 1;
 
 const BUILT_IN: [(&str, &str); 5] = [
-    ("svs", include_str!("../../../../experiments/svs.toml")),
-    ("tiff", include_str!("../../../../experiments/tiff.toml")),
-    ("philips", include_str!("../../../../experiments/philips.toml")),
-    ("dicom", include_str!("../../../../experiments/dicom.toml")),
-    ("fallback", include_str!("../../../../experiments/fallback.toml")),
+    ("svs", include_str!("../../../../../experiments/svs.toml")),
+    ("tiff", include_str!("../../../../../experiments/tiff.toml")),
+    ("philips", include_str!("../../../../../experiments/philips.toml")),
+    ("dicom", include_str!("../../../../../experiments/dicom.toml")),
+    ("fallback", include_str!("../../../../../experiments/fallback.toml")),
 ];
 
 /// The built-in experiments that are about no one format, and so have no gates of their own.
-const ON_COHORTS: [(&str, &str); 1] = [("cohort", include_str!("../../../../experiments/cohort.toml"))];
+const ON_COHORTS: [(&str, &str); 1] = [("cohort", include_str!("../../../../../experiments/cohort.toml"))];
 
 const PEERS: [&str; 4] = ["cucim-cpu", "cucim-gpu", "tiffslide", "wsidicom"];
 
@@ -176,7 +182,7 @@ impl Experiment {
             expect_one_of("experiment", name_or_path, &Vec::from_iter(built_in().map(|(name, _)| name)))?;
         }
         let read = || {
-            let text = typed::decode(&std::fs::read(path)?)?;
+            let text = document::decode(&std::fs::read(path)?)?;
             let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
             let mut experiment = Self::parse(&text)?;
             let Models { infer, train, .. } = &mut experiment.models;
@@ -223,7 +229,7 @@ impl Experiment {
     fn check_names(&mut self, text: &str) -> Result<()> {
         let settle = |noun: &str, name: &mut Name, known: &[String]| {
             *name.get_mut() = name.get_ref().trim().to_lowercase();
-            expect_one_of(noun, name.get_ref(), known).with_context(|| typed::line(text, name.span()))
+            expect_one_of(noun, name.get_ref(), known).with_context(|| document::line(text, name.span()))
         };
         let fixtures: Vec<_> = catalogue().iter().map(|entry| entry.name.clone()).collect();
         let checkable = [fixtures.clone(), BUILT_IN.map(|(name, _)| name.to_owned()).into()].concat();

@@ -1,0 +1,41 @@
+//! The readers that take part in a trial.
+
+use serde::{Deserialize, Serialize};
+
+/// The peer that stands for batches that are already on the device: the most that a model can take.
+pub const CEILING: &str = "ceiling";
+
+/// The peer that feeds a model from OpenSlide, through PyTorch's `DataLoader`.
+pub const DATALOADER: &str = "openslide-dataloader";
+
+/// The part that a contender plays in a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// A CPU route of ours, which a candidate has to beat.
+    Baseline,
+    /// A CUDA route of ours, which is on trial.
+    Candidate,
+    /// Someone else's reader. It is shown beside ours, and a gate that it fails does not fail the run.
+    Peer,
+}
+
+/// A reader that takes part in a trial.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Contender {
+    /// The route's name, or the peer's.
+    pub route: String,
+    /// The decoder of a CUDA route.
+    pub decoder: Option<String>,
+    /// Its part.
+    pub role: Role,
+}
+
+impl std::fmt::Display for Contender {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.decoder {
+            Some(decoder) => f.pad(&format!("{}/{decoder}", self.route)),
+            None => f.pad(&self.route),
+        }
+    }
+}

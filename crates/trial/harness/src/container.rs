@@ -1,0 +1,20 @@
+//! Opens a slide with our own containers, to learn what it holds.
+
+use slidegate::Plane;
+use slidegate_core::{Container, ErrorClass};
+use slidegate_formats::Opened;
+use std::path::Path;
+
+/// `None` for bad data or a mistaken request. A failure of the system says nothing of the slide, and stays an error.
+pub(crate) fn unless_refused<T>(result: slidegate::Result<T>) -> slidegate::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.class() == ErrorClass::System => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+/// `None` if none of our containers opens the slide.
+pub(crate) fn open(path: &Path) -> slidegate::Result<Option<Container>> {
+    Ok(unless_refused(slidegate_formats::open(path, Plane::default()))?.and_then(Opened::container))
+}

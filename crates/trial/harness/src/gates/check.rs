@@ -1,0 +1,46 @@
+//! What one gate found, and how gates open a slide.
+
+use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, Traffic};
+
+use crate::protocol::{Open, Trouble};
+use crate::subject::Subject;
+
+/// What one check found.
+pub(crate) struct Check {
+    pub status: GateStatus,
+    pub detail: String,
+    pub fidelity: Option<Fidelity>,
+    pub traffic: Option<Traffic>,
+}
+
+impl Check {
+    pub fn new(status: GateStatus, detail: impl Into<String>) -> Self {
+        Self { status, detail: detail.into(), fidelity: None, traffic: None }
+    }
+
+    pub fn judged(held: bool, detail: impl Into<String>) -> Self {
+        Self::new(if held { GateStatus::Passed } else { GateStatus::Failed }, detail)
+    }
+
+    pub fn skipped(why: impl Into<String>) -> Self {
+        Self::new(GateStatus::Skipped, why)
+    }
+
+    pub fn save(self, kind: GateKind, fixture: &str, contender: Option<&Contender>, results: &mut Results) {
+        let Self { status, detail, fidelity, traffic } = self;
+        let (fixture, contender, machine) =
+            (fixture.to_owned(), contender.cloned(), results.environment.machine.clone());
+        results.gates.push(Gate { kind, fixture, contender, machine, status, detail, fidelity, traffic });
+    }
+}
+
+impl From<Trouble> for Check {
+    fn from(trouble: Trouble) -> Self {
+        Self::new(if trouble.unavailable { GateStatus::Skipped } else { GateStatus::Failed }, trouble.error)
+    }
+}
+
+pub(super) fn open(subject: &Subject, tile_cache_bytes: u64) -> Open {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    Open { slide: subject.path.clone(), threads, tile_cache_bytes, poison: true }
+}

@@ -62,7 +62,7 @@ class Consumer:
 
 
 @dataclass
-class Entrant:
+class Contender:
     """A contender's reader, and what has been learnt of it."""
 
     feed: Feed
@@ -89,7 +89,7 @@ class ModelWorker:
         self._regions: list[Region] = []
         self._networks: dict[tuple[str, bool], Network] = {}
         self._outputs: dict[Network, Outputs | None] = {}
-        self._entrants: dict[tuple[str, str | None, bool, int], Entrant] = {}
+        self._contenders: dict[tuple[str, str | None, bool, int], Contender] = {}
 
     def prepare(self, slide: Open, request: Message) -> Message:
         torch.set_num_threads(1 if self._device.type == "cuda" else slide.threads)
@@ -138,36 +138,36 @@ class ModelWorker:
 
     def feed(self, request: Message) -> Message:
         key = (request["route"], request["decoder"], request["repeat"], self._slide.threads)
-        is_new = key not in self._entrants
-        if is_new or self._entrants[key].slide != self._slide:
+        is_new = key not in self._contenders
+        if is_new or self._contenders[key].slide != self._slide:
             # Its old reader goes in its own request, since the harness charges it with any change in memory.
-            self._entrants.pop(key, None)
-            self._entrants[key] = Entrant(self._make_feed(request), self._slide)
-        entrant = self._entrants[key]
-        seconds = request["seconds"] * entrant.feed.stretch
-        if self._network not in entrant.pace:
-            self._warm_up(entrant, is_new, seconds, request["seed"])
-        return self._paced_round(entrant, seconds, request["seed"])
+            self._contenders.pop(key, None)
+            self._contenders[key] = Contender(self._make_feed(request), self._slide)
+        contender = self._contenders[key]
+        seconds = request["seconds"] * contender.feed.stretch
+        if self._network not in contender.pace:
+            self._warm_up(contender, is_new, seconds, request["seed"])
+        return self._paced_round(contender, seconds, request["seed"])
 
-    def _warm_up(self, entrant: Entrant, is_new: bool, seconds: float, seed: int) -> None:
+    def _warm_up(self, contender: Contender, is_new: bool, seconds: float, seed: int) -> None:
         """Finds its best setting and its pace. Rounds grow from one batch to their full length."""
         tried = []
-        for index, setting in enumerate([entrant.setting] if entrant.pace else entrant.feed.settings):
-            entrant.setting = setting
-            entrant.pace.pop(self._network, None)
+        for index, setting in enumerate([contender.setting] if contender.pace else contender.feed.settings):
+            contender.setting = setting
+            contender.pace.pop(self._network, None)
             for attempt in range(3):
-                answer = self._paced_round(entrant, seconds, seed ^ (3 * index + attempt + 1))
+                answer = self._paced_round(contender, seconds, seed ^ (3 * index + attempt + 1))
                 # A new reader's first batch may be slow only because it is the first.
                 if answer["wall_s"] > seconds / 2 and (attempt or not is_new):
                     break
-            tried.append((answer["lost_patches"] == 0, entrant.pace[self._network], index, setting))
-        _, entrant.pace[self._network], _, entrant.setting = max(tried)
+            tried.append((answer["lost_patches"] == 0, contender.pace[self._network], index, setting))
+        _, contender.pace[self._network], _, contender.setting = max(tried)
 
-    def _paced_round(self, entrant: Entrant, seconds: float, seed: int) -> Message:
-        wanted = round(entrant.pace.get(self._network, 0) * seconds)
+    def _paced_round(self, contender: Contender, seconds: float, seed: int) -> Message:
+        wanted = round(contender.pace.get(self._network, 0) * seconds)
         count = min(max(wanted, 1), len(self._room) // self._batch)
-        answer = self._round(entrant.feed, entrant.setting, count, seed)
-        entrant.pace[self._network] = count / answer["wall_s"]
+        answer = self._round(contender.feed, contender.setting, count, seed)
+        contender.pace[self._network] = count / answer["wall_s"]
         return answer
 
     def _round(self, feed: Feed, setting: str | None, count: int, seed: int) -> Message:

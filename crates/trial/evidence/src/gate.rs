@@ -99,7 +99,7 @@ impl Gate {
     }
 
     /// Whether it checks someone else's reader, and so cannot fail the run.
-    pub fn is_a_peers(&self) -> bool {
+    pub fn is_of_a_peer(&self) -> bool {
         self.contender.as_ref().is_some_and(|contender| contender.role == Role::Peer)
     }
 }

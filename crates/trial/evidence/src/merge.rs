@@ -116,21 +116,21 @@ fn add_gates(all: &mut Vec<Gate>, mut more: Vec<Gate>) {
 
 /// The cells of one point on one machine in one run: those that may be paired.
 #[derive(Default)]
-struct Heat {
+struct PairedCells {
     cells: Vec<Cell>,
     noise: Vec<Cell>,
 }
 
-impl Heat {
+impl PairedCells {
     fn take(results: &mut Results) -> BTreeMap<(Point, String), Self> {
-        let mut heats: BTreeMap<_, Self> = BTreeMap::new();
+        let mut groups: BTreeMap<_, Self> = BTreeMap::new();
         for cell in results.cells.drain(..) {
-            heats.entry((cell.point.clone(), cell.machine.clone())).or_default().cells.push(cell);
+            groups.entry((cell.point.clone(), cell.machine.clone())).or_default().cells.push(cell);
         }
         for cell in results.noise.drain(..) {
-            heats.entry((cell.point.clone(), cell.machine.clone())).or_default().noise.push(cell);
+            groups.entry((cell.point.clone(), cell.machine.clone())).or_default().noise.push(cell);
         }
-        heats
+        groups
     }
 
     fn weight(&self) -> (usize, usize) {
@@ -157,16 +157,16 @@ impl Heat {
 }
 
 fn add_cells(all: &mut Results, part: &mut Results) {
-    let mut heats = Heat::take(all);
-    for (key, mut new) in Heat::take(part) {
-        let known = heats.entry(key).or_default();
+    let mut groups = PairedCells::take(all);
+    for (key, mut new) in PairedCells::take(part) {
+        let known = groups.entry(key).or_default();
         if new.weight() >= known.weight() {
             std::mem::swap(known, &mut new);
         }
         known.adopt(new);
     }
-    for heat in heats.into_values() {
-        all.cells.extend(heat.cells);
-        all.noise.extend(heat.noise);
+    for group in groups.into_values() {
+        all.cells.extend(group.cells);
+        all.noise.extend(group.noise);
     }
 }

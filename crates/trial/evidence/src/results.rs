@@ -64,7 +64,7 @@ impl Results {
 
     /// The gates that fail the run: those that failed, and are not a peer's.
     pub fn failed_gates(&self) -> Vec<&Gate> {
-        self.gates.iter().filter(|gate| gate.status == GateStatus::Failed && !gate.is_a_peers()).collect()
+        self.gates.iter().filter(|gate| gate.status == GateStatus::Failed && !gate.is_of_a_peer()).collect()
     }
 
     /// Whether work was done, but no slide had an oracle, so that no reader's pixels were checked.

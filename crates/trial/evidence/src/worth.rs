@@ -56,7 +56,7 @@ fn models(case: &Case) -> Vec<ModelResult> {
         rows.entry((cell.point.workload, model, cell.point.threads)).or_default().push(cell);
     }
     let results = rows.into_iter().filter_map(|((workload, model, threads), cells)| {
-        let findings = witnesses(case, cells).into_iter().map(|cell| weigh(case, cell));
+        let findings = deciding_cells(case, cells).into_iter().map(|cell| weigh(case, cell));
         let (finding, speedup) = findings.min_by(|a, b| {
             let rank =
                 |finding: &Finding| [Failed, NotMeasured, Held].iter().position(|s| *s == finding.standing);
@@ -71,7 +71,7 @@ fn models(case: &Case) -> Vec<ModelResult> {
 
 /// One cell for each slide and machine, chosen without looking at its rate: the headline case at the largest
 /// batch. Cells that cannot decide are left out when there are others that can.
-fn witnesses<'a>(case: &Case, mut cells: Vec<&'a Cell>) -> Vec<&'a Cell> {
+fn deciding_cells<'a>(case: &Case, mut cells: Vec<&'a Cell>) -> Vec<&'a Cell> {
     let decides = |cell: &&Cell| {
         case.analysis.weakness(cell).is_none()
             && !case.decodes_on_cpu(&cell.point.fixture)

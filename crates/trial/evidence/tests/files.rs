@@ -13,7 +13,7 @@ fn a_thousand_cells_take_a_line_each_and_about_a_megabyte() {
     let mut bench = Bench::new(1, 0.05, 5);
     bench.slide("a", Codec::Jpeg);
     for batch in 200..529 {
-        bench.heat(
+        bench.measure(
             &point("a", Workload::Decode, batch),
             &[(pinned(), 8e3), (openslide(), 2e3), (cuda(), 2e4)],
         );

@@ -19,7 +19,7 @@ fn accepted(seeds: u64, speedup: f64, sigma: f64, rounds: u32, models: usize) ->
             // Two processes of one program also differ by a steady amount.
             let bias = (0.01 * bench.normal()).exp();
             let rates = [(pinned(), 5000.0), (cuda(), 5000.0 * speedup * bias)];
-            bench.heat(&model("a", &format!("model-{index}"), 16), &rates);
+            bench.measure(&model("a", &format!("model-{index}"), 16), &rates);
         }
         judge(&bench.results)[0].verdict == Ruling::Accept
     };

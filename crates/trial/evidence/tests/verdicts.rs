@@ -63,7 +63,7 @@ fn without_a_model_the_decode_speedup_is_stated_but_decides_nothing() {
 #[test]
 fn a_heavy_model_that_the_cpu_feeds_well_does_not_undo_a_light_one() {
     let mut bench = trial(2.0);
-    bench.heat(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
+    bench.measure(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
     let verdict = expect(&bench.results, Ruling::Accept, "1 of 2");
     let standings: Vec<_> =
         verdict.models.iter().map(|row| (row.model.as_str(), row.finding.standing)).collect();
@@ -77,7 +77,7 @@ fn every_slide_of_a_codec_must_gain_and_other_codecs_are_judged_apart() {
     {
         let mut bench = trial(2.0);
         bench.slide("b", codec);
-        bench.heat(&model("b", "resnet50", 16), &[(pinned(), 5000.0), (cuda(), 3000.0)]);
+        bench.measure(&model("b", "resnet50", 16), &[(pinned(), 5000.0), (cuda(), 3000.0)]);
         assert_eq!(judge(&bench.results).iter().map(|verdict| verdict.verdict).collect::<Vec<_>>(), rulings);
     }
 }
@@ -176,7 +176,7 @@ fn weak_timings_decide_nothing_either_way() {
 #[test]
 fn beating_only_the_slower_baseline_is_not_enough() {
     let mut bench = trial(2.0);
-    bench.heat(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
+    bench.measure(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
     model_cell(&mut bench.results, pinned()).status = Status::Failed;
     expect(&bench.results, Ruling::Undecided, "pinned-cpu, which may be faster, failed");
 }

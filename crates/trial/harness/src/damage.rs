@@ -3,7 +3,7 @@
 use slidegate::{Options, Reader};
 
 use crate::incidents::FailedRead;
-use crate::oracle::{Finding, Oracles, Who, beyond_openslide};
+use crate::oracle::{OracleCheck, OracleName, Oracles, beyond_openslide};
 use crate::protocol::Read;
 use crate::subject::Subject;
 
@@ -11,18 +11,18 @@ use crate::subject::Subject;
 pub(crate) fn shared_by(
     read: &FailedRead,
     subject: &Subject,
-    finding: &Finding,
+    oracle_check: &OracleCheck,
     oracles: &mut Oracles,
 ) -> Option<&'static str> {
-    let Some(witness) = &finding.witness else {
+    let Some(reading) = &oracle_check.reading else {
         return cpu_fails(read).then_some("the CPU route");
     };
-    if oracle_fails(witness.who, read, oracles) {
-        return Some(witness.who.name());
+    if oracle_fails(reading.who, read, oracles) {
+        return Some(reading.who.name());
     }
     // The second oracle decodes some damaged tiles without complaint, and OpenSlide refuses some sound ones.
-    let openslide_counts = witness.who != Who::OpenSlide && beyond_openslide(subject).is_none();
-    (openslide_counts && cpu_fails(read) && oracle_fails(Who::OpenSlide, read, oracles))
+    let openslide_counts = reading.who != OracleName::OpenSlide && beyond_openslide(subject).is_none();
+    (openslide_counts && cpu_fails(read) && oracle_fails(OracleName::OpenSlide, read, oracles))
         .then_some("OpenSlide and the CPU route")
 }
 
@@ -32,7 +32,7 @@ fn cpu_fails(read: &FailedRead) -> bool {
     pixels.is_err_and(|error| error.is_bad_data())
 }
 
-fn oracle_fails(who: Who, read: &FailedRead, oracles: &mut Oracles) -> bool {
+fn oracle_fails(who: OracleName, read: &FailedRead, oracles: &mut Oracles) -> bool {
     let Ok((process, opened)) = oracles.open(who, &read.slide) else { return false };
     // A few at a time, since a round on a full-size slide has thousands.
     read.regions.iter().all(|region| (region.level as usize) < opened.levels.len())

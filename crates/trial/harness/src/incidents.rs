@@ -30,7 +30,7 @@ pub(crate) struct FailedRead {
 #[derive(Default)]
 pub(crate) struct Log {
     /// The first thing that went wrong and was no contender's fault.
-    pub mishap: Option<String>,
+    pub system_failure: Option<String>,
     /// Messages that are for the terminal alone.
     pub withheld: BTreeSet<String>,
     pub failed_reads: Vec<FailedRead>,
@@ -51,7 +51,7 @@ impl Incidents {
 
     /// Marks the unit in hand as one that says nothing of its contenders.
     pub fn spoil(&self, why: &str) {
-        self.log().mishap.get_or_insert_with(|| why.to_owned());
+        self.log().system_failure.get_or_insert_with(|| why.to_owned());
     }
 
     pub fn record_failed_read(&self, read: FailedRead) {

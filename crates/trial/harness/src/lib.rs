@@ -9,8 +9,6 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
-mod bench;
-mod cast;
 mod cohort;
 mod container;
 mod damage;
@@ -19,6 +17,7 @@ mod experiment;
 mod fidelity;
 mod gates;
 mod incidents;
+mod launcher;
 mod memory;
 mod models;
 mod oracle;
@@ -29,18 +28,19 @@ mod privacy;
 mod process;
 mod protocol;
 mod reference;
-mod regions;
 mod resume;
 mod run;
 mod sample;
 mod scratch;
 mod seed;
-mod stage;
+mod slide_trial;
 mod stamp;
 mod subject;
 mod tally;
 mod tiles;
+mod timed_slide;
 mod timing;
+mod tissue_map;
 mod units;
 mod user_slides;
 mod worker;

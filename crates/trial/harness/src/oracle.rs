@@ -10,8 +10,8 @@ use slidegate_core::{Container, Family, TiledImage};
 use slidegate_evidence::{GateStatus, Picture, Tolerance};
 use slidegate_libraries::PythonWorker;
 
-use crate::cast::Cast;
 use crate::fidelity::{self, Errors};
+use crate::launcher::Launcher;
 use crate::picture::{crop, side_by_side};
 use crate::process::Process;
 use crate::protocol::{Open, Opened};
@@ -40,28 +40,28 @@ pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Who {
+pub(crate) enum OracleName {
     OpenSlide,
     Tifffile,
     Wsidicom,
 }
 
-impl Who {
+impl OracleName {
     pub fn name(self) -> &'static str {
         ["OpenSlide", "tifffile", "wsidicom"][self as usize]
     }
 }
 
 /// A reader's account of the parts of a slide that the gates look at.
-pub(crate) struct Witness {
-    pub who: Who,
+pub(crate) struct OracleReading {
+    pub who: OracleName,
     pub reference: Reference,
 }
 
 /// What came of asking the oracles about a slide.
-pub(crate) struct Finding {
+pub(crate) struct OracleCheck {
     /// The oracle, if one can be trusted.
-    pub witness: Option<Witness>,
+    pub reading: Option<OracleReading>,
     /// Why OpenSlide is not the oracle, if it is not.
     pub not_openslide: Option<String>,
     pub status: GateStatus,
@@ -116,22 +116,34 @@ pub(crate) struct Oracles {
 }
 
 impl Oracles {
-    pub fn new(cast: &Cast<'_>, threads: usize) -> Self {
+    pub fn new(launcher: &Launcher<'_>, threads: usize) -> Self {
         let [tifffile, wsidicom] =
-            [PythonWorker::Tifffile, PythonWorker::Wsidicom].map(|worker| cast.python(worker));
-        Self { processes: [cast.ours(Some(RouteName::OpenSlide), None, true), tifffile, wsidicom], threads }
+            [PythonWorker::Tifffile, PythonWorker::Wsidicom].map(|worker| launcher.python(worker));
+        Self {
+            processes: [launcher.ours(Some(RouteName::OpenSlide), None, true), tifffile, wsidicom],
+            threads,
+        }
     }
 
     /// An oracle's process, with the slide at `path` open.
-    pub fn open(&mut self, who: Who, path: &std::path::Path) -> Result<(&mut Process, Opened), String> {
+    pub fn open(
+        &mut self,
+        who: OracleName,
+        path: &std::path::Path,
+    ) -> Result<(&mut Process, Opened), String> {
         let process = &mut self.processes[who as usize];
-        let tile_cache_bytes = if who == Who::OpenSlide { 256 << 20 } else { 0 };
+        let tile_cache_bytes = if who == OracleName::OpenSlide { 256 << 20 } else { 0 };
         let open = Open { slide: path.to_owned(), threads: self.threads, tile_cache_bytes, poison: false };
-        let opened = process.open(&open).map_err(|trouble| trouble.error)?;
+        let opened = process.open(&open).map_err(|failure| failure.error)?;
         Ok((process, opened))
     }
 
-    fn hear(&mut self, who: Who, subject: &Subject, windows: &[Region]) -> Result<Witness, String> {
+    fn read_windows(
+        &mut self,
+        who: OracleName,
+        subject: &Subject,
+        windows: &[Region],
+    ) -> Result<OracleReading, String> {
         let (process, opened) = self.open(who, &subject.path)?;
         if opened.levels.len() < windows.len() {
             return Err(format!("it finds only {} of the levels", opened.levels.len()));
@@ -141,20 +153,19 @@ impl Oracles {
         );
         reference
             .prepare(process, &[windows, &corners(subject)].concat())
-            .map_err(|trouble| trouble.error)?;
-        Ok(Witness { who, reference })
+            .map_err(|failure| failure.error)?;
+        Ok(OracleReading { who, reference })
     }
 
-    pub fn consult(&mut self, subject: &Subject, tolerance: Tolerance) -> Finding {
+    pub fn check(&mut self, subject: &Subject, tolerance: Tolerance) -> OracleCheck {
         let windows = windows(subject);
-        let second = subject
-            .container
-            .as_ref()
-            .map(|container| if container.family == Family::Dicom { Who::Wsidicom } else { Who::Tifffile });
-        let first = self.hear(Who::OpenSlide, subject, &windows);
+        let second = subject.container.as_ref().map(|container| {
+            if container.family == Family::Dicom { OracleName::Wsidicom } else { OracleName::Tifffile }
+        });
+        let first = self.read_windows(OracleName::OpenSlide, subject, &windows);
         let second = second
             .ok_or_else(|| "there is none for this vendor".to_owned())
-            .and_then(|who| self.hear(who, subject, &windows));
+            .and_then(|who| self.read_windows(who, subject, &windows));
         let not_openslide = match (beyond_openslide(subject), &first) {
             (Some(name), _) => Some(format!("OpenSlide cannot be trusted with {name}")),
             (None, Err(why)) => Some(format!("OpenSlide does not read it: {why}")),
@@ -166,15 +177,15 @@ impl Oracles {
             .and_then(|(why, first)| openslide_fault(subject, first, &windows[0], why));
         let mut notes: Vec<_> = not_openslide.iter().cloned().collect();
         notes.extend(second.as_ref().err().map(|why| format!("no second reader: {why}")));
-        let mut witnesses: Vec<_> =
+        let mut readings: Vec<_> =
             first.ok().filter(|_| not_openslide.is_none()).into_iter().chain(second.ok()).collect();
 
         let (mut status, mut picture) = (GateStatus::Skipped, picture);
         if let Some(truth) = &subject.truth {
-            witnesses.retain(|witness| {
+            readings.retain(|reading| {
                 let off = |window: &Region| {
                     Errors::between(
-                        &witness.reference.expected(window),
+                        &reading.reference.expected(window),
                         &crop(&truth.levels[window.level as usize], window),
                     )
                     .mean()
@@ -183,13 +194,13 @@ impl Oracles {
                 let verb = if worst <= truth.loss { "agrees with" } else { "is set aside: it differs from" };
                 notes.push(format!(
                     "{} {verb} the source pixels (mean error {worst:.2}, loss {})",
-                    witness.who.name(),
+                    reading.who.name(),
                     truth.loss
                 ));
                 worst <= truth.loss
             });
-            status = if witnesses.is_empty() { GateStatus::Skipped } else { GateStatus::Passed };
-        } else if let [first, second] = &witnesses[..] {
+            status = if readings.is_empty() { GateStatus::Skipped } else { GateStatus::Passed };
+        } else if let [first, second] = &readings[..] {
             let differences = windows.iter().map(|window| {
                 Errors::between(&first.reference.expected(window), &second.reference.expected(window))
             });
@@ -198,7 +209,7 @@ impl Oracles {
             status = if found.holds() { GateStatus::Passed } else { GateStatus::Disputed };
             if !found.holds() {
                 let region = showcase(&windows[0]);
-                let [a, b] = [first, second].map(|witness| witness.reference.expected(&region));
+                let [a, b] = [first, second].map(|reading| reading.reference.expected(&region));
                 let pair = [("OpenSlide", &a[..]), (second.who.name(), &b[..])];
                 picture = side_by_side(
                     &subject.record.name,
@@ -206,13 +217,13 @@ impl Oracles {
                     region.size(),
                     pair,
                 );
-                witnesses.clear();
+                readings.clear();
             }
         } else {
             notes.push("nothing else can confirm the oracle".to_owned());
         }
-        Finding {
-            witness: witnesses.into_iter().next(),
+        OracleCheck {
+            reading: readings.into_iter().next(),
             not_openslide,
             status,
             detail: notes.join("; "),
@@ -222,7 +233,12 @@ impl Oracles {
 }
 
 /// Shows OpenSlide's picture beside ours, on a generated slide that it reads wrongly.
-fn openslide_fault(subject: &Subject, openslide: &Witness, window: &Region, why: &str) -> Option<Picture> {
+fn openslide_fault(
+    subject: &Subject,
+    openslide: &OracleReading,
+    window: &Region,
+    why: &str,
+) -> Option<Picture> {
     let (truth, region) = (subject.truth.as_ref()?, showcase(window));
     let theirs = openslide.reference.expected(&region);
     let wrong = Errors::between(&theirs, &crop(&truth.levels[0], &region)).mean() > 4.0 * truth.loss.max(1.0);

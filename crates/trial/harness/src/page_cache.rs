@@ -10,7 +10,7 @@ use rustix::fs::{Advice, fadvise};
 use slidegate_evidence::PageCache;
 
 use crate::incidents::Incidents;
-use crate::protocol::{Answer, Trouble};
+use crate::protocol::{Answer, Failure};
 
 /// A cold slide may have this share of its pages resident, and a warm one may lack it.
 const STRAY_PAGES: f64 = 0.01;
@@ -59,12 +59,12 @@ impl CachedFiles {
         let resident = self.prepare(cache).map_err(|cause| {
             let why = format!("the system failed while the page cache was prepared: {cause}");
             incidents.spoil(&why);
-            Trouble::system(why)
+            Failure::system(why)
         })?;
         let (state, astray) =
             if cache == PageCache::Cold { ("evicted from", resident) } else { ("held in", 1.0 - resident) };
         if astray > STRAY_PAGES {
-            return Err(Trouble::unavailable(format!(
+            return Err(Failure::unavailable(format!(
                 "the slide cannot be {state} the page cache: {:.0}% is resident",
                 resident * 100.0
             )));

@@ -20,19 +20,19 @@ use crate::incidents::{FailedRead, Incidents};
 use crate::memory;
 use crate::pixel_file::PixelFile;
 use crate::privacy::without_path;
-use crate::protocol::{Answer, Done, Open, Opened, Read, Request, Trouble};
+use crate::protocol::{Answer, Done, Failure, Open, Opened, Read, Request};
 
 /// Makes the command that starts a contender, or says why it cannot run here.
-pub(crate) type Launcher = Arc<dyn Fn() -> anyhow::Result<Command> + Send + Sync>;
+pub(crate) type MakeCommand = Arc<dyn Fn() -> anyhow::Result<Command> + Send + Sync>;
 
 /// How soon a wait for an answer notices that the run is to stop.
-const GLANCE: Duration = Duration::from_millis(200);
+const STOP_POLL: Duration = Duration::from_millis(200);
 
 struct Running {
     child: Child,
     input: ChildStdin,
     lines: Receiver<String>,
-    last_words: Option<JoinHandle<VecDeque<String>>>,
+    stderr_tail: Option<JoinHandle<VecDeque<String>>>,
     /// Someone else ended it: a user, a scheduler, or a system that is short of memory.
     killed: bool,
 }
@@ -73,22 +73,22 @@ impl Running {
             let why = format!("cannot start {}: {cause}", command.get_program().display());
             match Errno::from_io_error(&cause) {
                 Some(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::NOEXEC) => {
-                    Trouble::unavailable(why)
+                    Failure::unavailable(why)
                 }
-                _ => Trouble::system(why),
+                _ => Failure::system(why),
             }
         })?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((input, output), errors) = pipes.expect("all three were piped");
         let (sender, received) = channel();
         thread::spawn(move || lines(output).try_for_each(|line| sender.send(line)));
-        let last_words = thread::spawn(move || {
+        let stderr_tail = thread::spawn(move || {
             lines(errors).fold(VecDeque::new(), |mut tail, line| {
                 tail.push_back(line.chars().take(300).collect());
                 tail.split_off(tail.len().saturating_sub(3))
             })
         });
-        Ok(Self { child, input, lines: received, last_words: Some(last_words), killed: false })
+        Ok(Self { child, input, lines: received, stderr_tail: Some(stderr_tail), killed: false })
     }
 
     fn exchange(
@@ -107,7 +107,7 @@ impl Running {
             let mut answer = Err(RecvTimeoutError::Timeout);
             while answer == Err(RecvTimeoutError::Timeout) && !incidents.is_stopped() {
                 let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
-                answer = lines.recv_timeout(left.min(GLANCE));
+                answer = lines.recv_timeout(left.min(STOP_POLL));
             }
             if answer == Err(RecvTimeoutError::Timeout) {
                 let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
@@ -134,7 +134,7 @@ impl Running {
                     .and_then(|status| status.signal())
                     .is_some_and(|signal| [libc::SIGKILL, libc::SIGTERM].contains(&signal));
                 let status = self.end().map_or_else(|cause| cause.to_string(), |status| status.to_string());
-                let words = self.last_words.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
+                let words = self.stderr_tail.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
                 Err(format!("the worker died ({status}): {}", incidents.screen(Vec::from(words).join(" | "))))
             }
         }
@@ -142,7 +142,7 @@ impl Running {
 
     fn end(&mut self) -> std::io::Result<ExitStatus> {
         if matches!(self.child.try_wait(), Ok(None))
-            || self.last_words.as_ref().is_some_and(|thread| !thread.is_finished())
+            || self.stderr_tail.as_ref().is_some_and(|thread| !thread.is_finished())
         {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         }
@@ -158,11 +158,11 @@ impl Drop for Running {
 
 /// A contender, started when it is first asked something.
 pub(crate) struct Process {
-    launcher: Launcher,
+    make_command: MakeCommand,
     timeout: Duration,
     incidents: Arc<Incidents>,
     /// A peer that is killed may have used up the memory itself, and must not hold up the others.
-    pub is_a_peers: bool,
+    pub is_peer: bool,
     /// It is the user's own program, any of whose words may quote the slide.
     pub is_custom: bool,
     running: Option<Running>,
@@ -172,12 +172,12 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn new(launcher: Launcher, timeout: Duration, incidents: Arc<Incidents>) -> Self {
+    pub fn new(make_command: MakeCommand, timeout: Duration, incidents: Arc<Incidents>) -> Self {
         Self {
-            launcher,
+            make_command,
             timeout,
             incidents,
-            is_a_peers: false,
+            is_peer: false,
             is_custom: false,
             running: None,
             slide: None,
@@ -195,35 +195,35 @@ impl Process {
 
     /// A failure of the system leaves the unit undone, unless it is a peer's, which must not hold up the others.
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
-        let mut trouble = match self.send(request) {
+        let mut failure = match self.send(request) {
             Ok(answer) => return Ok(answer),
-            Err(trouble) => trouble,
+            Err(failure) => failure,
         };
         let slide = self.slide.as_ref().map(|(open, _)| open.slide.clone());
-        match (trouble.class, request, &slide) {
-            _ if trouble.unavailable => {}
-            (Some(ErrorClass::System), ..) if self.is_a_peers => trouble.unavailable = true,
-            (Some(ErrorClass::System), ..) => self.spoil(&format!("the system failed: {}", trouble.error)),
-            (Some(ErrorClass::Data), Request::Read(read), Some(slide)) if !self.is_a_peers => {
+        match (failure.class, request, &slide) {
+            _ if failure.unavailable => {}
+            (Some(ErrorClass::System), ..) if self.is_peer => failure.unavailable = true,
+            (Some(ErrorClass::System), ..) => self.spoil(&format!("the system failed: {}", failure.error)),
+            (Some(ErrorClass::Data), Request::Read(read), Some(slide)) if !self.is_peer => {
                 let failed = FailedRead { slide: slide.clone(), regions: read.regions.clone() };
                 self.incidents.record_failed_read(failed);
             }
             _ => {}
         }
-        Err(trouble)
+        Err(failure)
     }
 
     fn send<T: DeserializeOwned>(&mut self, request: &Request) -> Answer<T> {
         if self.incidents.is_stopped() {
-            return Err(Trouble::failed("the trial was stopped"));
+            return Err(Failure::failed("the trial was stopped"));
         }
         let running = match &mut self.running {
             Some(running) => running,
-            none => none.insert(Running::start((self.launcher)().map_err(Trouble::unavailable)?)?),
+            none => none.insert(Running::start((self.make_command)().map_err(Failure::unavailable)?)?),
         };
         if let Some(cores) = request.cores() {
             confine(running.child.id(), cores)
-                .map_err(|cause| Trouble::system(format!("confining it to {cores} cores: {cause}")))?;
+                .map_err(|cause| Failure::system(format!("confining it to {cores} cores: {cause}")))?;
         }
         let (started, answer) = (Instant::now(), running.exchange(request, self.timeout, &self.incidents));
         if std::env::var_os("SLIDEGATE_LOG_REQUESTS").is_some() {
@@ -235,14 +235,14 @@ impl Process {
             );
         }
         let answer = answer.map_err(|why| {
-            if self.running.take().is_some_and(|running| running.killed) && !self.is_a_peers {
+            if self.running.take().is_some_and(|running| running.killed) && !self.is_peer {
                 self.incidents.spoil("a worker was killed from outside, as happens when memory runs out");
             }
             self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
-            Trouble::failed(self.without_path(&why))
+            Failure::failed(self.without_path(&why))
         })?;
         let malformed = |cause: serde_json::Error| {
-            Trouble::failed(format!(
+            Failure::failed(format!(
                 "the worker's answer breaks the protocol: {}",
                 self.incidents.screen(cause.to_string())
             ))
@@ -250,18 +250,18 @@ impl Process {
         if answer.get("error").is_none_or(serde_json::Value::is_null) {
             return serde_json::from_value(answer).map_err(malformed);
         }
-        let mut trouble: Trouble = serde_json::from_value(answer).map_err(malformed)?;
-        trouble.error = if trouble.unavailable && !self.is_custom {
+        let mut failure: Failure = serde_json::from_value(answer).map_err(malformed)?;
+        failure.error = if failure.unavailable && !self.is_custom {
             // What a reader lacks is worded by our worker for it.
-            self.screen_reason(&trouble.error)
-        } else if trouble.class == Some(ErrorClass::System) && !self.is_a_peers {
+            self.screen_reason(&failure.error)
+        } else if failure.class == Some(ErrorClass::System) && !self.is_peer {
             // The unit will not be saved, so the message goes only to the terminal.
-            trouble.error
+            failure.error
         } else {
             // An error may come from any library.
-            self.without_path(&self.incidents.screen(trouble.error))
+            self.without_path(&self.incidents.screen(failure.error))
         };
-        Err(trouble)
+        Err(failure)
     }
 
     /// What results may hold of a reason that concerns the open slide.
@@ -300,7 +300,7 @@ impl Process {
 
     /// Opens the slide again if the process was lost, and gives the pixel file's path.
     pub fn ready(&mut self, len: usize) -> Answer<std::path::PathBuf> {
-        let (open, _) = self.slide.clone().ok_or_else(|| Trouble::failed("no slide is open"))?;
+        let (open, _) = self.slide.clone().ok_or_else(|| Failure::failed("no slide is open"))?;
         self.open(&open)?;
         self.pixel_path(len)
     }
@@ -315,7 +315,7 @@ impl Process {
         let no_room = |cause| {
             let why = format!("no room for {len} bytes of pixels in shared memory: {cause}");
             self.incidents.spoil(&why);
-            Trouble::failed(why)
+            Failure::failed(why)
         };
         let file = match &mut self.pixels {
             Some(file) => file,
@@ -335,7 +335,7 @@ impl Process {
             .for_each(|range| bytes[range].iter_mut().take(48).for_each(|byte| *byte ^= 0x40));
         let done: Done = self.ask(&Request::Read(Read { pixels, ..read.clone() }))?;
         if !(done.wall_s > 0.0 && done.cpu_s >= 0.0) {
-            return Err(Trouble::failed(format!(
+            return Err(Failure::failed(format!(
                 "the worker claims a time of {} s, and {} s of CPU",
                 done.wall_s, done.cpu_s
             )));
@@ -346,7 +346,7 @@ impl Process {
     pub fn associated(&mut self, name: &str) -> Answer<RgbImage> {
         let pixels = self.ready(1)?;
         let size: Size = self.ask(&Request::Associated { name: name.to_owned(), pixels })?;
-        limits::REGION_PIXELS.check(size.pixels()).map_err(Trouble::failed)?;
+        limits::REGION_PIXELS.check(size.pixels()).map_err(Failure::failed)?;
         Ok(RgbImage { size, pixels: self.pixels(size.rgb_bytes())?.to_vec() })
     }
 }

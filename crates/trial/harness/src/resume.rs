@@ -10,9 +10,9 @@ use crate::stamp::Stamp;
 use crate::user_slides::UserSlide;
 
 /// How much the results held before a unit. A unit only adds to them.
-pub(crate) struct Mark([usize; 6]);
+pub(crate) struct Checkpoint([usize; 6]);
 
-impl Mark {
+impl Checkpoint {
     pub fn of(results: &Results) -> Self {
         let Results { fixtures, gates, cells, noise, selections, pictures, .. } = results;
         Self([fixtures.len(), gates.len(), cells.len(), noise.len(), selections.len(), pictures.len()])

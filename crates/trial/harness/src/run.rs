@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use slidegate_evidence::{Results, Trial, set_aside};
 
-use crate::bench::{Bench, Crew};
-use crate::cast::Cast;
 use crate::cohort::CohortTrial;
 use crate::experiment::cohort::CohortPlan;
 use crate::experiment::models::Coverage;
 use crate::incidents::Incidents;
-use crate::resume::{self, Mark};
+use crate::launcher::Launcher;
+use crate::resume::{self, Checkpoint};
+use crate::slide_trial::{SlideTrial, WorkerPool};
 use crate::subject::Source;
 use crate::units::{self, Shard, Task};
 use crate::user_slides::{self, UserSlide};
@@ -81,20 +81,20 @@ enum Input {
 }
 
 /// A slide or a cohort, and the work on it.
-struct Agenda {
+struct WorkList {
     input: Input,
     tasks: Vec<Task>,
 }
 
-/// What an agenda's first unit leaves for the others.
+/// What a work list's first unit leaves for the others.
 #[derive(Default)]
 struct Prepared {
     /// It holds `None` for a slide on which there is nothing more to do.
-    bench: Option<Option<Bench>>,
+    slide_trial: Option<Option<SlideTrial>>,
     cohort: Option<CohortTrial>,
 }
 
-impl Agenda {
+impl WorkList {
     fn name(&self) -> &str {
         match &self.input {
             Input::Slide { source, .. } => source.name(),
@@ -107,53 +107,53 @@ impl Agenda {
         &self,
         task: &Task,
         prepared: &mut Prepared,
-        crew: &mut Crew<'_>,
+        workers: &mut WorkerPool<'_>,
         results: &mut Results,
     ) -> Result<()> {
         let (source, tiles) = match (&self.input, task) {
             (Input::Slide { source, tiles }, _) => (source, *tiles),
             (Input::Cohort(plan), Task::Cohort(points)) => {
-                return crew.time_cohort(plan, points, &mut prepared.cohort, results);
+                return workers.time_cohort(plan, points, &mut prepared.cohort, results);
             }
             (Input::Cohort(_), _) => unreachable!("a cohort has no other task"),
         };
-        let bench = match &mut prepared.bench {
-            Some(bench) => bench,
-            none => none.insert(Bench::prepare(crew, source, tiles, results)?),
+        let slide_trial = match &mut prepared.slide_trial {
+            Some(slide_trial) => slide_trial,
+            none => none.insert(SlideTrial::prepare(workers, source, tiles, results)?),
         };
-        let Some(bench) = bench else { return Ok(()) };
-        bench.check_unchanged()?;
-        let worked = bench.work(crew, task, results);
-        bench.check_unchanged().and(worked)
+        let Some(slide_trial) = slide_trial else { return Ok(()) };
+        slide_trial.check_unchanged()?;
+        let worked = slide_trial.work(workers, task, results);
+        slide_trial.check_unchanged().and(worked)
     }
 }
 
 impl Run {
-    fn agendas(&self, threads: &[usize], slides: &[UserSlide]) -> Result<Vec<Agenda>> {
+    fn work_lists(&self, threads: &[usize], slides: &[UserSlide]) -> Result<Vec<WorkList>> {
         let Experiment { matrix, models, .. } = &self.experiment;
         let timed = |source, tiles: Option<u64>, brief, coverage| {
             // Models come last: cuCIM keeps a slide's pages mapped, and cold reads need them evicted.
             let mut tasks = units::timed_tasks(matrix, threads, brief);
             tasks.extend(models.points(coverage, threads).into_iter().map(Task::Time));
-            Agenda { input: Input::Slide { source, tiles: tiles.or(Some(matrix.tiles)) }, tasks }
+            WorkList { input: Input::Slide { source, tiles: tiles.or(Some(matrix.tiles)) }, tasks }
         };
-        let mut agendas = Vec::new();
+        let mut work_lists = Vec::new();
         for slide in slides {
-            let coverage = if agendas.is_empty() { Coverage::All } else { Coverage::First };
-            agendas.push(timed(Source::User(slide.clone()), None, false, coverage));
+            let coverage = if work_lists.is_empty() { Coverage::All } else { Coverage::First };
+            work_lists.push(timed(Source::User(slide.clone()), None, false, coverage));
         }
         for choice in &self.experiment.fixtures {
             let stand_in = choice.stand_in.as_ref().map(|name| name.get_ref().clone());
             let source = Source::Fixture { name: choice.name.get_ref().clone(), stand_in };
-            agendas.push(timed(source, choice.tiles, choice.brief, choice.models));
+            work_lists.push(timed(source, choice.tiles, choice.brief, choice.models));
         }
         let checked = self
             .experiment
             .checked()
             .map(|entry| Source::Fixture { name: entry.name.clone(), stand_in: None });
         let only_gates =
-            |source| Agenda { input: Input::Slide { source, tiles: None }, tasks: vec![Task::Gates] };
-        agendas.extend(checked.map(only_gates));
+            |source| WorkList { input: Input::Slide { source, tiles: None }, tasks: vec![Task::Gates] };
+        work_lists.extend(checked.map(only_gates));
         // A GPU decoder is worth most where cores are few, so cohorts get few as well, unless the user chose.
         let mut threads = threads.to_vec();
         if self.threads.is_empty() && (1..threads[0]).contains(&models.least_threads) {
@@ -162,14 +162,14 @@ impl Run {
         for plan in &self.experiment.cohorts {
             let units = plan.units(&self.experiment.loader, models, &threads);
             let tasks = units.into_iter().map(Task::Cohort).collect();
-            agendas.push(Agenda { input: Input::Cohort(plan.clone()), tasks });
+            work_lists.push(WorkList { input: Input::Cohort(plan.clone()), tasks });
         }
-        agendas.retain(|agenda| !agenda.tasks.is_empty());
+        work_lists.retain(|list| !list.tasks.is_empty());
         ensure!(
-            !agendas.is_empty(),
+            !work_lists.is_empty(),
             "there is no slide: the experiment lists none, and --slide was not given"
         );
-        Ok(agendas)
+        Ok(work_lists)
     }
 
     /// A hash of the experiment and its options. After a hyphen, one of the user's slides follows, if there are any.
@@ -278,9 +278,9 @@ pub fn run(
     );
 
     let slides = user_slides::find(&run.slides, run.disclose, &run.stop, &mut tell)?;
-    let mut agendas = run.agendas(&threads, &slides)?;
+    let mut work_lists = run.work_lists(&threads, &slides)?;
     let names: Vec<_> =
-        agendas.iter().flat_map(|agenda| agenda.tasks.iter().map(|task| task.name(agenda.name()))).collect();
+        work_lists.iter().flat_map(|list| list.tasks.iter().map(|task| task.name(list.name()))).collect();
     run.filters = units::settle_filters(&run.filters, &names, &slides, &mut tell);
     for filter in &run.filters {
         let words: Vec<_> = filter.split(',').map(shlex::try_quote).collect::<Result<_, _>>()?;
@@ -299,45 +299,48 @@ pub fn run(
     let mut results = run.begin(environment, &slides, names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
-    for agenda in &mut agendas {
-        let input = agenda.name().to_owned();
-        agenda.tasks.retain(|task| wanted.contains(&task.name(&input)));
+    for list in &mut work_lists {
+        let input = list.name().to_owned();
+        list.tasks.retain(|task| wanted.contains(&task.name(&input)));
     }
     run.save(&results)?;
 
     let incidents = Arc::new(Incidents::new(run.stop.clone(), !run.slides.is_empty() && !run.disclose));
-    let cast = Cast { experiment: &run.experiment, build: &run.build, incidents: incidents.clone() };
-    let mut crew = Crew::new(&cast, threads[0]);
+    let launcher = Launcher { experiment: &run.experiment, build: &run.build, incidents: incidents.clone() };
+    let mut workers = WorkerPool::new(&launcher, threads[0]);
     let is_over =
         || incidents.is_stopped() || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
     let (mut done, mut spoilt) = (0, 0);
-    for agenda in &agendas {
-        let (slide, mut prepared, mut told) = (agenda.name(), Prepared::default(), HashSet::new());
-        if let Input::Slide { source: Source::User(slide), .. } = &agenda.input {
+    for list in &work_lists {
+        let (slide, mut prepared, mut told) = (list.name(), Prepared::default(), HashSet::new());
+        if let Input::Slide { source: Source::User(slide), .. } = &list.input {
             incidents.set_private_paths(&slide.private_paths);
         }
-        for (index, task) in agenda.tasks.iter().enumerate().take_while(|_| !is_over()) {
-            let (unit, mark) = (task.name(slide), Mark::of(&results));
+        for (index, task) in list.tasks.iter().enumerate().take_while(|_| !is_over()) {
+            let (unit, checkpoint) = (task.name(slide), Checkpoint::of(&results));
             progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit });
-            let worked = agenda.work(task, &mut prepared, &mut crew, &mut results);
+            let worked = list.work(task, &mut prepared, &mut workers, &mut results);
             let mut log = incidents.take();
             let sound = prepared
-                .bench
+                .slide_trial
                 .as_ref()
                 .and_then(Option::as_ref)
-                .filter(|bench| bench.check_unchanged().is_ok());
-            let damage = sound.and_then(|bench| Some((bench, bench.damage(&mut crew, &log.failed_reads)?)));
-            log.mishap = log.mishap.or(incidents.take().mishap);
-            if (worked.is_ok() || damage.is_some()) && log.mishap.is_none() && !incidents.is_stopped() {
+                .filter(|slide_trial| slide_trial.check_unchanged().is_ok());
+            let damage = sound.and_then(|slide_trial| {
+                Some((slide_trial, slide_trial.damage(&mut workers, &log.failed_reads)?))
+            });
+            log.system_failure = log.system_failure.or(incidents.take().system_failure);
+            if (worked.is_ok() || damage.is_some()) && log.system_failure.is_none() && !incidents.is_stopped()
+            {
                 let fresh = log.withheld.into_iter().filter(|words| told.insert(words.clone()));
                 fresh.for_each(|words| tell(&format!("{unit}: a reader said: {words}")));
-                if let Some((bench, readers)) = damage {
+                if let Some((slide_trial, readers)) = damage {
                     let why =
                         format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
                     tell(&format!("{unit}: {why}"));
-                    mark.restore(&mut results);
-                    bench.record_damage(&why, &mut results);
-                    let rest: Vec<_> = agenda.tasks[index..].iter().map(|task| task.name(slide)).collect();
+                    checkpoint.restore(&mut results);
+                    slide_trial.record_damage(&why, &mut results);
+                    let rest: Vec<_> = list.tasks[index..].iter().map(|task| task.name(slide)).collect();
                     results.pending.retain(|name| !rest.contains(name));
                     done += rest.len();
                     results.finished.extend(rest);
@@ -353,18 +356,18 @@ pub fn run(
                 done += 1;
                 continue;
             }
-            mark.restore(&mut results);
+            checkpoint.restore(&mut results);
             // Workers and oracles remember their answers, which may have been spoilt too.
-            (crew, prepared) = (Crew::new(&cast, threads[0]), Prepared::default());
+            (workers, prepared) = (WorkerPool::new(&launcher, threads[0]), Prepared::default());
             match worked {
                 _ if incidents.is_stopped() => {}
                 Ok(()) => {
-                    tell(&format!("{unit} is left undone: {}", log.mishap.unwrap_or_default()));
+                    tell(&format!("{unit} is left undone: {}", log.system_failure.unwrap_or_default()));
                     spoilt += 1;
                 }
                 Err(why) => {
                     tell(&format!("the rest of {slide} is left undone: {why:#}"));
-                    spoilt += agenda.tasks.len() - index;
+                    spoilt += list.tasks.len() - index;
                     break;
                 }
             }

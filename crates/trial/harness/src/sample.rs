@@ -12,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 use slidegate::{Region, Size};
 use slidegate_evidence::Access;
 
-use crate::regions::Ground;
+use crate::tissue_map::TissueMap;
 
 /// Each round shuffles the sample, so one of tiny patches stops at this many.
 const MOST_PATCHES: usize = 1 << 16;
@@ -25,10 +25,10 @@ pub(crate) struct Sample {
 
 impl Sample {
     /// Its pixels take seven eighths of `bytes`. The rest is left for regions of other sizes.
-    pub fn new(ground: &Ground, patch: Size, bytes: usize, seed: u64) -> Self {
+    pub fn new(tissue: &TissueMap, patch: Size, bytes: usize, seed: u64) -> Self {
         let draw = |access, eighths: usize| {
             let count = (bytes / 8 * eighths / patch.rgb_bytes()).clamp(1, MOST_PATCHES);
-            ground.regions(access, patch, count, seed)
+            tissue.regions(access, patch, count, seed)
         };
         Self { patch, random: draw(Access::Random, 5), contiguous: draw(Access::Contiguous, 2) }
     }
@@ -72,8 +72,8 @@ mod tests {
     const PATCH: Size = Size::new(256, 256);
 
     fn sample() -> Sample {
-        let ground = Ground::all_of(Region::new(0, 0, 0, 100_000, 80_000), Size::new(100_000, 80_000));
-        Sample::new(&ground, PATCH, 2 << 30, 1)
+        let tissue = TissueMap::all_of(Region::new(0, 0, 0, 100_000, 80_000), Size::new(100_000, 80_000));
+        Sample::new(&tissue, PATCH, 2 << 30, 1)
     }
 
     #[test]

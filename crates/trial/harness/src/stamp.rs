@@ -8,7 +8,7 @@ use slidegate_core::Container;
 
 pub(crate) struct Stamp(Vec<(PathBuf, (u64, SystemTime))>);
 
-fn look(file: &Path) -> Result<(u64, SystemTime)> {
+fn size_and_time(file: &Path) -> Result<(u64, SystemTime)> {
     let facts = file.metadata().with_context(|| format!("{} has vanished", file.display()))?;
     Ok((facts.len(), facts.modified()?))
 }
@@ -17,12 +17,16 @@ impl Stamp {
     /// Of the slide at `path`, whose other files are known if one of our containers opens it.
     pub fn of(path: &Path, container: Option<&Container>) -> Result<Self> {
         let files = container.map_or_else(|| vec![path.to_owned()], |container| container.files.clone());
-        files.into_iter().map(|file| look(&file).map(|seen| (file, seen))).collect::<Result<_>>().map(Self)
+        files
+            .into_iter()
+            .map(|file| size_and_time(&file).map(|seen| (file, seen)))
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     pub fn check(&self) -> Result<()> {
         for (file, seen) in &self.0 {
-            ensure!(look(file)? == *seen, "{} has changed during the trial", file.display());
+            ensure!(size_and_time(file)? == *seen, "{} has changed during the trial", file.display());
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 use slidegate_evidence::{Cell, Contender, Fidelity, PageCache, Point, Sample, Status, Tolerance};
 
 use crate::fidelity::{self, Errors};
-use crate::protocol::Trouble;
+use crate::protocol::Failure;
 
 pub(crate) struct Tally {
     pub cell: Cell,
     pub tolerance: Tolerance,
     /// What ended it early.
-    pub trouble: Option<Trouble>,
+    pub failure: Option<Failure>,
     errors: Errors,
 }
 
@@ -35,7 +35,7 @@ impl Tally {
             viewer: None,
         };
         let tolerance = Tolerance { largest: 0, nearly_all: 0 };
-        Self { cell, tolerance, trouble: None, errors: Errors::default() }
+        Self { cell, tolerance, failure: None, errors: Errors::default() }
     }
 
     /// Adds a round, and the errors of its pixels.
@@ -52,7 +52,7 @@ impl Tally {
         cell.resident = Some(cell.resident.map_or(resident, |before| worst(before, resident)));
     }
 
-    /// Settles its status. It has a rate and a fidelity only if no trouble ended it.
+    /// Settles its status. It has a rate and a fidelity only if no failure ended it.
     pub fn finish(self) -> Cell {
         let fidelity = self.errors.against(self.tolerance);
         self.finish_with(Some(fidelity))
@@ -61,7 +61,7 @@ impl Tally {
     /// The same, where the pixels were judged elsewhere, or there are none to judge.
     pub fn finish_with(self, fidelity: Option<Fidelity>) -> Cell {
         let cell = self.cell;
-        if let Some(Trouble { error, unavailable, .. }) = self.trouble {
+        if let Some(Failure { error, unavailable, .. }) = self.failure {
             let status = if unavailable { Status::Unavailable } else { Status::Failed };
             return Cell { status, reason: Some(error), ..cell };
         }

@@ -4,21 +4,21 @@ use slidegate::{Codec, DecoderName, Region, Stats};
 use slidegate_core::Container;
 use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Workload};
 
-use crate::cast::{Cast, Player};
 use crate::fidelity::Errors;
-use crate::protocol::tiles::{Engine, Setting};
-use crate::protocol::{Answer, Done, Open, Read, Trouble};
+use crate::launcher::{ContenderProcess, Launcher};
+use crate::protocol::tiles::{Setting, TileDecoder};
+use crate::protocol::{Answer, Done, Failure, Open, Read};
 use crate::tally::Tally;
-use crate::timing::{Heat, ROUND_BYTES, in_turn};
+use crate::timing::{Measurement, ROUND_BYTES, in_turn};
 use crate::{container, derive_seed};
 
 /// A round lasts this many times `round_seconds`, so that the threads' last batches are a small part of it.
 const ROUND_LENGTHS: f64 = 4.0;
 
-fn settings(engines: &[Engine], callers: &[usize]) -> Vec<Setting> {
-    engines
+fn settings(decoders: &[TileDecoder], callers: &[usize]) -> Vec<Setting> {
+    decoders
         .iter()
-        .flat_map(|&engine| callers.iter().map(move |&callers| Setting { engine, callers }))
+        .flat_map(|&decoder| callers.iter().map(move |&callers| Setting { decoder, callers }))
         .collect()
 }
 
@@ -30,50 +30,52 @@ struct Entry {
 }
 
 /// Processes of their own, so that NVIDIA's libraries add nothing to the memory of a route's other cells.
-pub(crate) struct Track(Vec<Player>);
+pub(crate) struct TileTimer(Vec<ContenderProcess>);
 
-impl Track {
-    pub fn new(cast: &Cast<'_>) -> Self {
-        let native = cast.experiment.routes().filter(|route| route.1 == Some(DecoderName::Native));
-        Self(native.map(|(route, decoder)| cast.route(route, decoder)).collect())
+impl TileTimer {
+    pub fn new(launcher: &Launcher<'_>) -> Self {
+        let native = launcher.experiment.routes().filter(|route| route.1 == Some(DecoderName::Native));
+        Self(native.map(|(route, decoder)| launcher.route(route, decoder)).collect())
     }
 
     /// Gives no cell if `native` has no part in the slide.
-    pub fn run(&mut self, heat: &mut Heat<'_>) -> Vec<(Cell, bool)> {
-        let (rival, theirs) = match heat.subject.record.codec {
-            Some(Codec::Jpeg) => ("nvjpeg", settings(&[Engine::Hardware, Engine::Hybrid], &[4, 8])),
+    pub fn run(&mut self, measurement: &mut Measurement<'_>) -> Vec<(Cell, bool)> {
+        let (rival, theirs) = match measurement.subject.record.codec {
+            Some(Codec::Jpeg) => ("nvjpeg", settings(&[TileDecoder::Hardware, TileDecoder::Hybrid], &[4, 8])),
             Some(Codec::Jpeg2000 | Codec::Htj2k) => {
-                ("nvjpeg2000", settings(&[Engine::Streams(32), Engine::Streams(128)], &[2]))
+                ("nvjpeg2000", settings(&[TileDecoder::Streams(32), TileDecoder::Streams(128)], &[2]))
             }
             _ => return Vec::new(),
         };
-        let Some(player) = self.0.iter_mut().find(|player| player.is_meant_for(heat.subject)) else {
+        let Some(reader) = self.0.iter_mut().find(|reader| reader.is_meant_for(measurement.subject)) else {
             return Vec::new();
         };
         let entry = |contender, decoder, settings| {
-            let mut tally = Tally::new(heat.point, contender, heat.machine);
-            tally.tolerance = heat.subject.tolerance(1, Some(decoder), heat.experiment);
+            let mut tally = Tally::new(measurement.point, contender, measurement.machine);
+            tally.tolerance = measurement.subject.tolerance(1, Some(decoder), measurement.experiment);
             Entry { tally, settings, stats: Stats::default() }
         };
         let peer = Contender { route: rival.to_owned(), decoder: None, role: Role::Peer };
         let mut entries = [
-            entry(player.contender.clone(), DecoderName::Native, settings(&[Engine::Native], &[2, 4])),
+            entry(reader.contender.clone(), DecoderName::Native, settings(&[TileDecoder::Native], &[2, 4])),
             entry(peer, DecoderName::NvImageCodec, theirs),
         ];
-        if let Some(cells) = heat.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, false))) {
+        if let Some(cells) =
+            measurement.timed_slide.without_oracle(entries.iter().map(|entry| (&entry.tally, false)))
+        {
             return cells;
         }
-        let container = container::open(&heat.stage.path).unwrap_or_else(|error| {
-            player.process.spoil(&format!("the system failed: {error}"));
+        let container = container::open(&measurement.timed_slide.path).unwrap_or_else(|error| {
+            reader.process.spoil(&format!("the system failed: {error}"));
             None
         });
-        let mut lap = Lap { container, heat, player };
+        let mut tiles = TileMeasurement { container, measurement, reader };
         for entry in &mut entries {
-            entry.tally.trouble = lap.warm_up(entry).err();
+            entry.tally.failure = tiles.warm_up(entry).err();
         }
-        for round in 0..lap.heat.experiment.matrix.rounds {
-            for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.trouble.is_none()) {
-                entry.tally.trouble = lap.round(entry, round).err();
+        for round in 0..tiles.measurement.experiment.matrix.rounds {
+            for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.failure.is_none()) {
+                entry.tally.failure = tiles.round(entry, round).err();
             }
         }
         let finish = |Entry { tally, stats, .. }| {
@@ -88,26 +90,26 @@ impl Track {
     }
 }
 
-struct Lap<'a, 'h> {
-    heat: &'a mut Heat<'h>,
-    player: &'a mut Player,
+struct TileMeasurement<'a, 'h> {
+    measurement: &'a mut Measurement<'h>,
+    reader: &'a mut ContenderProcess,
     /// The timed slide's.
     container: Option<Container>,
 }
 
-impl Lap<'_, '_> {
+impl TileMeasurement<'_, '_> {
     /// A batch of stored tiles that lie on tissue, and wholly inside the level.
     fn regions(&self, round: &str) -> Answer<Vec<Region>> {
-        let Heat { stage, point, experiment, .. } = &*self.heat;
+        let Measurement { timed_slide, point, experiment, .. } = &*self.measurement;
         let container =
-            self.container.as_ref().ok_or_else(|| Trouble::failed("the slide no longer opens"))?;
+            self.container.as_ref().ok_or_else(|| Failure::failed("the slide no longer opens"))?;
         let (image, batch) = (&container.levels[0], point.batch);
         let tile = image.tile;
         if tile.width > image.size.width
             || tile.height > image.size.height
             || tile.rgb_bytes() * batch > ROUND_BYTES
         {
-            return Err(Trouble::unavailable(format!("tiles of {tile} are too large for this workload")));
+            return Err(Failure::unavailable(format!("tiles of {tile} are too large for this workload")));
         }
         let whole = |region: Region| {
             let (column, row) = (region.x as u32 / tile.width, region.y as u32 / tile.height);
@@ -116,32 +118,32 @@ impl Lap<'_, '_> {
             stored.then(|| Region::new(0, x.into(), y.into(), tile.width, tile.height))
         };
         let seed = derive_seed(experiment.seed, format!("{}/tiles/{round}", point.fixture));
-        let anywhere = stage.ground.regions(Access::Random, tile, 8 * batch, seed);
+        let anywhere = timed_slide.tissue.regions(Access::Random, tile, 8 * batch, seed);
         let regions: Vec<_> = anywhere.into_iter().filter_map(whole).take(batch).collect();
         (regions.len() == batch)
             .then_some(regions)
-            .ok_or_else(|| Trouble::unavailable("too few tiles are stored"))
+            .ok_or_else(|| Failure::unavailable("too few tiles are stored"))
     }
 
     /// Decodes for a while, and checks the pixels after the clock has stopped.
     fn decode(&mut self, round: &str, setting: Setting, lengths: f64) -> Answer<(Done, Stats, Errors)> {
-        let tiles = Some((setting, lengths * self.heat.experiment.matrix.round_seconds));
+        let tiles = Some((setting, lengths * self.measurement.experiment.matrix.round_seconds));
         let read = Read {
             workload: Workload::Tiles,
             tiles,
-            ..Read::plain(self.regions(round)?, self.heat.point.batch)
+            ..Read::plain(self.regions(round)?, self.measurement.point.batch)
         };
-        let Heat { stage, oracles, .. } = &mut *self.heat;
-        let reference = stage.reference(oracles, &read.regions)?;
-        let (done, output) = self.player.process.read(&read)?;
+        let Measurement { timed_slide, oracles, .. } = &mut *self.measurement;
+        let reference = timed_slide.reference(oracles, &read.regions)?;
+        let (done, output) = self.reader.process.read(&read)?;
         let errors = Errors::of_read(&read, output, |region| reference.expected(region));
         let stats = done.stats.unwrap_or_default();
         Ok((done, stats, errors))
     }
 
     fn warm_up(&mut self, entry: &mut Entry) -> Answer<()> {
-        let (slide, threads) = (self.heat.stage.path.clone(), self.heat.point.threads);
-        self.player.process.open(&Open { slide, threads, tile_cache_bytes: 0, poison: false })?;
+        let (slide, threads) = (self.measurement.timed_slide.path.clone(), self.measurement.point.threads);
+        self.reader.process.open(&Open { slide, threads, tile_cache_bytes: 0, poison: false })?;
         let attempt = |&setting: &Setting| {
             self.decode("warm-up", setting, 0.0)?;
             let (done, stats, errors) = self.decode("warm-up", setting, ROUND_LENGTHS / 2.0)?;
@@ -161,7 +163,7 @@ impl Lap<'_, '_> {
     }
 
     fn round(&mut self, entry: &mut Entry, round: u32) -> Answer<()> {
-        let resident = self.heat.stage.settle(PageCache::Warm)?;
+        let resident = self.measurement.timed_slide.settle(PageCache::Warm)?;
         let (done, stats, errors) = self.decode(&round.to_string(), entry.settings[0], ROUND_LENGTHS)?;
         entry.tally.add(round, stats.tiles.total(), (done.wall_s, done.cpu_s), errors, resident);
         entry.stats += stats;

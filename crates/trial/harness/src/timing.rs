@@ -6,14 +6,14 @@ use std::time::Instant;
 use slidegate::{DecoderName, RouteName, Size, Stats};
 use slidegate_evidence::{Access, Cell, PageCache, Point, Viewer, Workload};
 
-use crate::cast::{Cast, Player};
 use crate::experiment::Matrix;
 use crate::fidelity::Errors;
+use crate::launcher::{ContenderProcess, Launcher};
 use crate::oracle::Oracles;
-use crate::protocol::{Answer, Done, Open, Read, Tensor, Trouble};
-use crate::stage::Stage;
+use crate::protocol::{Answer, Done, Failure, Open, Read, Tensor};
 use crate::subject::Subject;
 use crate::tally::Tally;
+use crate::timed_slide::TimedSlide;
 use crate::{Experiment, derive_seed, memory, picture};
 
 const VIEWPORT: Size = Size::new(1280, 720);
@@ -26,9 +26,9 @@ const MOST_REPEATS: u32 = 2;
 /// A kind of read, on so many cores.
 type Kind = (Workload, Access, usize);
 
-/// A player, with what has been learnt of its pace on the current slide.
-pub(crate) struct Runner {
-    pub player: Player,
+/// A contender, with what has been learnt of its pace on the current slide.
+pub(crate) struct TimedReader {
+    pub reader: ContenderProcess,
     /// It repeats the baseline, to measure noise.
     pub repeat: bool,
     /// The latest patches a second of each kind of read.
@@ -39,19 +39,19 @@ pub(crate) struct Runner {
     setting: Option<String>,
 }
 
-impl Runner {
+impl TimedReader {
     /// Every contender, and the baseline a second time. Their processes last for the whole run, because
     /// making a CUDA context can take seconds.
-    pub fn all(cast: &Cast<'_>) -> Vec<Self> {
-        let players = cast.players();
-        let twin = players
+    pub fn all(launcher: &Launcher<'_>) -> Vec<Self> {
+        let readers = launcher.readers();
+        let twin = readers
             .iter()
-            .any(|player| player.route == Some(RouteName::PinnedCpu))
-            .then(|| (cast.route(RouteName::PinnedCpu, None), true));
-        let players = players.into_iter().map(|player| (player, false)).chain(twin);
-        players
-            .map(|(player, repeat)| Self {
-                player,
+            .any(|reader| reader.route == Some(RouteName::PinnedCpu))
+            .then(|| (launcher.route(RouteName::PinnedCpu, None), true));
+        let readers = readers.into_iter().map(|reader| (reader, false)).chain(twin);
+        readers
+            .map(|(reader, repeat)| Self {
+                reader,
                 repeat,
                 pace: HashMap::new(),
                 pace_at: HashMap::new(),
@@ -61,9 +61,9 @@ impl Runner {
     }
 
     /// The contenders that the gates hold to a slide.
-    pub fn players<'a>(runners: &'a mut [Self], subject: &Subject) -> Vec<&'a mut Player> {
-        let players = runners.iter_mut().filter(|runner| !runner.repeat).map(|runner| &mut runner.player);
-        players.filter(|player| player.is_meant_for(subject)).collect()
+    pub fn readers<'a>(timed_readers: &'a mut [Self], subject: &Subject) -> Vec<&'a mut ContenderProcess> {
+        let readers = timed_readers.iter_mut().filter(|timed| !timed.repeat).map(|timed| &mut timed.reader);
+        readers.filter(|reader| reader.is_meant_for(subject)).collect()
     }
 
     pub fn forget_pace(&mut self) {
@@ -76,7 +76,7 @@ impl Runner {
     fn runs_at(&self, point: &Point, matrix: &Matrix, most_threads: usize) -> bool {
         let sweep = matrix.batch.last() == Some(&point.batch)
             && is_headline(&Point { access: Access::Random, ..point.clone() });
-        match self.player.route {
+        match self.reader.route {
             Some(_) if !self.repeat => true,
             Some(_) => is_headline(point),
             None => point.threads == most_threads && (is_headline(point) || sweep),
@@ -96,22 +96,22 @@ pub(crate) fn in_turn<T>(entries: &mut [T], round: u32) -> impl Iterator<Item = 
 }
 
 struct Entry<'a> {
-    runner: &'a mut Runner,
+    timed: &'a mut TimedReader,
     tally: Tally,
     stats: Option<Stats>,
 }
 
-pub(crate) struct Heat<'a> {
+pub(crate) struct Measurement<'a> {
     pub experiment: &'a Experiment,
     pub subject: &'a Subject,
-    pub stage: &'a mut Stage,
+    pub timed_slide: &'a mut TimedSlide,
     pub oracles: &'a mut Oracles,
     pub point: &'a Point,
     pub machine: &'a str,
     pub most_threads: usize,
 }
 
-impl Heat<'_> {
+impl Measurement<'_> {
     fn kind(&self) -> Kind {
         (self.point.workload, self.point.access, self.point.threads)
     }
@@ -132,7 +132,7 @@ impl Heat<'_> {
             self.experiment.seed,
             format!("{}/{round}", crate::units::Task::Time(self.point.clone()).name(&self.point.fixture)),
         );
-        let regions = self.stage.regions(access, self.patch(), count, self.tile_cache_bytes(), seed);
+        let regions = self.timed_slide.regions(access, self.patch(), count, self.tile_cache_bytes(), seed);
         let tensor = (workload == Workload::Tensor).then(|| Tensor {
             size: TENSOR_SIDE,
             turns: regions.iter().map(|r| ((r.x ^ r.y) & 7) as u8).collect(),
@@ -142,9 +142,9 @@ impl Heat<'_> {
         Read { workload, prefetch, setting, tensor, ..Read::plain(regions, batch) }
     }
 
-    /// The whole batches that fill a round at the runner's latest pace. A fast contender reads more of the list.
-    fn count(&self, runner: &Runner) -> usize {
-        let (batch, pace) = (self.point.batch, runner.pace.get(&self.kind()));
+    /// The whole batches that fill a round at the contender's latest pace. A fast contender reads more of the list.
+    fn count(&self, timed: &TimedReader) -> usize {
+        let (batch, pace) = (self.point.batch, timed.pace.get(&self.kind()));
         let seconds = self.experiment.matrix.round_seconds
             * if is_headline(self.point) || self.point.workload == Workload::Viewer { 2.0 } else { 1.0 };
         let wanted = ((pace.unwrap_or(&0.0) * seconds) as usize).min(ROUND_BYTES / self.patch().rgb_bytes());
@@ -153,45 +153,49 @@ impl Heat<'_> {
         ((wanted + batch / 2) / batch).max(least.div_ceil(batch)) * batch
     }
 
-    fn is_slow(&self, runner: &Runner) -> bool {
-        let pace = runner.pace.get(&self.kind());
+    fn is_slow(&self, timed: &TimedReader) -> bool {
+        let pace = timed.pace.get(&self.kind());
         pace.is_some_and(|pace| self.point.batch as f64 / pace > self.experiment.matrix.slow_seconds)
     }
 
     /// Reads, and checks the pixels after the clock has stopped.
     fn read(
         &mut self,
-        runner: &mut Runner,
+        timed: &mut TimedReader,
         read: &Read,
         viewer: Option<&mut Viewer>,
     ) -> Answer<(Done, Errors, f64)> {
-        self.stage.reference(self.oracles, &read.regions)?;
-        let resident = self.stage.settle(self.point.cache)?;
-        let (done, output) = runner.player.process.read(read)?;
-        runner.pace.insert(self.kind(), read.regions.len() as f64 / done.wall_s);
+        self.timed_slide.reference(self.oracles, &read.regions)?;
+        let resident = self.timed_slide.settle(self.point.cache)?;
+        let (done, output) = timed.reader.process.read(read)?;
+        timed.pace.insert(self.kind(), read.regions.len() as f64 / done.wall_s);
         if let Some(viewer) = viewer {
             let size = read.regions[0].size();
             let milliseconds = |encode: fn(&[u8], Size) -> anyhow::Result<Vec<u8>>| {
                 let started = Instant::now();
                 encode(&output[..size.rgb_bytes()], size)
                     .map(|_| started.elapsed().as_secs_f64() * 1e3)
-                    .map_err(Trouble::failed)
+                    .map_err(Failure::failed)
             };
             viewer.viewport = size;
             viewer.read_ms.extend(done.read_s.iter().map(|seconds| seconds * 1e3));
             viewer.png_ms.push(milliseconds(picture::encode_png)?);
             viewer.jpeg_ms.push(milliseconds(picture::encode_jpeg)?);
         }
-        Ok((done, Errors::of_read(read, output, |region| self.stage.expected(region)), resident))
+        Ok((done, Errors::of_read(read, output, |region| self.timed_slide.expected(region)), resident))
     }
 
     /// Opens the slide, finds a peer's best setting, and runs until a round's length is known.
     fn warm_up(&mut self, entry: &mut Entry<'_>) -> Answer<()> {
-        let (runner, point) = (&mut *entry.runner, self.point);
+        let (timed, point) = (&mut *entry.timed, self.point);
         let tile_cache_bytes = self.tile_cache_bytes();
-        let open =
-            Open { slide: self.stage.path.clone(), threads: point.threads, tile_cache_bytes, poison: false };
-        let opened = runner.player.process.open(&open)?;
+        let open = Open {
+            slide: self.timed_slide.path.clone(),
+            threads: point.threads,
+            tile_cache_bytes,
+            poison: false,
+        };
+        let opened = timed.reader.process.open(&open)?;
         let has_gpu = opened.selection.as_ref().is_some_and(|selection| selection.host_only.is_none());
         let output = match point.workload {
             Workload::Viewer => "host",
@@ -199,16 +203,16 @@ impl Heat<'_> {
             _ => &opened.output,
         };
         let decoder =
-            runner.player.decoder.or((runner.player.route.is_none() && opened.output == "device")
+            timed.reader.decoder.or((timed.reader.route.is_none() && opened.output == "device")
                 .then_some(DecoderName::NvImageCodec));
         (entry.tally.cell.output, entry.tally.tolerance) =
             (Some(output.to_owned()), self.subject.tolerance(1, decoder, self.experiment));
-        runner.player.process.id().into_iter().for_each(memory::reset_peak);
+        timed.reader.process.id().into_iter().for_each(memory::reset_peak);
 
         // A batch that takes long hides the cost of any first use, so it needs no warm-up, and keeps
         // the setting that was best for the smaller batch before it.
-        if self.is_slow(runner) {
-            entry.tally.cell.setting = runner.setting.clone();
+        if self.is_slow(timed) {
+            entry.tally.cell.setting = timed.setting.clone();
             return Ok(());
         }
         let settings: Vec<_> = if opened.settings.is_empty() {
@@ -220,39 +224,39 @@ impl Heat<'_> {
         for (index, setting) in settings.into_iter().enumerate() {
             let key = (self.kind(), setting.clone());
             let known =
-                if setting.is_some() { runner.pace_at.get(&key) } else { runner.pace.get(&key.0) }.copied();
-            runner.pace.remove(&key.0);
-            runner.pace.extend(known.map(|pace| (key.0, pace)));
-            let mut attempt = |turn: usize, runner: &mut Runner| -> Answer<_> {
+                if setting.is_some() { timed.pace_at.get(&key) } else { timed.pace.get(&key.0) }.copied();
+            timed.pace.remove(&key.0);
+            timed.pace.extend(known.map(|pace| (key.0, pace)));
+            let mut attempt = |turn: usize, timed: &mut TimedReader| -> Answer<_> {
                 let read =
-                    self.request(&format!("warm-up-{index}-{turn}"), self.count(runner), setting.clone());
-                let (done, errors, _) = self.read(runner, &read, None)?;
+                    self.request(&format!("warm-up-{index}-{turn}"), self.count(timed), setting.clone());
+                let (done, errors, _) = self.read(timed, &read, None)?;
                 let settled = done.wall_s > self.experiment.matrix.round_seconds / 3.0
-                    || read.regions.len() >= self.count(runner);
+                    || read.regions.len() >= self.count(timed);
                 Ok((
                     settled,
                     errors.against(entry.tally.tolerance).holds(),
                     read.regions.len() as f64 / done.wall_s,
                 ))
             };
-            let outcome = attempt(0, runner)
-                .and_then(|first| if first.0 && known.is_some() { Ok(first) } else { attempt(1, runner) });
-            runner.pace_at.extend(outcome.as_ref().ok().map(|outcome| (key, outcome.2)));
+            let outcome = attempt(0, timed)
+                .and_then(|first| if first.0 && known.is_some() { Ok(first) } else { attempt(1, timed) });
+            timed.pace_at.extend(outcome.as_ref().ok().map(|outcome| (key, outcome.2)));
             tried.push(outcome.map(|(_, right, pace)| (right, pace, setting)));
         }
         let best = tried.iter().flatten().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).cloned();
         let (_, pace, setting) = best.map_or_else(|| tried.swap_remove(0), Ok)?;
-        runner.pace.insert(self.kind(), pace);
-        (runner.setting, entry.tally.cell.setting) = (setting.clone(), setting);
+        timed.pace.insert(self.kind(), pace);
+        (timed.setting, entry.tally.cell.setting) = (setting.clone(), setting);
         Ok(())
     }
 
     fn round(&mut self, entry: &mut Entry<'_>, round: u32) -> Answer<()> {
         let read =
-            self.request(&round.to_string(), self.count(entry.runner), entry.tally.cell.setting.clone());
+            self.request(&round.to_string(), self.count(entry.timed), entry.tally.cell.setting.clone());
         let cell = &mut entry.tally.cell;
         let viewer = (self.point.workload == Workload::Viewer).then(|| cell.viewer.get_or_insert_default());
-        let (mut done, mut errors, mut resident) = self.read(entry.runner, &read, viewer)?;
+        let (mut done, mut errors, mut resident) = self.read(entry.timed, &read, viewer)?;
         // Pools grow once in a long job, so a round that paid for that understates the reader. The repeat has other
         // regions, which no tile cache has seen. Wrong pixels are never set aside.
         for repeat in 0..MOST_REPEATS {
@@ -261,39 +265,39 @@ impl Heat<'_> {
             }
             let again =
                 self.request(&format!("{round}-again-{repeat}"), read.regions.len(), read.setting.clone());
-            (done, errors, resident) = self.read(entry.runner, &again, None)?;
+            (done, errors, resident) = self.read(entry.timed, &again, None)?;
         }
         entry.tally.add(round, read.regions.len() as u64, (done.wall_s, done.cpu_s), errors, resident);
         entry.stats = entry.stats.into_iter().chain(done.stats).reduce(|a, b| [a, b].into_iter().sum());
         Ok(())
     }
 
-    /// Gives each runner's cell, and whether it repeats the baseline.
-    pub fn run(&mut self, runners: &mut [Runner]) -> Vec<(Cell, bool)> {
+    /// Gives each contender's cell, and whether it repeats the baseline.
+    pub fn run(&mut self, timed_readers: &mut [TimedReader]) -> Vec<(Cell, bool)> {
         let point = self.point;
-        let mut entries: Vec<_> = runners
+        let mut entries: Vec<_> = timed_readers
             .iter_mut()
-            .filter(|runner| runner.runs_at(point, &self.experiment.matrix, self.most_threads))
-            .filter(|runner| !runner.player.is_redundant(self.subject))
-            .map(|runner| {
-                let tally = Tally::new(point, runner.player.contender.clone(), self.machine);
-                Entry { runner, tally, stats: None }
+            .filter(|timed| timed.runs_at(point, &self.experiment.matrix, self.most_threads))
+            .filter(|timed| !timed.reader.is_redundant(self.subject))
+            .map(|timed| {
+                let tally = Tally::new(point, timed.reader.contender.clone(), self.machine);
+                Entry { timed, tally, stats: None }
             })
             .collect();
         if let Some(cells) =
-            self.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.runner.repeat)))
+            self.timed_slide.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.timed.repeat)))
         {
             return cells;
         }
         for entry in &mut entries {
-            entry.tally.trouble = self.warm_up(entry).err();
+            entry.tally.failure = self.warm_up(entry).err();
         }
         let matrix = &self.experiment.matrix;
         for round in 0..if is_headline(point) { matrix.rounds } else { matrix.fewer_rounds } {
-            for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.trouble.is_none()) {
-                let in_every_round = entry.runner.player.route.is_some() && !self.is_slow(entry.runner);
+            for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.failure.is_none()) {
+                let in_every_round = entry.timed.reader.route.is_some() && !self.is_slow(entry.timed);
                 if round < matrix.fewer_rounds || in_every_round {
-                    entry.tally.trouble = self.round(entry, round).err();
+                    entry.tally.failure = self.round(entry, round).err();
                 }
             }
         }
@@ -303,10 +307,10 @@ impl Heat<'_> {
 
 impl Entry<'_> {
     fn finish(self) -> (Cell, bool) {
-        let (runner, mut cell, stats) = (self.runner, self.tally.finish(), self.stats);
+        let (timed, mut cell, stats) = (self.timed, self.tally.finish(), self.stats);
         if cell.fidelity.is_some() {
             // OpenSlide tells nothing of the tiles that it reads, decodes or caches.
-            let told = stats.filter(|_| runner.player.route != Some(RouteName::OpenSlide));
+            let told = stats.filter(|_| timed.reader.route != Some(RouteName::OpenSlide));
             (cell.bytes, cell.stages, cell.tiles) = (
                 stats.map(|stats| stats.bytes),
                 told.map(|stats| stats.stages),
@@ -314,8 +318,8 @@ impl Entry<'_> {
             );
             cell.cache_hits_misses =
                 told.filter(|_| cell.point.tile_cache).map(|stats| (stats.cache_hits, stats.cache_misses));
-            cell.memory = runner.player.process.id().map(memory::sample);
+            cell.memory = timed.reader.process.id().map(memory::sample);
         }
-        (cell, runner.repeat)
+        (cell, timed.repeat)
     }
 }

@@ -69,7 +69,7 @@ pub fn cautions(view: &View) -> Vec<String> {
 pub fn tally(view: &View) -> String {
     use GateStatus::{Disputed, Failed, Passed, Skipped};
     let of = |peers: bool| {
-        let gates = || view.results.gates.iter().filter(|gate| gate.is_a_peers() == peers);
+        let gates = || view.results.gates.iter().filter(|gate| gate.is_of_a_peer() == peers);
         let counts = [Passed, Failed, Disputed, Skipped]
             .map(|status| (gates().filter(|gate| gate.status == status).count(), status));
         list(
@@ -92,13 +92,13 @@ pub fn gate_name(view: &View, gate: &Gate) -> String {
 }
 
 /// Cells of one contender that were not measured, for one reason.
-pub struct Trouble<'a> {
+pub struct Unmeasured<'a> {
     pub status: Status,
     pub reason: &'a str,
     pub cells: Vec<&'a Cell>,
 }
 
-impl Trouble<'_> {
+impl Unmeasured<'_> {
     /// `tiff-cuda/nvimgcodec: 48 cells unavailable`. A fault also says where it was.
     pub fn title(&self, view: &View) -> String {
         let what =
@@ -127,19 +127,19 @@ impl Trouble<'_> {
 }
 
 /// Our own faults come first.
-pub fn troubles<'a>(view: &View<'a>) -> Vec<Trouble<'a>> {
+pub fn unmeasured<'a>(view: &View<'a>) -> Vec<Unmeasured<'a>> {
     let cells = view.results.cells.iter().filter(|cell| cell.status != Status::Measured);
     let groups = group(cells, |cell| (&cell.contender, cell.status, cell.reason.as_deref()));
-    let troubles = groups.into_iter().map(|((_, status, reason), cells)| Trouble {
+    let unmeasured = groups.into_iter().map(|((_, status, reason), cells)| Unmeasured {
         status,
         reason: reason.unwrap_or("no reason was recorded"),
         cells,
     });
-    let mut troubles: Vec<_> = troubles.collect();
-    troubles.sort_by_key(|trouble| {
-        (trouble.cells[0].contender.role == Role::Peer, trouble.status == Status::Unavailable)
+    let mut unmeasured: Vec<_> = unmeasured.collect();
+    unmeasured.sort_by_key(|group| {
+        (group.cells[0].contender.role == Role::Peer, group.status == Status::Unavailable)
     });
-    troubles
+    unmeasured
 }
 
 /// The result for each model and core count.

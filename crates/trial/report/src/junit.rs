@@ -27,7 +27,7 @@ pub fn junit(results: &Results) -> String {
     let gates = results.gates.iter().map(|gate| {
         let (outcome, prefix) = match gate.status {
             GateStatus::Passed => (Outcome::Passed, ""),
-            GateStatus::Failed if gate.is_a_peers() => {
+            GateStatus::Failed if gate.is_of_a_peer() => {
                 (Outcome::Skipped, "a peer failed, which does not fail the run: ")
             }
             GateStatus::Failed => (Outcome::Failure, ""),

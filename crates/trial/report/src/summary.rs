@@ -19,7 +19,7 @@ fn problems(view: &View) -> Vec<(&'static str, Vec<(String, String)>)> {
         .into_iter()
         .map(|gate| (digest::gate_name(view, gate), gate.detail.clone()));
     let cells =
-        digest::troubles(view).into_iter().map(|trouble| (trouble.title(view), trouble.reason.to_owned()));
+        digest::unmeasured(view).into_iter().map(|cells| (cells.title(view), cells.reason.to_owned()));
     let mut lists =
         vec![("Failed gates", gates.collect::<Vec<_>>()), ("Cells not measured", cells.collect())];
     lists.retain(|list| !list.1.is_empty());

@@ -19,15 +19,15 @@ fn results() -> Results {
         bench.results.fixtures.last_mut().unwrap().slides = Some(128);
         for (slides, rate) in [(1, 100_000.0), (8, 95_000.0), (128, at_128)] {
             let point = Point { access: Access::Shuffled, slides, ..point(name, Workload::Decode, 128) };
-            bench.heat(&point, &[(pinned(), 4000.0), (native(), rate)]);
+            bench.measure(&point, &[(pinned(), 4000.0), (native(), rate)]);
         }
-        bench.heat(
+        bench.measure(
             &Point { access: Access::Whole, ..point(name, Workload::Tensor, 128) },
             &[(native(), 77_000.0)],
         );
     }
     let fed = Point { access: Access::Shuffled, slides: 128, ..model("jpeg", "resnet50", 4) };
-    bench.heat(&fed, &[(native(), 8000.0), (contender(CEILING, Role::Peer), 10_000.0)]);
+    bench.measure(&fed, &[(native(), 8000.0), (contender(CEILING, Role::Peer), 10_000.0)]);
     let ceiling = bench.results.cells.last_mut().unwrap();
     ceiling.samples.iter_mut().for_each(|sample| sample.cpu_s = 2.8 * sample.wall_s);
     bench.results.noise.clear();

@@ -162,7 +162,7 @@ impl Bench {
             Some(Timed { scaled: true, large_enough: true, size, tile, file_bytes: GB / 2 });
         self.gate(GateKind::Traffic, name, Some(cuda()));
         for (batch, gpu) in [(1, 2000.0), (8, 8000.0), (32, 16_000.0), (128, 24_000.0)] {
-            self.heat(
+            self.measure(
                 &point(name, Workload::Decode, batch),
                 &[(pinned(), 8000.0), (openslide(), 2500.0), (cuda(), gpu)],
             );
@@ -175,7 +175,7 @@ impl Bench {
     }
 
     /// Measures contenders with these true rates in shared rounds, and the first one again for noise.
-    pub fn heat(&mut self, point: &Point, rates: &[(Contender, f64)]) {
+    pub fn measure(&mut self, point: &Point, rates: &[(Contender, f64)]) {
         let drift: Vec<_> = (0..self.rounds).map(|_| (self.sigma * self.normal()).exp()).collect();
         for (contender, rate) in rates {
             let cell = self.cell(point, contender.clone(), *rate, &drift);
@@ -230,7 +230,7 @@ impl Bench {
 pub fn trial(speedup: f64) -> Bench {
     let mut bench = Bench::new(1, 0.01, 5);
     bench.slide("a", Codec::Jpeg);
-    bench.heat(
+    bench.measure(
         &model("a", "resnet50", 16),
         &[(pinned(), 5000.0), (openslide(), 2000.0), (cuda(), 5000.0 * speedup)],
     );

@@ -35,7 +35,7 @@ impl CohortTrial {
         results: &mut Results,
     ) -> Result<Self> {
         let begin = Begin { threads: results.environment.cores, device: "cpu".to_owned(), model: None };
-        worker.ask::<Begun>(&Request::Begin(begin)).map_err(|trouble| anyhow!(trouble.error))?;
+        worker.ask::<Begun>(&Request::Begin(begin)).map_err(|failure| anyhow!(failure.error))?;
         let slides = CohortSlides::generate(plan, experiment, &results.environment.machine, oracles)?;
         if results.fixture(&plan.name).is_none() {
             results.fixtures.push(slides.record.clone());

@@ -12,7 +12,7 @@ use crate::gates::Check;
 use crate::process::Process;
 use crate::protocol::cohort::{BatchSource, Begin, Begun, Load, Loaded, LoaderWorkload, ModelSetup};
 use crate::protocol::models::Device;
-use crate::protocol::{Answer, Request, Trouble};
+use crate::protocol::{Answer, Failure, Request};
 use crate::tally::Tally;
 use crate::timing::{TENSOR_SIDE, in_turn};
 use crate::units::Task;
@@ -109,8 +109,8 @@ impl<'a> Unit<'a> {
                     (self.workload(point, &who), Tally::new(point, who.contender, machine));
                 let ends_on_host = workload.device == "cpu" || who.source == BatchSource::DataLoader;
                 tally.cell.output = Some(if ends_on_host { "host" } else { "device" }.to_owned());
-                tally.trouble =
-                    self.no_gpu.as_ref().filter(|_| who.decoder.is_some()).map(Trouble::unavailable);
+                tally.failure =
+                    self.no_gpu.as_ref().filter(|_| who.decoder.is_some()).map(Failure::unavailable);
                 let errors = ErrorsByTolerance::default();
                 entries.push(Entry { id: entries.len(), source: who.source, workload, tally, errors });
             }
@@ -122,7 +122,7 @@ impl<'a> Unit<'a> {
     fn begin(&mut self) -> Answer<Begun> {
         let (point, models, device) = (&self.points[0], &self.experiment.models, self.device());
         if let Some(why) = self.no_gpu.as_ref().filter(|_| device != "cpu") {
-            return Err(Trouble::unavailable(format!("the models need a GPU: {why}")));
+            return Err(Failure::unavailable(format!("the models need a GPU: {why}")));
         }
         let model = models.at(point).map(|model| ModelSetup {
             name: model.0.clone(),
@@ -131,12 +131,12 @@ impl<'a> Unit<'a> {
             batch: point.batch,
             size: TENSOR_SIDE,
         });
-        self.worker.ask(&Request::Begin(Begin { threads: point.threads, device, model })).map_err(|trouble| {
-            if !trouble.unavailable && (!self.has_model() || self.worker.id().is_none()) {
+        self.worker.ask(&Request::Begin(Begin { threads: point.threads, device, model })).map_err(|failure| {
+            if !failure.unavailable && (!self.has_model() || self.worker.id().is_none()) {
                 self.worker
-                    .spoil(&format!("the loader's process could not be made ready: {}", trouble.error));
+                    .spoil(&format!("the loader's process could not be made ready: {}", failure.error));
             }
-            Trouble::unavailable(trouble.error)
+            Failure::unavailable(failure.error)
         })
     }
 
@@ -155,15 +155,15 @@ impl<'a> Unit<'a> {
         };
         // Contenders read the same patches, and one that writes none must not pass on another's.
         self.worker.pixels(room)?.fill(0);
-        let loaded: Loaded = self.worker.ask(&Request::Load(load)).inspect_err(|trouble| {
+        let loaded: Loaded = self.worker.ask(&Request::Load(load)).inspect_err(|failure| {
             // After a fault in CUDA, only a new process can go on.
-            if !trouble.unavailable {
+            if !failure.unavailable {
                 self.worker.end();
             }
         })?;
         let compared =
             self.slides.compare(&loaded.sample, self.worker.pixels(room)?, workload, self.experiment);
-        for (tolerance, errors) in compared.map_err(Trouble::failed)? {
+        for (tolerance, errors) in compared.map_err(Failure::failed)? {
             entry.errors.add(tolerance, errors);
         }
         entry.tally.add_round(round, loaded.patches, (loaded.wall_s, loaded.cpu_s), resident);
@@ -176,8 +176,8 @@ impl<'a> Unit<'a> {
         environment.record_libraries(self.begin()?.libraries);
         for round in 0..self.rounds() {
             let resident = self.slides.files.settle(PageCache::Warm, self.worker.incidents())?;
-            for entry in in_turn(entries, round).filter(|entry| entry.tally.trouble.is_none()) {
-                entry.tally.trouble = self.round(entry, round, resident).err();
+            for entry in in_turn(entries, round).filter(|entry| entry.tally.failure.is_none()) {
+                entry.tally.failure = self.round(entry, round, resident).err();
             }
         }
         Ok(())
@@ -187,7 +187,7 @@ impl<'a> Unit<'a> {
         let mut entries = self.entries(&results.environment.machine);
         let of_all = self.run_rounds(&mut entries, &mut results.environment).err();
         for mut entry in entries {
-            entry.tally.trouble = entry.tally.trouble.or(of_all.clone());
+            entry.tally.failure = entry.tally.failure.or(of_all.clone());
             let cell = entry.finish();
             self.gate(&cell, results);
             results.cells.push(cell);

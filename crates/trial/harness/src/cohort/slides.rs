@@ -12,7 +12,7 @@ use slidegate_fixtures::{Scaled, write_cohort};
 
 use crate::experiment::cohort::CohortPlan;
 use crate::fidelity::Errors;
-use crate::oracle::{Oracles, Who};
+use crate::oracle::{OracleName, Oracles};
 use crate::page_cache::CachedFiles;
 use crate::protocol::cohort::{LoaderWorkload, SampledPatch};
 use crate::reference::Reference;
@@ -41,10 +41,11 @@ impl CohortSlide {
     /// Has the oracle decode each of the slide's distinct tiles, which gives all of its pixels.
     fn of_generated(scaled: &Scaled, oracles: &mut Oracles) -> Result<Self> {
         let subject = Subject::inspect("", Origin::Generated, String::new(), scaled.path.clone())?;
-        let (oracle, opened) = oracles.open(Who::OpenSlide, &scaled.path).map_err(|why| anyhow!(why))?;
+        let (oracle, opened) =
+            oracles.open(OracleName::OpenSlide, &scaled.path).map_err(|why| anyhow!(why))?;
         let (size, mut reference) = (scaled.size(), Reference::of_scaled(scaled));
         let everything = Region::new(0, 0, 0, size.width, size.height);
-        reference.prepare(oracle, &[everything]).map_err(|trouble| anyhow!(trouble.error))?;
+        reference.prepare(oracle, &[everything]).map_err(|failure| anyhow!(failure.error))?;
         let (x, y) = opened.mpp.context("it finds no scale")?;
         Ok(Self { subject, size, mpp: [x, y], reference })
     }
@@ -157,7 +158,7 @@ fn record(plan: &CohortPlan, slides: &[CohortSlide], files: &[PathBuf]) -> Fixtu
         stamp: None,
         format: Vec::from_iter(formats).join("+"),
         codec: codec.filter(|_| records().all(|record| record.codec == codec)),
-        oracle: Who::OpenSlide.name().to_owned(),
+        oracle: OracleName::OpenSlide.name().to_owned(),
         timed: Some(Timed {
             scaled: true,
             large_enough: true,

@@ -2,7 +2,7 @@
 
 use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, Traffic};
 
-use crate::protocol::{Open, Trouble};
+use crate::protocol::{Failure, Open};
 use crate::subject::Subject;
 
 /// What one check found.
@@ -34,9 +34,9 @@ impl Check {
     }
 }
 
-impl From<Trouble> for Check {
-    fn from(trouble: Trouble) -> Self {
-        Self::new(if trouble.unavailable { GateStatus::Skipped } else { GateStatus::Failed }, trouble.error)
+impl From<Failure> for Check {
+    fn from(failure: Failure) -> Self {
+        Self::new(if failure.unavailable { GateStatus::Skipped } else { GateStatus::Failed }, failure.error)
     }
 }
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use slidegate::{RgbImage, RouteName};
 
 use super::check::{Check, open};
-use crate::cast::Player;
 use crate::fidelity::Errors;
-use crate::oracle::{Finding, Oracles};
+use crate::launcher::ContenderProcess;
+use crate::oracle::{OracleCheck, Oracles};
 use crate::subject::Subject;
 
 /// What a slide holds, by its recipe or by its oracle.
@@ -23,7 +23,7 @@ pub(super) struct Expected {
 }
 
 impl Expected {
-    pub fn of(subject: &Subject, finding: &Finding, oracles: &mut Oracles) -> Option<Self> {
+    pub fn of(subject: &Subject, oracle_check: &OracleCheck, oracles: &mut Oracles) -> Option<Self> {
         if let Some(truth) = &subject.truth {
             return Some(Self {
                 source: "the recipe",
@@ -38,7 +38,7 @@ impl Expected {
                 loss: truth.loss,
             });
         }
-        let who = finding.witness.as_ref()?.who;
+        let who = oracle_check.reading.as_ref()?.who;
         let (process, opened) = oracles.open(who, &subject.path).ok()?;
         let associated =
             opened.associated.iter().map(|name| (name.clone(), process.associated(name).ok())).collect();
@@ -63,10 +63,10 @@ fn close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-5 * a.abs().max(b.abs())
 }
 
-pub(super) fn check(player: &mut Player, subject: &Subject, expected: Option<&Expected>) -> Check {
-    let opened = match player.process.open(&open(subject, 0)) {
+pub(super) fn check(reader: &mut ContenderProcess, subject: &Subject, expected: Option<&Expected>) -> Check {
+    let opened = match reader.process.open(&open(subject, 0)) {
         Ok(opened) => opened,
-        Err(trouble) => return trouble.into(),
+        Err(failure) => return failure.into(),
     };
     let Some(expected) = expected else { return Check::skipped("there is no oracle") };
     let mut faults = Vec::new();
@@ -89,7 +89,7 @@ pub(super) fn check(player: &mut Player, subject: &Subject, expected: Option<&Ex
     }
     // Our containers must report an orientation. Others are held to it only if they do.
     let optional =
-        opened.orientation.is_none() && player.route.is_none_or(|route| route == RouteName::OpenSlide);
+        opened.orientation.is_none() && reader.route.is_none_or(|route| route == RouteName::OpenSlide);
     if expected.orientation.is_some() && !optional && opened.orientation != expected.orientation {
         faults.push(format!("the orientation is {:?}, not {:?}", opened.orientation, expected.orientation));
     }
@@ -102,13 +102,13 @@ pub(super) fn check(player: &mut Player, subject: &Subject, expected: Option<&Ex
     );
     let declared = |name: &str| Some(subject.container.as_ref()?.associated.get(name)?.as_ref().ok()?.size);
     for (name, right) in &expected.associated {
-        let found = opened.associated.contains(name).then(|| player.process.associated(name));
+        let found = opened.associated.contains(name).then(|| reader.process.associated(name));
         faults.extend(match (found, right) {
             (None, _) => Some(format!("the {name} image is lost")),
             (Some(_), None) => None,
             // wsic has written labels that hold only their last strip. Refusing such a picture is right.
             (Some(Err(_)), Some(right)) if declared(name).is_some_and(|size| size != right.size) => None,
-            (Some(Err(trouble)), _) => Some(format!("the {name} image cannot be read: {}", trouble.error)),
+            (Some(Err(failure)), _) => Some(format!("the {name} image cannot be read: {}", failure.error)),
             (Some(Ok(found)), Some(right)) if found.size != right.size => {
                 Some(format!("the {name} image is {}, not {}", found.size, right.size))
             }

@@ -11,22 +11,22 @@ use slidegate_evidence::{GateKind, Results};
 
 pub(crate) use self::check::Check;
 use crate::Experiment;
-use crate::cast::{Cast, Player};
-use crate::oracle::{Finding, Oracles};
+use crate::launcher::{ContenderProcess, Launcher};
+use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
 use crate::subject::Subject;
 
 /// The two processes that select their route automatically. They are kept from slide to slide.
-pub(crate) struct Examiner<'a> {
+pub(crate) struct GateRunner<'a> {
     experiment: &'a Experiment,
     automatic: Process,
     without_gpu: Process,
 }
 
-impl<'a> Examiner<'a> {
-    pub fn new(cast: &Cast<'a>) -> Self {
-        let [automatic, without_gpu] = [false, true].map(|hide_gpu| cast.ours(None, None, hide_gpu));
-        Self { experiment: cast.experiment, automatic, without_gpu }
+impl<'a> GateRunner<'a> {
+    pub fn new(launcher: &Launcher<'a>) -> Self {
+        let [automatic, without_gpu] = [false, true].map(|hide_gpu| launcher.ours(None, None, hide_gpu));
+        Self { experiment: launcher.experiment, automatic, without_gpu }
     }
 
     /// Checks that a slide which must be refused is, or records why one of the user's is.
@@ -40,39 +40,42 @@ impl<'a> Examiner<'a> {
     }
 
     /// Runs every gate that needs only the slide itself. Peers take part only if `with_peers`.
-    pub fn examine(
+    pub fn run_gates(
         &mut self,
         subject: &Subject,
-        finding: &Finding,
+        oracle_check: &OracleCheck,
         oracles: &mut Oracles,
-        players: Vec<&mut Player>,
+        readers: Vec<&mut ContenderProcess>,
         with_peers: bool,
         results: &mut Results,
     ) {
         let name = &subject.record.name;
-        Check::new(finding.status, &finding.detail).save(GateKind::Oracle, name, None, results);
-        results.pictures.extend(finding.picture.clone());
-        let exam = pixels::Exam { subject, finding, experiment: self.experiment };
-        let expected = geometry::Expected::of(subject, finding, oracles);
+        Check::new(oracle_check.status, &oracle_check.detail).save(GateKind::Oracle, name, None, results);
+        results.pictures.extend(oracle_check.picture.clone());
+        let gate = pixels::PixelGate { subject, oracle_check, experiment: self.experiment };
+        let expected = geometry::Expected::of(subject, oracle_check, oracles);
 
-        let players = players.into_iter().filter(|player| with_peers || player.route.is_some());
+        let readers = readers.into_iter().filter(|reader| with_peers || reader.route.is_some());
         // Nothing here is timed, so the contenders are examined at the same time.
-        let examine = |player: &mut Player| {
+        let run_gates = |reader: &mut ContenderProcess| {
             let mut pictures = Vec::new();
-            let checks =
-                match finding.not_openslide.as_ref().filter(|_| player.route == Some(RouteName::OpenSlide)) {
-                    Some(why) => [Check::skipped(why), Check::skipped(why)],
-                    None => [
-                        exam.run(player, with_peers, &mut pictures),
-                        geometry::check(player, subject, expected.as_ref()),
-                    ],
-                };
-            (player.contender.clone(), checks, pictures)
+            let checks = match oracle_check
+                .not_openslide
+                .as_ref()
+                .filter(|_| reader.route == Some(RouteName::OpenSlide))
+            {
+                Some(why) => [Check::skipped(why), Check::skipped(why)],
+                None => [
+                    gate.run(reader, with_peers, &mut pictures),
+                    geometry::check(reader, subject, expected.as_ref()),
+                ],
+            };
+            (reader.contender.clone(), checks, pictures)
         };
         std::thread::scope(|scope| {
-            let threads: Vec<_> = players.map(|player| scope.spawn(|| examine(player))).collect();
+            let threads: Vec<_> = readers.map(|reader| scope.spawn(|| run_gates(reader))).collect();
             selection::record(&mut self.automatic, subject, false, results);
-            selection::cpu_only(&mut self.without_gpu, &exam, results).save(
+            selection::cpu_only(&mut self.without_gpu, &gate, results).save(
                 GateKind::CpuOnly,
                 name,
                 None,

@@ -4,14 +4,14 @@ use slidegate::{Region, RouteName, Size};
 use slidegate_evidence::{Access, GateStatus, Picture, Role};
 
 use super::check::{Check, open};
-use crate::cast::Player;
 use crate::fidelity::{self, Errors};
-use crate::oracle::{self, Finding};
+use crate::launcher::ContenderProcess;
+use crate::oracle::{self, OracleCheck};
 use crate::picture::side_by_side;
 use crate::process::Process;
 use crate::protocol::{Answer, Read};
-use crate::regions::Ground;
 use crate::subject::Subject;
+use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed};
 
 /// Smaller than a tile, and no multiple of a JPEG block.
@@ -21,18 +21,18 @@ const ROOMY_CACHE: u64 = 64 << 20;
 /// Too small for them, so that tiles are evicted during a read.
 const TIGHT_CACHE: u64 = 2 << 20;
 
-pub(super) struct Exam<'a> {
+pub(super) struct PixelGate<'a> {
     pub subject: &'a Subject,
-    pub finding: &'a Finding,
+    pub oracle_check: &'a OracleCheck,
     pub experiment: &'a Experiment,
 }
 
-impl Exam<'_> {
+impl PixelGate<'_> {
     /// Patches scattered over the level-0 window: one full batch and a short one.
     pub fn scattered(&self, window: &Region, batch: usize) -> Read {
-        let ground = Ground::all_of(Region { x: 0, y: 0, ..*window }, window.size());
+        let tissue = TissueMap::all_of(Region { x: 0, y: 0, ..*window }, window.size());
         let seed = derive_seed(self.experiment.seed, format!("gate/{}/{batch}", self.subject.record.name));
-        let regions = ground.regions(Access::Random, PATCH, batch + 3, seed);
+        let regions = tissue.regions(Access::Random, PATCH, batch + 3, seed);
         Read::plain(
             regions
                 .iter()
@@ -65,10 +65,10 @@ impl Exam<'_> {
     /// Compares a read with the oracle. Without one, nothing is counted.
     pub fn compare(&self, process: &mut Process, read: &Read) -> Answer<Errors> {
         let (_, output) = process.read(read)?;
-        let against = |witness: &oracle::Witness| {
-            Errors::of_read(read, output, |region| witness.reference.expected(region))
+        let against = |reading: &oracle::OracleReading| {
+            Errors::of_read(read, output, |region| reading.reference.expected(region))
         };
-        Ok(self.finding.witness.as_ref().map(against).unwrap_or_default())
+        Ok(self.oracle_check.reading.as_ref().map(against).unwrap_or_default())
     }
 
     /// The worst mean error of a whole level against a generated slide's source pixels, and the bound on it.
@@ -86,19 +86,19 @@ impl Exam<'_> {
     /// Turns what was found into the gate's outcome.
     pub fn conclude(&self, fidelity: slidegate_evidence::Fidelity, source: Option<(f64, f64)>) -> Check {
         let oracle = self
-            .finding
-            .witness
+            .oracle_check
+            .reading
             .as_ref()
-            .map(|witness| format!("against {}: {}", witness.who.name(), fidelity::describe(&fidelity)));
+            .map(|reading| format!("against {}: {}", reading.who.name(), fidelity::describe(&fidelity)));
         let from_source = source.map(|(worst, loss)| {
             format!("against the source pixels: mean error {worst:.2}, where {loss} is allowed")
         });
         let held = (oracle.is_none() || fidelity.holds()) && source.is_none_or(|(worst, loss)| worst <= loss);
         match (&oracle, &from_source) {
-            (None, None) if self.finding.status == GateStatus::Disputed => {
-                Check::new(GateStatus::Disputed, &self.finding.detail)
+            (None, None) if self.oracle_check.status == GateStatus::Disputed => {
+                Check::new(GateStatus::Disputed, &self.oracle_check.detail)
             }
-            (None, None) => Check::skipped(format!("there is no oracle: {}", self.finding.detail)),
+            (None, None) => Check::skipped(format!("there is no oracle: {}", self.oracle_check.detail)),
             _ => {
                 let fidelity = oracle.is_some().then_some(fidelity);
                 Check {
@@ -112,32 +112,37 @@ impl Exam<'_> {
         }
     }
 
-    pub fn run(&self, player: &mut Player, illustrate: bool, pictures: &mut Vec<Picture>) -> Check {
-        self.try_run(player, illustrate, pictures).unwrap_or_else(Check::from)
+    pub fn run(&self, reader: &mut ContenderProcess, illustrate: bool, pictures: &mut Vec<Picture>) -> Check {
+        self.try_run(reader, illustrate, pictures).unwrap_or_else(Check::from)
     }
 
-    fn try_run(&self, player: &mut Player, illustrate: bool, pictures: &mut Vec<Picture>) -> Answer<Check> {
-        let (subject, process, windows) = (self.subject, &mut player.process, oracle::windows(self.subject));
+    fn try_run(
+        &self,
+        reader: &mut ContenderProcess,
+        illustrate: bool,
+        pictures: &mut Vec<Picture>,
+    ) -> Answer<Check> {
+        let (subject, process, windows) = (self.subject, &mut reader.process, oracle::windows(self.subject));
         // OpenSlide would decode a tile again for each small patch, which only makes the gate slow.
-        let openslide = player.route == Some(RouteName::OpenSlide);
+        let openslide = reader.route == Some(RouteName::OpenSlide);
         let opened = process.open(&open(subject, if openslide { ROOMY_CACHE } else { 0 }))?;
         let mut errors = Errors::default();
         for &batch in &self.experiment.matrix.batch {
             errors = errors + self.compare(process, &self.scattered(&windows[0], batch))?;
         }
         // Peers are judged on level 0, which is all that they are timed on.
-        let levels = if player.route.is_some() { usize::MAX } else { 1 };
-        if player.route.is_some() {
+        let levels = if reader.route.is_some() { usize::MAX } else { 1 };
+        if reader.route.is_some() {
             errors = errors + self.compare(process, &self.mixed(&windows, !openslide))?;
         }
         let source = self.against_source(process, if openslide { windows.len() } else { levels })?;
 
-        let shown = illustrate && subject.truth.is_some() && player.contender.role == Role::Candidate;
-        if let Some(witness) = self.finding.witness.as_ref().filter(|_| shown) {
-            let (region, name) = (oracle::showcase(&windows[0]), player.contender.to_string());
+        let shown = illustrate && subject.truth.is_some() && reader.contender.role == Role::Candidate;
+        if let Some(reading) = self.oracle_check.reading.as_ref().filter(|_| shown) {
+            let (region, name) = (oracle::showcase(&windows[0]), reader.contender.to_string());
             let (expected, found) =
-                (witness.reference.expected(&region), process.read(&Read::plain(vec![region], 1))?.1);
-            let pair = [(witness.who.name(), &expected[..]), (&name[..], found)];
+                (reading.reference.expected(&region), process.read(&Read::plain(vec![region], 1))?.1);
+            let pair = [(reading.who.name(), &expected[..]), (&name[..], found)];
             pictures.extend(side_by_side(
                 &subject.record.name,
                 format!("{name} against the oracle."),
@@ -145,15 +150,15 @@ impl Exam<'_> {
                 pair,
             ));
         }
-        if player.route.is_some() && !openslide {
+        if reader.route.is_some() && !openslide {
             process.open(&open(subject, TIGHT_CACHE))?;
             for batch in [8, 9] {
                 errors = errors + self.compare(process, &self.scattered(&windows[0], batch))?;
             }
         }
         // A peer that decodes on the GPU is allowed what nvImageCodec is.
-        let on_gpu = player.route.is_none() && opened.output == "device";
-        let decoder = player.decoder.or(on_gpu.then_some(slidegate::DecoderName::NvImageCodec));
+        let on_gpu = reader.route.is_none() && opened.output == "device";
+        let decoder = reader.decoder.or(on_gpu.then_some(slidegate::DecoderName::NvImageCodec));
         Ok(self.conclude(errors.against(subject.tolerance(levels, decoder, self.experiment)), source))
     }
 }

@@ -7,10 +7,10 @@ use slidegate::{Size, Stats};
 use slidegate_evidence::{Access, GateKind, Memory, Results, Traffic};
 
 use super::check::Check;
-use crate::cast::Player;
+use crate::launcher::ContenderProcess;
 use crate::process::Process;
 use crate::protocol::{Answer, Copies, Open, Read};
-use crate::regions::Ground;
+use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed, memory};
 
 pub(crate) struct Pass<'a> {
@@ -18,7 +18,7 @@ pub(crate) struct Pass<'a> {
     pub fixture: &'a str,
     pub threads: usize,
     pub slide: &'a std::path::Path,
-    pub ground: &'a Ground,
+    pub tissue: &'a TissueMap,
 }
 
 fn megabytes(bytes: u64) -> String {
@@ -68,7 +68,7 @@ fn traffic_check(stats: Stats, copies: Copies) -> Check {
 impl Pass<'_> {
     fn read(&self, purpose: &str, size: Size, batch: usize, batches: usize) -> Read {
         let seed = derive_seed(self.experiment.seed, format!("{}/{purpose}/{batch}", self.fixture));
-        let regions = self.ground.regions(Access::Random, size, batch * batches, seed);
+        let regions = self.tissue.regions(Access::Random, size, batch * batches, seed);
         Read { prefetch: batches, ..Read::plain(regions, batch) }
     }
 
@@ -143,8 +143,8 @@ impl Pass<'_> {
         })
     }
 
-    pub fn run(&self, player: &mut Player, results: &mut Results) {
-        let (process, contender) = (&mut player.process, Some(&player.contender));
+    pub fn run(&self, reader: &mut ContenderProcess, results: &mut Results) {
+        let (process, contender) = (&mut reader.process, Some(&reader.contender));
         let opened = process.open(&Open {
             slide: self.slide.to_owned(),
             threads: self.threads,
@@ -153,11 +153,11 @@ impl Pass<'_> {
         });
         let on_device = opened
             .as_ref()
-            .map_or(player.route.is_some_and(|route| route.is_cuda()), |opened| opened.output == "device");
+            .map_or(reader.route.is_some_and(|route| route.is_cuda()), |opened| opened.output == "device");
         let mut gate = |kind, check: &mut dyn FnMut() -> Answer<Check>| {
             // A contender that cannot open the slide has that on record already, in its pixel gate and its cells.
             let check = opened.as_ref().map_or_else(
-                |trouble| Check::skipped(&trouble.error),
+                |failure| Check::skipped(&failure.error),
                 |_| check().unwrap_or_else(Check::from),
             );
             check.save(kind, self.fixture, contender, results);

@@ -5,10 +5,10 @@ use slidegate_core::ErrorClass;
 use slidegate_evidence::{Results, Selection};
 
 use super::check::{Check, open};
-use super::pixels::Exam;
+use super::pixels::PixelGate;
 use crate::oracle;
 use crate::process::Process;
-use crate::protocol::{Answer, Read, Trouble};
+use crate::protocol::{Answer, Failure, Read};
 use crate::subject::Subject;
 
 /// Opens the slide with no route named, and saves what was chosen and what was rejected.
@@ -33,16 +33,17 @@ pub(super) fn record(
     selection
 }
 
-pub(super) fn cpu_only(process: &mut Process, exam: &Exam<'_>, results: &mut Results) -> Check {
+pub(super) fn cpu_only(process: &mut Process, gate: &PixelGate<'_>, results: &mut Results) -> Check {
     let mut run = || -> Answer<Check> {
-        process.open(&open(exam.subject, 0)).map_err(|trouble| Trouble::failed(trouble.error))?;
-        let route = record(process, exam.subject, true, results).map(|selection| selection.route);
+        process.open(&open(gate.subject, 0)).map_err(|failure| Failure::failed(failure.error))?;
+        let route = record(process, gate.subject, true, results).map(|selection| selection.route);
         let Some(route) = route.filter(|route| !route.is_cuda()) else {
             return Ok(Check::judged(false, "a CUDA route was chosen although the GPU was hidden"));
         };
-        let errors = exam.compare(process, &exam.scattered(&oracle::windows(exam.subject)[0], 8))?;
-        let source = if exam.finding.witness.is_none() { exam.against_source(process, 1)? } else { None };
-        let check = exam.conclude(errors.against(exam.subject.tolerance(1, None, exam.experiment)), source);
+        let errors = gate.compare(process, &gate.scattered(&oracle::windows(gate.subject)[0], 8))?;
+        let source =
+            if gate.oracle_check.reading.is_none() { gate.against_source(process, 1)? } else { None };
+        let check = gate.conclude(errors.against(gate.subject.tolerance(1, None, gate.experiment)), source);
         Ok(Check::new(check.status, format!("with the GPU hidden, {route} was chosen; {}", check.detail)))
     };
     run().unwrap_or_else(Check::from)
@@ -53,9 +54,9 @@ pub(super) fn refusal(process: &mut Process, subject: &Subject) -> Check {
     let outcome = process.open(&open(subject, 0)).and_then(|_| process.read(&first_tile).map(drop));
     match outcome {
         Ok(()) => Check::judged(false, "it was read, and should have been refused"),
-        Err(Trouble { error, class: Some(ErrorClass::Data), .. }) if subject.must_be_refused => {
+        Err(Failure { error, class: Some(ErrorClass::Data), .. }) if subject.must_be_refused => {
             Check::judged(true, error)
         }
-        Err(Trouble { error, .. }) => Check::judged(false, format!("it cannot be read: {error}")),
+        Err(Failure { error, .. }) => Check::judged(false, format!("it cannot be read: {error}")),
     }
 }

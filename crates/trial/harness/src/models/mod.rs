@@ -1,6 +1,6 @@
 //! The `infer` and `train` workloads: every contender feeds the same model, in interleaved rounds.
 
-mod host;
+mod process;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -12,14 +12,14 @@ use slidegate_evidence::{
 };
 use slidegate_libraries::PythonWorker;
 
-use self::host::Host;
-use crate::cast::Cast;
+use self::process::ModelProcess;
 use crate::fidelity::Errors;
 use crate::gates::Check;
+use crate::launcher::Launcher;
 use crate::protocol::models::{Device, Feed, Prepare};
-use crate::protocol::{Answer, Open, Trouble};
+use crate::protocol::{Answer, Failure, Open};
 use crate::tally::Tally;
-use crate::timing::{Heat, Runner, TENSOR_SIDE};
+use crate::timing::{Measurement, TENSOR_SIDE, TimedReader};
 use crate::units::Task;
 use crate::{derive_seed, memory};
 
@@ -30,9 +30,9 @@ const MOST_DRIFT: f64 = 0.25;
 const MOST_CRASHES: u32 = 2;
 
 /// The models' process, which goes from slide to slide.
-pub(crate) struct Studio {
-    host: Host,
-    /// The slide whose oracle's pixels the host holds.
+pub(crate) struct ModelTimer {
+    process: ModelProcess,
+    /// The slide whose oracle's pixels the process holds.
     loaded: Option<PathBuf>,
     crashes: HashMap<Contender, u32>,
 }
@@ -46,15 +46,18 @@ struct Entry {
 }
 
 /// Who feeds the model, with the decoder whose tolerance each is held to, and whether it repeats the baseline.
-fn entrants(heat: &Heat<'_>, runners: &[Runner]) -> Vec<(Contender, Option<DecoderName>, bool)> {
+fn contenders(
+    measurement: &Measurement<'_>,
+    timed_readers: &[TimedReader],
+) -> Vec<(Contender, Option<DecoderName>, bool)> {
     let peer = |name: &str, decoder| {
         (Contender { route: name.to_owned(), decoder: None, role: Role::Peer }, decoder, false)
     };
-    let routes = runners
+    let routes = timed_readers
         .iter()
-        .filter(|runner| runner.player.route.is_some() && !runner.player.is_redundant(heat.subject))
-        .map(|runner| (runner.player.contender.clone(), runner.player.decoder, runner.repeat));
-    let cucim = heat.experiment.peers().filter_map(|(name, worker)| match worker {
+        .filter(|timed| timed.reader.route.is_some() && !timed.reader.is_redundant(measurement.subject))
+        .map(|timed| (timed.reader.contender.clone(), timed.reader.decoder, timed.repeat));
+    let cucim = measurement.experiment.peers().filter_map(|(name, worker)| match worker {
         PythonWorker::CucimCpu => Some(peer(name, None)),
         PythonWorker::CucimGpu => Some(peer(name, Some(DecoderName::NvImageCodec))),
         _ => None,
@@ -62,39 +65,40 @@ fn entrants(heat: &Heat<'_>, runners: &[Runner]) -> Vec<(Contender, Option<Decod
     routes.chain([peer(DATALOADER, None)]).chain(cucim).chain([peer(CEILING, None)]).collect()
 }
 
-impl Studio {
-    pub fn new(cast: &Cast<'_>) -> Self {
-        Self { host: Host::new(cast.models()), loaded: None, crashes: HashMap::new() }
+impl ModelTimer {
+    pub fn new(launcher: &Launcher<'_>) -> Self {
+        Self { process: ModelProcess::new(launcher.models()), loaded: None, crashes: HashMap::new() }
     }
 
     /// Hands over the oracle's pixels of `regions`, once for each slide.
-    fn load(&mut self, heat: &mut Heat<'_>, regions: &[Region]) -> Answer<()> {
-        if self.loaded.as_ref() == Some(&heat.stage.path) {
+    fn load(&mut self, measurement: &mut Measurement<'_>, regions: &[Region]) -> Answer<()> {
+        if self.loaded.as_ref() == Some(&measurement.timed_slide.path) {
             return Ok(());
         }
         self.loaded = None;
         let each = regions[0].size().rgb_bytes();
-        let pixels = self.host.pixels(each * regions.len())?;
+        let pixels = self.process.pixels(each * regions.len())?;
         // A few at a time, so that expected pixels stay within their bound.
         for (regions, pixels) in regions.chunks(256).zip(pixels.chunks_mut(256 * each)) {
-            let reference = heat.stage.reference(heat.oracles, regions)?;
+            let reference = measurement.timed_slide.reference(measurement.oracles, regions)?;
             let patches = pixels.par_chunks_mut(each).zip(regions);
             patches.for_each(|(patch, region)| patch.copy_from_slice(&reference.expected(region)));
         }
-        self.loaded = Some(heat.stage.path.clone());
+        self.loaded = Some(measurement.timed_slide.path.clone());
         Ok(())
     }
 
     /// Readies the point's model. What goes wrong here is no contender's fault.
-    fn prepare(&mut self, heat: &mut Heat<'_>) -> Answer<Vec<Library>> {
-        let (experiment, point) = (heat.experiment, heat.point);
-        let slide = heat.stage.path.clone();
+    fn prepare(&mut self, measurement: &mut Measurement<'_>) -> Answer<Vec<Library>> {
+        let (experiment, point) = (measurement.experiment, measurement.point);
+        let slide = measurement.timed_slide.path.clone();
         let open = Open { slide, threads: point.threads, tile_cache_bytes: 0, poison: false };
-        self.host.open(&open)?;
+        self.process.open(&open)?;
         let (models, side) = (&experiment.models, experiment.matrix.patch);
         let seed = derive_seed(experiment.seed, format!("{}/models", point.fixture));
-        let regions = heat.stage.regions(Access::Random, Size::new(side, side), models.patches, 0, seed);
-        self.load(heat, &regions).map_err(|trouble| Trouble::unavailable(trouble.error))?;
+        let regions =
+            measurement.timed_slide.regions(Access::Random, Size::new(side, side), models.patches, 0, seed);
+        self.load(measurement, &regions).map_err(|failure| Failure::unavailable(failure.error))?;
         let prepare = Prepare {
             workload: point.workload,
             model: models.at(point).map(|model| model.0.clone()).unwrap_or_default(),
@@ -106,19 +110,19 @@ impl Studio {
             regions,
             pixels: PathBuf::new(),
         };
-        self.host.prepare(prepare)
+        self.process.prepare(prepare)
     }
 
-    fn round(&mut self, heat: &mut Heat<'_>, entry: &mut Entry, round: u32) -> Answer<()> {
-        let (experiment, point, tally) = (heat.experiment, heat.point, &mut entry.tally);
+    fn round(&mut self, measurement: &mut Measurement<'_>, entry: &mut Entry, round: u32) -> Answer<()> {
+        let (experiment, point, tally) = (measurement.experiment, measurement.point, &mut entry.tally);
         let who = tally.cell.contender.clone();
         if who.role == Role::Peer && self.crashes.get(&who) >= Some(&MOST_CRASHES) {
-            return Err(Trouble::failed("it has crashed or hung twice, and was not tried again"));
+            return Err(Failure::failed("it has crashed or hung twice, and was not tried again"));
         }
-        if !self.host.is_running() {
-            self.prepare(heat)?;
+        if !self.process.is_running() {
+            self.prepare(measurement)?;
         }
-        let resident = heat.stage.settle(point.cache)?;
+        let resident = measurement.timed_slide.settle(point.cache)?;
         let purpose = format!("{}/{round}", Task::Time(point.clone()).name(&point.fixture));
         let feed = Feed {
             route: who.route.clone(),
@@ -128,8 +132,8 @@ impl Studio {
             seconds: experiment.models.round_seconds,
             prefetch: experiment.matrix.prefetch,
         };
-        let fed = self.host.feed(&feed, point.threads);
-        *self.crashes.entry(who).or_default() += u32::from(!self.host.is_running());
+        let fed = self.process.feed(&feed, point.threads);
+        *self.crashes.entry(who).or_default() += u32::from(!self.process.is_running());
         let (fed, held) = fed?;
         if fed.wall_s / fed.patches as f64 * point.batch as f64 > experiment.matrix.slow_seconds {
             entry.rounds = entry.rounds.min(experiment.models.fewer_rounds);
@@ -148,32 +152,32 @@ impl Studio {
     /// Gives each contender's cell, and whether it repeats the baseline. The `outputs` gates go to `results`.
     pub fn run(
         &mut self,
-        heat: &mut Heat<'_>,
-        runners: &[Runner],
+        measurement: &mut Measurement<'_>,
+        timed_readers: &[TimedReader],
         results: &mut Results,
     ) -> Vec<(Cell, bool)> {
-        let (models, point) = (&heat.experiment.models, heat.point);
-        let mut entries: Vec<_> = entrants(heat, runners)
+        let (models, point) = (&measurement.experiment.models, measurement.point);
+        let mut entries: Vec<_> = contenders(measurement, timed_readers)
             .into_iter()
-            .map(|(who, decoder, repeat)| Entry::new(heat, who, decoder, repeat))
+            .map(|(who, decoder, repeat)| Entry::new(measurement, who, decoder, repeat))
             .collect();
         if let Some(cells) =
-            heat.stage.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.repeat)))
+            measurement.timed_slide.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.repeat)))
         {
             return cells;
         }
         let prepared = match results.environment.no_gpu.as_ref().filter(|_| models.device == Device::Cuda) {
-            Some(why) => Err(Trouble::unavailable(format!("the models need a GPU: {why}"))),
-            None => self.prepare(heat),
+            Some(why) => Err(Failure::unavailable(format!("the models need a GPU: {why}"))),
+            None => self.prepare(measurement),
         };
         match prepared {
             Ok(libraries) => results.environment.record_libraries(libraries),
-            Err(trouble) => entries.iter_mut().for_each(|entry| entry.tally.trouble = Some(trouble.clone())),
+            Err(failure) => entries.iter_mut().for_each(|entry| entry.tally.failure = Some(failure.clone())),
         }
         for round in 0..models.rounds {
             for entry in crate::timing::in_turn(&mut entries, round) {
-                if entry.tally.trouble.is_none() && round < entry.rounds {
-                    entry.tally.trouble = self.round(heat, entry, round).err();
+                if entry.tally.failure.is_none() && round < entry.rounds {
+                    entry.tally.failure = self.round(measurement, entry, round).err();
                 }
             }
         }
@@ -182,15 +186,20 @@ impl Studio {
 }
 
 impl Entry {
-    fn new(heat: &Heat<'_>, who: Contender, decoder: Option<DecoderName>, repeat: bool) -> Self {
-        let models = &heat.experiment.models;
+    fn new(
+        measurement: &Measurement<'_>,
+        who: Contender,
+        decoder: Option<DecoderName>,
+        repeat: bool,
+    ) -> Self {
+        let models = &measurement.experiment.models;
         let often =
             who.route == CEILING || (who.role != Role::Peer && who.route != RouteName::OpenSlide.as_str());
         // A peer that hands over host memory is a CPU contender, which a candidate has to beat.
         let on_host = who.role == Role::Peer && decoder.is_none() && who.route != CEILING;
-        let mut tally = Tally::new(heat.point, who, heat.machine);
+        let mut tally = Tally::new(measurement.point, who, measurement.machine);
         tally.cell.output = Some(if on_host { "host" } else { "device" }.to_owned());
-        tally.tolerance = heat.subject.tolerance(1, decoder, heat.experiment);
+        tally.tolerance = measurement.subject.tolerance(1, decoder, measurement.experiment);
         Self { tally, repeat, rounds: if often { models.rounds } else { models.fewer_rounds }, drift: None }
     }
 

@@ -163,7 +163,7 @@ pub(crate) struct Copies {
 
 /// Any request's answer when it could not be carried out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Trouble {
+pub(crate) struct Failure {
     pub error: String,
     /// The reader cannot do this at all, as against having tried and failed.
     #[serde(default)]
@@ -173,7 +173,7 @@ pub(crate) struct Trouble {
     pub class: Option<ErrorClass>,
 }
 
-impl Trouble {
+impl Failure {
     pub fn failed(error: impl std::fmt::Display) -> Self {
         Self { error: format!("{error:#}"), unavailable: false, class: None }
     }
@@ -188,4 +188,4 @@ impl Trouble {
     }
 }
 
-pub(crate) type Answer<T> = Result<T, Trouble>;
+pub(crate) type Answer<T> = Result<T, Failure>;

@@ -5,7 +5,7 @@ use std::fmt;
 
 /// What decodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Engine {
+pub(crate) enum TileDecoder {
     Native,
     /// nvJPEG's two back ends.
     Hardware,
@@ -14,20 +14,20 @@ pub(crate) enum Engine {
     Streams(usize),
 }
 
-/// An engine, and the threads that each keep one batch in flight on it.
+/// A decoder, and the threads that each keep one batch in flight on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Setting {
-    pub engine: Engine,
+    pub decoder: TileDecoder,
     pub callers: usize,
 }
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.engine {
-            Engine::Native => Ok(()),
-            Engine::Hardware => write!(f, "hardware, "),
-            Engine::Hybrid => write!(f, "GPU hybrid, "),
-            Engine::Streams(streams) => write!(f, "{streams} streams, "),
+        match self.decoder {
+            TileDecoder::Native => Ok(()),
+            TileDecoder::Hardware => write!(f, "hardware, "),
+            TileDecoder::Hybrid => write!(f, "GPU hybrid, "),
+            TileDecoder::Streams(streams) => write!(f, "{streams} streams, "),
         }?;
         write!(f, "{} batches in flight", self.callers)
     }

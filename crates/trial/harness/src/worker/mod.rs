@@ -1,7 +1,7 @@
 //! The contender that stands for one of our routes. It uses the reader library as any program would.
 
-mod courier;
 mod cupti;
+mod downloader;
 mod read;
 mod threads;
 mod tiles;
@@ -13,18 +13,18 @@ use serde::Serialize;
 use slidegate::{DecoderName, ErrorKind, Options, Reader, RouteName, Slide};
 
 use crate::pixel_file::PixelFile;
-use crate::protocol::{Answer, Open, Opened, Request, Trouble};
+use crate::protocol::{Answer, Failure, Open, Opened, Request};
 
 struct Worker {
     route: Option<RouteName>,
     decoder: Option<DecoderName>,
     open: Option<(Reader, Slide, Open)>,
     decoders: Option<tiles::Decoders>,
-    courier: Option<courier::Courier>,
+    downloader: Option<downloader::Downloader>,
     pixels: Option<PixelFile>,
 }
 
-impl From<slidegate::Error> for Trouble {
+impl From<slidegate::Error> for Failure {
     fn from(error: slidegate::Error) -> Self {
         use ErrorKind::{
             Changed, Device, Io, Limit, Malformed, OutOfDeviceMemory, OutOfMemory, ProbeFailed, Request,
@@ -48,7 +48,7 @@ impl From<slidegate::Error> for Trouble {
 
 fn pixel_file<'a>(slot: &'a mut Option<PixelFile>, path: &Path) -> Answer<&'a mut PixelFile> {
     let file = slot.take().filter(|file| file.path == path).map_or_else(|| PixelFile::open(path), Ok);
-    Ok(slot.insert(file.map_err(Trouble::system)?))
+    Ok(slot.insert(file.map_err(Failure::system)?))
 }
 
 impl Worker {
@@ -79,14 +79,14 @@ impl Worker {
 
     fn answer(&mut self, request: Request) -> Answer<serde_json::Value> {
         fn json(answer: impl Serialize) -> Answer<serde_json::Value> {
-            serde_json::to_value(answer).map_err(Trouble::failed)
+            serde_json::to_value(answer).map_err(Failure::failed)
         }
         match (request, &self.open) {
             (Request::Open(open), _) => json(self.open(&open)?),
             (Request::Prepare(_) | Request::Feed(_) | Request::Begin(_) | Request::Load(_), _) => {
-                Err(Trouble::unavailable("this worker runs no model"))
+                Err(Failure::unavailable("this worker runs no model"))
             }
-            (_, None) => Err(Trouble::failed("no slide is open")),
+            (_, None) => Err(Failure::failed("no slide is open")),
             (Request::Read(read), Some((.., open))) if read.tiles.is_some() => {
                 let decoders = match &mut self.decoders {
                     Some(decoders) => decoders,
@@ -98,12 +98,12 @@ impl Worker {
                 reader,
                 slide,
                 &read,
-                &mut self.courier,
+                &mut self.downloader,
                 pixel_file(&mut self.pixels, &read.pixels)?,
             )?),
             (Request::Associated { name, pixels }, Some((_, slide, _))) => {
                 let (image, file) = (slide.associated(&name)?, pixel_file(&mut self.pixels, &pixels)?);
-                file.bytes(image.pixels.len()).map_err(Trouble::system)?.copy_from_slice(&image.pixels);
+                file.bytes(image.pixels.len()).map_err(Failure::system)?.copy_from_slice(&image.pixels);
                 json(image.size)
             }
         }
@@ -112,9 +112,9 @@ impl Worker {
 
 /// Answers the harness on standard input and output until the input ends. With no route, selection is automatic.
 pub fn serve(route: Option<RouteName>, decoder: Option<DecoderName>) -> anyhow::Result<()> {
-    let mut worker = Worker { route, decoder, open: None, decoders: None, courier: None, pixels: None };
+    let mut worker = Worker { route, decoder, open: None, decoders: None, downloader: None, pixels: None };
     for line in std::io::stdin().lock().lines() {
-        let request = serde_json::from_str(&line?).map_err(Trouble::failed);
+        let request = serde_json::from_str(&line?).map_err(Failure::failed);
         let answer = request.and_then(|request| worker.answer(request)).or_else(serde_json::to_value)?;
         writeln!(std::io::stdout().lock(), "{answer}")?;
     }

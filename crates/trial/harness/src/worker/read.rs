@@ -9,10 +9,10 @@ use rustix::time::{ClockId, clock_gettime};
 use slidegate::{Reader, RouteName, Selection, Slide, Stats, Target, Transform, Turn, prefetch};
 use slidegate_evidence::Workload;
 
-use super::courier::Courier;
 use super::cupti::Trace;
+use super::downloader::Downloader;
 use crate::pixel_file::PixelFile;
-use crate::protocol::{Answer, Done, Read, Trouble};
+use crate::protocol::{Answer, Done, Failure, Read};
 
 /// OpenSlide's output is host memory. Timing an upload as well would only slow that baseline.
 pub(super) fn decodes_to_device(selection: &Selection) -> bool {
@@ -55,20 +55,20 @@ pub(super) fn run(
     reader: &Reader,
     slide: &Slide,
     request: &Read,
-    courier: &mut Option<Courier>,
+    downloader: &mut Option<Downloader>,
     file: &mut PixelFile,
 ) -> Answer<Done> {
     let (ranges, count, size) = (request.ranges(), request.regions.len(), request.batch.max(1));
     let batches = (0..count).step_by(size).map(|first| first..count.min(first + size));
     let bytes = |positions: &Range<usize>| ranges[positions.start].start..ranges[positions.end - 1].end;
     // SAFETY: the prefetchers below join their threads when they are dropped, before this function returns.
-    let mut host = unsafe { file.bytes_for_threads(request.output_size()) }.map_err(Trouble::system)?;
+    let mut host = unsafe { file.bytes_for_threads(request.output_size()) }.map_err(Failure::system)?;
     let (selection, shared) = (slide.selection(0)?, (slide.clone(), request.clone()));
     let on_device = match request.workload {
         Workload::Decode => decodes_to_device(selection),
         Workload::Tensor => selection.host_only.is_none(),
         Workload::Viewer => false,
-        other => return Err(Trouble::unavailable(format!("`{other}` is not a workload of plain reads"))),
+        other => return Err(Failure::unavailable(format!("`{other}` is not a workload of plain reads"))),
     };
 
     let done = if request.workload == Workload::Viewer {
@@ -95,9 +95,9 @@ pub(super) fn run(
             output.wait().and(stats)
         })?;
         done.pools_grew = reader.allocations() > allocations;
-        match courier {
-            Some(courier) => courier,
-            none => none.insert(Courier::new()?),
+        match downloader {
+            Some(downloader) => downloader,
+            none => none.insert(Downloader::new()?),
         }
         .fetch(&output.pixels, host)?;
         done

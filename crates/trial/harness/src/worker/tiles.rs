@@ -10,12 +10,12 @@ use slidegate_cuda::{Device, DeviceDecoder, Held};
 use slidegate_kernels::Native;
 use slidegate_nvjpeg::{Backend, NvJpeg, NvJpeg2000};
 
-use super::courier::Courier;
+use super::downloader::Downloader;
 use super::read::measure;
 use super::threads::at_once;
 use crate::pixel_file::PixelFile;
-use crate::protocol::tiles::{Engine, Setting};
-use crate::protocol::{Answer, Done, Read, Trouble};
+use crate::protocol::tiles::{Setting, TileDecoder};
+use crate::protocol::{Answer, Done, Failure, Read};
 
 /// A slide's finest level, and the decoders of each setting that has been asked for, which stay warm.
 pub(super) struct Decoders {
@@ -23,7 +23,7 @@ pub(super) struct Decoders {
     device: Arc<Device>,
     workers: Arc<Workers>,
     made: Vec<(Setting, Vec<Arc<dyn DeviceDecoder>>)>,
-    courier: Courier,
+    downloader: Downloader,
     /// Room for the pixels of each thread after the first.
     other: Vec<u8>,
 }
@@ -31,14 +31,14 @@ pub(super) struct Decoders {
 impl Decoders {
     pub fn new(slide: &Path, threads: usize) -> Answer<Self> {
         let container =
-            crate::container::open(slide)?.ok_or_else(|| Trouble::unavailable("no container of ours"))?;
+            crate::container::open(slide)?.ok_or_else(|| Failure::unavailable("no container of ours"))?;
         let device = Device::open(0, false)?;
         Ok(Self {
             image: container.levels[0].clone(),
             device,
             workers: Arc::new(Workers::new(threads)),
             made: Vec::new(),
-            courier: Courier::new()?,
+            downloader: Downloader::new()?,
             other: Vec::new(),
         })
     }
@@ -51,11 +51,11 @@ impl Decoders {
         let (device, callers) = (&self.device, setting.callers);
         let each = |backend| (0..callers).map(move |_| Ok(Arc::new(NvJpeg::new(device, backend)?) as Arc<_>));
         let shared = |one: Arc<dyn DeviceDecoder>| vec![one; callers];
-        let decoders = match setting.engine {
-            Engine::Native => shared(Arc::new(Native::default())),
-            Engine::Hardware => each(Backend::Hardware).collect::<Answer<_>>()?,
-            Engine::Hybrid => each(Backend::GpuHybrid).collect::<Answer<_>>()?,
-            Engine::Streams(streams) => shared(Arc::new(NvJpeg2000::new(device, streams)?)),
+        let decoders = match setting.decoder {
+            TileDecoder::Native => shared(Arc::new(Native::default())),
+            TileDecoder::Hardware => each(Backend::Hardware).collect::<Answer<_>>()?,
+            TileDecoder::Hybrid => each(Backend::GpuHybrid).collect::<Answer<_>>()?,
+            TileDecoder::Streams(streams) => shared(Arc::new(NvJpeg2000::new(device, streams)?)),
         };
         self.made.push((setting, decoders.clone()));
         Ok(decoders)
@@ -64,7 +64,7 @@ impl Decoders {
     /// Each thread has its own copy of the tiles, and its own output, which is overwritten before the clock starts.
     pub fn run(&mut self, request: &Read, file: &mut PixelFile) -> Answer<Done> {
         let (setting, seconds) =
-            request.tiles.ok_or_else(|| Trouble::failed("the request has no `tiles`"))?;
+            request.tiles.ok_or_else(|| Failure::failed("the request has no `tiles`"))?;
         let (decoders, image) = (self.of(setting)?, &self.image);
         let tile = |region: &Region| {
             image.tile_at(region.x as u32 / image.tile.width, region.y as u32 / image.tile.height)
@@ -85,14 +85,14 @@ impl Decoders {
             Ok(at_once(&mut batches, repeat)?.into_iter().sum())
         })?;
         let outputs = at_once(&batches, |batch| Ok(batch.pixels()?))?;
-        let (first, others) = outputs.split_first().ok_or_else(|| Trouble::failed("no thread decoded"))?;
-        let pixels = file.bytes(first.size()).map_err(Trouble::failed)?;
-        self.courier.fetch(first, pixels)?;
+        let (first, others) = outputs.split_first().ok_or_else(|| Failure::failed("no thread decoded"))?;
+        let pixels = file.bytes(first.size()).map_err(Failure::failed)?;
+        self.downloader.fetch(first, pixels)?;
         self.other.resize(pixels.len(), 0);
         for other in others {
-            self.courier.fetch(other, &mut self.other)?;
+            self.downloader.fetch(other, &mut self.other)?;
             if self.other != pixels {
-                return Err(Trouble::failed("two threads decoded the same tiles to different pixels"));
+                return Err(Failure::failed("two threads decoded the same tiles to different pixels"));
             }
         }
         Ok(done)

@@ -130,11 +130,11 @@ fn gates(old: &View, new: &View, findings: &mut Findings) {
                 findings.notes.push(format!("The {name} still fails."))
             }
             (_, GateStatus::Failed) | (Some((GateStatus::Passed, _)), GateStatus::Disputed) => {
-                findings.add(!now.is_a_peers(), line)
+                findings.add(!now.is_of_a_peer(), line)
             }
             (Some((GateStatus::Passed, was)), GateStatus::Skipped) => {
                 skipped.push((
-                    !now.is_a_peers() && same_hardware(old, &was.machine, new, &now.machine),
+                    !now.is_of_a_peer() && same_hardware(old, &was.machine, new, &now.machine),
                     &now.detail,
                 ));
             }

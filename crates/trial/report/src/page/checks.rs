@@ -17,8 +17,8 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.table(&overview(view));
     let gates = &view.results.gates;
     for (title, wanted) in [
-        ("Failed", (|gate| gate.status == GateStatus::Failed && !gate.is_a_peers()) as fn(&Gate) -> bool),
-        ("Failed by peers", |gate| gate.status == GateStatus::Failed && gate.is_a_peers()),
+        ("Failed", (|gate| gate.status == GateStatus::Failed && !gate.is_of_a_peer()) as fn(&Gate) -> bool),
+        ("Failed by peers", |gate| gate.status == GateStatus::Failed && gate.is_of_a_peer()),
         ("Disputed", |gate| gate.status == GateStatus::Disputed),
         ("Skipped", |gate| gate.status == GateStatus::Skipped),
     ] {
@@ -171,12 +171,12 @@ fn selections(view: &View) -> Table {
 
 fn unmeasured(view: &View) -> Table {
     let mut table = Table::new(["Contender", "Status", ">Cells", "Reason"]);
-    for trouble in digest::troubles(view) {
-        let cells = &trouble.cells;
-        let reason = Entry::new(trouble.reason).note(trouble.slides(view)).note(trouble.points());
+    for unmeasured in digest::unmeasured(view) {
+        let cells = &unmeasured.cells;
+        let reason = Entry::new(unmeasured.reason).note(unmeasured.slides(view)).note(unmeasured.points());
         table.row([
             Entry::new(&cells[0].contender),
-            Entry::state(trouble.status),
+            Entry::state(unmeasured.status),
             Entry::new(cells.len()),
             reason,
         ]);

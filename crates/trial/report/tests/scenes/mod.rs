@@ -40,7 +40,7 @@ pub fn matrix(seed: u64, sigma: f64, rounds: u32, timed: usize, checked: usize) 
             ] {
                 let share = point.threads as f64 / 16.0;
                 let gpu = gpu / [1.0, 6.0, 2.0][index % 3];
-                bench.heat(
+                bench.measure(
                     &point,
                     &[(pinned(), 8e3 * share), (openslide(), 2.5e3 * share), (cuda(), gpu), (peer(), other)],
                 );
@@ -83,7 +83,7 @@ pub fn add_models(bench: &mut Bench) {
                 (contender(DATALOADER, Role::Peer), 1500.0),
                 (contender(CEILING, Role::Peer), ceiling),
             ];
-            bench.heat(&model(name, model_name, 16), &rates);
+            bench.measure(&model(name, model_name, 16), &rates);
             bench.results.cells.last_mut().unwrap().output = Some("device".into());
         }
     }

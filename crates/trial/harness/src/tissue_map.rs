@@ -11,7 +11,7 @@ use crate::picture::crop;
 /// The least side of a cell, in level-0 pixels.
 const CELL: u32 = 512;
 /// Without an overview, tissue is looked for at about this many places.
-const MOST_LOOKS: u64 = 1000;
+const MOST_PROBES: u64 = 1000;
 /// An overview shows each quarter of a cell in two pixels a side or more, and is read whole.
 const OVERVIEW_MOST_DOWNSAMPLE: f64 = CELL as f64 / 4.0;
 const OVERVIEW_MOST_PIXELS: u64 = 64 << 20;
@@ -25,7 +25,7 @@ fn squares(size: Size, side: u32) -> impl Iterator<Item = Region> {
 }
 
 /// Reads `regions`. A damaged tile only hides its tissue, but a system's failure must not change what is timed.
-fn look(slide: &Slide, regions: &[Region]) -> slidegate::Result<Batch> {
+fn read_past_damage(slide: &Slide, regions: &[Region]) -> slidegate::Result<Batch> {
     let seen = slide.read(regions)?;
     for status in &seen.outcome.statuses {
         match status {
@@ -54,25 +54,25 @@ fn tissue_in_overview(size: Size, overview: &RgbImage) -> Vec<Region> {
         .collect()
 }
 
-/// The cells whose first corner and centre are on tissue, among about `MOST_LOOKS` that cover level 0.
-fn tissue_by_looking(slide: &Slide, size: Size) -> slidegate::Result<Vec<Region>> {
-    let side = ((size.pixels() / MOST_LOOKS).isqrt() as u32).max(CELL);
-    let looks = |cell: Region| {
+/// The cells whose first corner and centre are on tissue, among about `MOST_PROBES` that cover level 0.
+fn tissue_by_probing(slide: &Slide, size: Size) -> slidegate::Result<Vec<Region>> {
+    let side = ((size.pixels() / MOST_PROBES).isqrt() as u32).max(CELL);
+    let probes = |cell: Region| {
         [0, i64::from(side / 2)].map(|step| Region::new(0, cell.x + step, cell.y + step, 96, 96))
     };
-    let seen = look(slide, &squares(size, side).flat_map(looks).collect::<Vec<_>>())?;
+    let seen = read_past_damage(slide, &squares(size, side).flat_map(probes).collect::<Vec<_>>())?;
     let on_tissue = |index: usize| is_tissue(seen.patch(2 * index)) && is_tissue(seen.patch(2 * index + 1));
     Ok(squares(size, side).enumerate().filter(|(index, _)| on_tissue(*index)).map(|(_, cell)| cell).collect())
 }
 
 /// Where on level 0 there is tissue.
-pub(crate) struct Ground {
+pub(crate) struct TissueMap {
     pub size: Size,
     /// The cells that hold tissue. Patches start inside them.
     cells: Vec<Region>,
 }
 
-impl Ground {
+impl TissueMap {
     /// An area that is tissue throughout.
     pub fn all_of(area: Region, size: Size) -> Self {
         Self { size, cells: vec![area] }
@@ -82,18 +82,19 @@ impl Ground {
     pub fn survey(slide: &Slide) -> slidegate::Result<Self> {
         let levels = &slide.info().levels;
         let size = levels[0].size();
-        let is_large = size.pixels() > MOST_LOOKS * u64::from(CELL * CELL);
+        let is_large = size.pixels() > MOST_PROBES * u64::from(CELL * CELL);
         let overview = levels.iter().rposition(|level| {
             level.downsample <= OVERVIEW_MOST_DOWNSAMPLE && level.size().pixels() <= OVERVIEW_MOST_PIXELS
         });
         let mut cells = Vec::new();
         if let Some(index) = overview.filter(|_| is_large) {
             let reduced = levels[index].size();
-            let seen = look(slide, &[Region::new(index as u32, 0, 0, reduced.width, reduced.height)])?;
+            let seen =
+                read_past_damage(slide, &[Region::new(index as u32, 0, 0, reduced.width, reduced.height)])?;
             cells = tissue_in_overview(size, &RgbImage { size: reduced, pixels: seen.pixels });
         }
         if cells.is_empty() {
-            cells = tissue_by_looking(slide, size)?;
+            cells = tissue_by_probing(slide, size)?;
         }
         Ok(if cells.is_empty() {
             Self::all_of(Region::new(0, 0, 0, size.width, size.height), size)
@@ -148,17 +149,17 @@ mod tests {
 
     const PATCH: Size = Size::new(256, 256);
 
-    fn ground() -> Ground {
-        Ground::all_of(Region::new(0, 0, 0, 2560, 1280), Size::new(2560, 1280))
+    fn tissue() -> TissueMap {
+        TissueMap::all_of(Region::new(0, 0, 0, 2560, 1280), Size::new(2560, 1280))
     }
 
     #[test]
     fn random_regions_are_inside_unaligned_and_a_prefix_of_one_list() {
-        let regions = ground().regions(Access::Random, PATCH, 500, 7);
+        let regions = tissue().regions(Access::Random, PATCH, 500, 7);
         assert!(regions.iter().all(|r| (0..=2304).contains(&r.x) && (0..=1024).contains(&r.y)));
         assert!(regions.iter().filter(|r| r.x % 256 == 0 || r.y % 256 == 0).count() < 15);
-        assert_eq!(regions[..20], ground().regions(Access::Random, PATCH, 20, 7));
-        assert_ne!(regions[..20], ground().regions(Access::Random, PATCH, 20, 8));
+        assert_eq!(regions[..20], tissue().regions(Access::Random, PATCH, 20, 7));
+        assert_ne!(regions[..20], tissue().regions(Access::Random, PATCH, 20, 8));
     }
 
     #[test]
@@ -167,18 +168,18 @@ mod tests {
         let (size, reduced) = (Size::new(102_400, 81_920), Size::new(1600, 1280));
         let colour = |at: u64| if (808..840).contains(&(at % 1600)) { [220, 140, 190] } else { [243; 3] };
         let overview = RgbImage { size: reduced, pixels: (0..reduced.pixels()).flat_map(colour).collect() };
-        let ground = Ground { size, cells: tissue_in_overview(size, &overview) };
-        assert_eq!(ground.cells.len(), 4 * 160);
-        let patches = ground.regions(Access::Random, PATCH, 500, 1);
+        let tissue = TissueMap { size, cells: tissue_in_overview(size, &overview) };
+        assert_eq!(tissue.cells.len(), 4 * 160);
+        let patches = tissue.regions(Access::Random, PATCH, 500, 1);
         assert!(patches.iter().all(|patch| (808 * 64..840 * 64).contains(&patch.x)));
 
-        let large = ground.regions(Access::Contiguous, Size::new(1024, 1024), 100, 1);
+        let large = tissue.regions(Access::Contiguous, Size::new(1024, 1024), 100, 1);
         assert!(large.windows(2).all(|pair| pair[0] != pair[1]));
     }
 
     #[test]
     fn contiguous_regions_cover_the_level_once_before_they_repeat() {
-        let regions = ground().regions(Access::Contiguous, PATCH, 50, 3);
+        let regions = tissue().regions(Access::Contiguous, PATCH, 50, 3);
         assert_eq!(regions.iter().collect::<std::collections::HashSet<_>>().len(), 50);
         assert_eq!((regions[1].x - regions[0].x, regions[1].y), (256, regions[0].y));
     }

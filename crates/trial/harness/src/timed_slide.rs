@@ -9,16 +9,16 @@ use slidegate_evidence::{Access, Cell, GateStatus, PageCache, Status, Timed};
 
 use crate::container;
 use crate::incidents::Incidents;
-use crate::oracle::{Finding, Oracles, Who};
+use crate::oracle::{OracleCheck, OracleName, Oracles};
 use crate::page_cache::CachedFiles;
-use crate::protocol::{Answer, Trouble};
+use crate::protocol::{Answer, Failure};
 use crate::reference::Reference;
-use crate::regions::Ground;
 use crate::sample::Sample;
 use crate::scratch::Scratch;
 use crate::stamp::Stamp;
 use crate::subject::Subject;
 use crate::tally::Tally;
+use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed};
 
 /// The files of a slide that only OpenSlide reads. Some vendors' pixels are not in the file that is opened.
@@ -39,26 +39,26 @@ fn vendor_files(path: &Path) -> Vec<PathBuf> {
     files
 }
 
-pub(crate) struct Stage {
+pub(crate) struct TimedSlide {
     pub path: PathBuf,
     files: CachedFiles,
-    pub ground: Ground,
+    pub tissue: TissueMap,
     /// What rounds draw from, on a slide whose pixels do not fit in memory.
     sample: Option<Sample>,
     pub timed: Timed,
     reference: Reference,
     /// The oracle, or why there is none and whether that is a dispute.
-    oracle: Result<Who, (bool, String)>,
+    oracle: Result<OracleName, (bool, String)>,
     pub stamp: Stamp,
     incidents: Arc<Incidents>,
-    /// A scaled slide takes about a second to write and up to 4 GB to keep, so it goes with the stage.
+    /// A scaled slide takes about a second to write and up to 4 GB to keep, so it goes with this.
     _scratch: Scratch,
 }
 
-impl Stage {
-    pub fn set(
+impl TimedSlide {
+    pub fn new(
         subject: &Subject,
-        finding: &Finding,
+        oracle_check: &OracleCheck,
         machine: &str,
         tiles: u64,
         experiment: &Experiment,
@@ -74,21 +74,21 @@ impl Stage {
         let scratch = Scratch::new(machine)?;
         let scaled =
             if own_tiles < tiles { scratch.store().scale(&subject.path, tiles, seed)? } else { None };
-        let (path, ground) = match &scaled {
+        let (path, tissue) = match &scaled {
             Some(scaled) => {
                 let size = scaled.size();
-                (scaled.path.clone(), Ground::all_of(Region::new(0, 0, 0, size.width, size.height), size))
+                (scaled.path.clone(), TissueMap::all_of(Region::new(0, 0, 0, size.width, size.height), size))
             }
-            None => (subject.path.clone(), Ground::survey(&slide)?),
+            None => (subject.path.clone(), TissueMap::survey(&slide)?),
         };
         // Expected pixels get a quarter of the host budget. The rest is for the pixels that contenders hand over.
         let most_bytes = (experiment.budget.memory().host.unwrap_or(0) / 4) as usize;
         let (reference, sample) = match &scaled {
             Some(scaled) => (Reference::of_scaled(scaled), None),
-            None if ground.size.rgb_bytes() <= most_bytes => (Reference::of_blocks(vec![ground.size]), None),
+            None if tissue.size.rgb_bytes() <= most_bytes => (Reference::of_blocks(vec![tissue.size]), None),
             None => {
-                let sample = Sample::new(&ground, patch, most_bytes, derive_seed(seed, "sample"));
-                (Reference::of_patches(ground.size, sample.patches(), most_bytes), Some(sample))
+                let sample = Sample::new(&tissue, patch, most_bytes, derive_seed(seed, "sample"));
+                (Reference::of_patches(tissue.size, sample.patches(), most_bytes), Some(sample))
             }
         };
         let container = container::open(&path)?;
@@ -97,17 +97,17 @@ impl Stage {
         let timed = Timed {
             scaled: scaled.is_some(),
             large_enough: scaled.is_some() || own_tiles >= tiles,
-            size: ground.size,
+            size: tissue.size,
             tile: level.tile,
             file_bytes: files.iter().filter_map(|file| file.metadata().ok()).map(|facts| facts.len()).sum(),
         };
-        let no_oracle = || (finding.status == GateStatus::Disputed, finding.detail.clone());
-        let oracle = finding.witness.as_ref().map(|witness| witness.who).ok_or_else(no_oracle);
+        let no_oracle = || (oracle_check.status == GateStatus::Disputed, oracle_check.detail.clone());
+        let oracle = oracle_check.reading.as_ref().map(|reading| reading.who).ok_or_else(no_oracle);
         let files = CachedFiles::new(files);
         Ok(Self {
             path,
             files,
-            ground,
+            tissue,
             sample,
             timed,
             reference,
@@ -131,7 +131,7 @@ impl Stage {
             Some(sample) => sample.draw(access, patch, count, cache_bytes, seed),
             None => Vec::new(),
         };
-        regions.extend(self.ground.regions(access, patch, count - regions.len(), seed));
+        regions.extend(self.tissue.regions(access, patch, count - regions.len(), seed));
         regions
     }
 
@@ -160,10 +160,10 @@ impl Stage {
     /// The expected pixels, once the oracle has decoded what `regions` need.
     pub fn reference(&mut self, oracles: &mut Oracles, regions: &[Region]) -> Answer<&Reference> {
         let failed =
-            |why: String| Trouble::unavailable(format!("the oracle cannot read the timed slide: {why}"));
+            |why: String| Failure::unavailable(format!("the oracle cannot read the timed slide: {why}"));
         let who = self.oracle.clone().map_err(|(_, why)| failed(why))?;
         let (process, _) = oracles.open(who, &self.path).map_err(failed)?;
-        self.reference.prepare(process, regions).map_err(|trouble| failed(trouble.error))?;
+        self.reference.prepare(process, regions).map_err(|failure| failed(failure.error))?;
         Ok(&self.reference)
     }
 }

@@ -13,9 +13,9 @@ const PIECE: usize = 3 << 19;
 
 /// A plain copy into ordinary memory runs on one thread, and takes longer than a fast route's round. This goes
 /// through pinned memory on several. Its pools are its own, so a reader is not charged with its allocations.
-pub(super) struct Courier(Arc<Device>);
+pub(super) struct Downloader(Arc<Device>);
 
-impl Courier {
+impl Downloader {
     pub fn new() -> Answer<Self> {
         Ok(Self(Device::open(0, false)?))
     }

@@ -9,16 +9,16 @@ use slidegate_evidence::{Library, Memory};
 use crate::memory;
 use crate::process::Process;
 use crate::protocol::models::{Fed, Feed, Prepare, Prepared};
-use crate::protocol::{Answer, Open, Request, Trouble};
+use crate::protocol::{Answer, Failure, Open, Request};
 
-pub(super) struct Host {
+pub(super) struct ModelProcess {
     process: Process,
     /// Bytes of host, pinned and device memory that the process has gained in each contender's rounds, on
     /// each number of cores.
     growth: HashMap<(String, Option<String>, bool, usize), [i64; 3]>,
 }
 
-impl Host {
+impl ModelProcess {
     pub fn new(process: Process) -> Self {
         Self { process, growth: HashMap::new() }
     }
@@ -37,15 +37,15 @@ impl Host {
         if !self.is_running() {
             self.growth.clear();
         }
-        self.process.open(open).map(drop).map_err(|trouble| self.blameless(trouble))
+        self.process.open(open).map(drop).map_err(|failure| self.blameless(failure))
     }
 
     /// What goes wrong while no contender is at work is none's fault. If it ended the process, another try may work.
-    fn blameless(&self, trouble: Trouble) -> Trouble {
-        if !trouble.unavailable && !self.is_running() {
-            self.process.spoil(&format!("the model could not be made ready: {}", trouble.error));
+    fn blameless(&self, failure: Failure) -> Failure {
+        if !failure.unavailable && !self.is_running() {
+            self.process.spoil(&format!("the model could not be made ready: {}", failure.error));
         }
-        Trouble::unavailable(trouble.error)
+        Failure::unavailable(failure.error)
     }
 
     /// Gives the versions of PyTorch and timm.
@@ -53,12 +53,12 @@ impl Host {
         let pixels = self.process.ready(1);
         let prepared =
             pixels.and_then(|pixels| self.process.ask(&Request::Prepare(Prepare { pixels, ..prepare })));
-        prepared.map(|prepared: Prepared| prepared.libraries).map_err(|trouble| self.blameless(trouble))
+        prepared.map(|prepared: Prepared| prepared.libraries).map_err(|failure| self.blameless(failure))
     }
 
     /// Runs a round. The memory is what the contender has added to a process that held the model already.
     pub fn feed(&mut self, feed: &Feed, threads: usize) -> Answer<(Fed, Memory)> {
-        let id = self.process.id().ok_or_else(|| Trouble::failed("the models' process is gone"))?;
+        let id = self.process.id().ok_or_else(|| Failure::failed("the models' process is gone"))?;
         let before = memory::current(id).kinds();
         let fed: Answer<Fed> = self.process.ask(&Request::Feed(feed.clone()));
         let after = memory::current(id).kinds();

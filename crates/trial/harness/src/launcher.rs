@@ -9,7 +9,7 @@ use slidegate_evidence::{Contender, Role};
 use slidegate_libraries::PythonWorker;
 
 use crate::incidents::Incidents;
-use crate::process::{Launcher, Process};
+use crate::process::{MakeCommand, Process};
 use crate::subject::Subject;
 use crate::{Build, Experiment};
 
@@ -24,7 +24,7 @@ fn with_more_queues(mut command: Command) -> Command {
 }
 
 /// A contender, and its process.
-pub(crate) struct Player {
+pub(crate) struct ContenderProcess {
     pub contender: Contender,
     /// Set when it is one of our routes.
     pub route: Option<RouteName>,
@@ -34,7 +34,7 @@ pub(crate) struct Player {
     shares_route: bool,
 }
 
-impl Player {
+impl ContenderProcess {
     /// Whether it would only repeat an earlier contender, because no decoder has a part in this slide.
     pub fn is_redundant(&self, subject: &Subject) -> bool {
         let takes_decoder = |codec| matches!(codec, Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k);
@@ -58,16 +58,16 @@ impl Player {
 }
 
 /// Starts processes for one run.
-pub(crate) struct Cast<'a> {
+pub(crate) struct Launcher<'a> {
     pub experiment: &'a Experiment,
     pub build: &'a Build,
     pub incidents: Arc<Incidents>,
 }
 
-impl Cast<'_> {
-    fn process(&self, launcher: Launcher) -> Process {
+impl Launcher<'_> {
+    fn process(&self, make_command: MakeCommand) -> Process {
         Process::new(
-            launcher,
+            make_command,
             Duration::from_secs_f64(self.experiment.matrix.timeout_seconds),
             self.incidents.clone(),
         )
@@ -105,22 +105,22 @@ impl Cast<'_> {
         self.process(Arc::new(move || slidegate_libraries::models::cohort_command(code)))
     }
 
-    pub fn route(&self, route: RouteName, decoder: Option<DecoderName>) -> Player {
+    pub fn route(&self, route: RouteName, decoder: Option<DecoderName>) -> ContenderProcess {
         let role = if route.is_cuda() { Role::Candidate } else { Role::Baseline };
         let contender =
             Contender { route: route.to_string(), decoder: decoder.map(|decoder| decoder.to_string()), role };
         let first = self.experiment.routes().find(|listed| listed.0 == route);
         let shares_route = first.is_some_and(|first| first.1 != decoder);
         let process = self.ours(Some(route), decoder, false);
-        Player { contender, route: Some(route), decoder, process, shares_route }
+        ContenderProcess { contender, route: Some(route), decoder, process, shares_route }
     }
 
     /// Every contender of the experiment.
-    pub fn players(&self) -> Vec<Player> {
+    pub fn readers(&self) -> Vec<ContenderProcess> {
         let peer = |name: &str, mut process: Process| {
-            process.is_a_peers = true;
+            process.is_peer = true;
             let contender = Contender { route: name.to_owned(), decoder: None, role: Role::Peer };
-            Player { contender, route: None, decoder: None, process, shares_route: false }
+            ContenderProcess { contender, route: None, decoder: None, process, shares_route: false }
         };
         let custom = self.experiment.custom.iter().map(|custom| {
             let (words, folder) = (custom.command.clone(), self.experiment.folder.clone());

@@ -10,49 +10,49 @@ use slidegate_evidence::{
 use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
-use crate::cast::Cast;
 use crate::cohort::CohortTrial;
 use crate::experiment::cohort::CohortPlan;
-use crate::gates::{Check, Examiner, resources};
+use crate::gates::{Check, GateRunner, resources};
 use crate::incidents::{FailedRead, Incidents};
-use crate::models::Studio;
-use crate::oracle::{Finding, Oracles};
+use crate::launcher::Launcher;
+use crate::models::ModelTimer;
+use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
-use crate::stage::Stage;
 use crate::stamp::Stamp;
 use crate::subject::{Source, Subject};
-use crate::tiles::Track;
-use crate::timing::{Heat, Runner};
+use crate::tiles::TileTimer;
+use crate::timed_slide::TimedSlide;
+use crate::timing::{Measurement, TimedReader};
 use crate::units::Task;
 
 /// The processes of a run, which go from slide to slide.
-pub(crate) struct Crew<'a> {
+pub(crate) struct WorkerPool<'a> {
     experiment: &'a Experiment,
     incidents: Arc<Incidents>,
     store: Store,
     oracles: Oracles,
-    examiner: Examiner<'a>,
-    runners: Vec<Runner>,
-    studio: Studio,
-    track: Track,
+    gate_runner: GateRunner<'a>,
+    timed_readers: Vec<TimedReader>,
+    model_timer: ModelTimer,
+    tile_timer: TileTimer,
     cohort: Process,
     most_threads: usize,
 }
 
-impl<'a> Crew<'a> {
-    pub fn new(cast: &Cast<'a>, most_threads: usize) -> Self {
-        let (oracles, examiner, runners) =
-            (Oracles::new(cast, most_threads), Examiner::new(cast), Runner::all(cast));
+impl<'a> WorkerPool<'a> {
+    pub fn new(launcher: &Launcher<'a>, most_threads: usize) -> Self {
+        let (oracles, gate_runner, timed_readers) =
+            (Oracles::new(launcher, most_threads), GateRunner::new(launcher), TimedReader::all(launcher));
         Self {
-            experiment: cast.experiment,
-            incidents: cast.incidents.clone(),
+            experiment: launcher.experiment,
+            incidents: launcher.incidents.clone(),
             store: Store::from_env(),
             oracles,
-            examiner,
-            runners,
-            studio: Studio::new(cast),
-            track: Track::new(cast),
-            cohort: cast.cohort(),
+            gate_runner,
+            timed_readers,
+            model_timer: ModelTimer::new(launcher),
+            tile_timer: TileTimer::new(launcher),
+            cohort: launcher.cohort(),
             most_threads,
         }
     }
@@ -75,25 +75,25 @@ impl<'a> Crew<'a> {
     }
 }
 
-pub(crate) struct Bench {
+pub(crate) struct SlideTrial {
     subject: Subject,
     stamp: Stamp,
-    finding: Finding,
+    oracle_check: OracleCheck,
     /// The tiles to scale the slide to, if it is timed.
     tiles: Option<u64>,
-    stage: Option<Stage>,
+    timed_slide: Option<TimedSlide>,
 }
 
-impl Bench {
+impl SlideTrial {
     /// Gets a slide and asks its oracles. `None` if there is nothing more to do: it is absent, or refused.
     pub fn prepare(
-        crew: &mut Crew<'_>,
+        workers: &mut WorkerPool<'_>,
         source: &Source,
         tiles: Option<u64>,
         results: &mut Results,
     ) -> Result<Option<Self>> {
         let public = catalogue().iter().any(|entry| entry.public && entry.name == source.name());
-        let mut subject = match Subject::obtain(source, &crew.store, crew.experiment.seed) {
+        let mut subject = match Subject::obtain(source, &workers.store, workers.experiment.seed) {
             Err(why) if public && tiles.is_none() => {
                 Check::skipped(format!("{why:#}")).save(GateKind::Oracle, source.name(), None, results);
                 return Ok(None);
@@ -104,40 +104,42 @@ impl Bench {
         subject.record.stamp = (subject.record.origin == Origin::User).then(|| stamp.digest());
         let (readable, tolerance) = (
             !subject.must_be_refused && subject.info.is_some(),
-            subject.tolerance(usize::MAX, None, crew.experiment),
+            subject.tolerance(usize::MAX, None, workers.experiment),
         );
-        let finding = readable.then(|| crew.oracles.consult(&subject, tolerance));
-        if let Some(finding) = &finding {
+        let oracle_check = readable.then(|| workers.oracles.check(&subject, tolerance));
+        if let Some(oracle_check) = &oracle_check {
             let otherwise = if subject.truth.is_some() { "its source pixels" } else { "none" };
-            let who = finding.witness.as_ref().map_or(otherwise, |witness| witness.who.name());
-            subject.record.oracle =
-                finding.not_openslide.as_ref().map_or(who.to_owned(), |why| format!("{who}, since {why}"));
+            let who = oracle_check.reading.as_ref().map_or(otherwise, |reading| reading.who.name());
+            subject.record.oracle = oracle_check
+                .not_openslide
+                .as_ref()
+                .map_or(who.to_owned(), |why| format!("{who}, since {why}"));
         }
         if results.fixtures.iter().all(|record| record.name != subject.record.name) {
             results.fixtures.push(subject.record.clone());
         }
-        let Some(finding) = finding else {
-            crew.examiner.refusal(&subject, results);
+        let Some(oracle_check) = oracle_check else {
+            workers.gate_runner.refusal(&subject, results);
             return Ok(None);
         };
-        crew.runners.iter_mut().for_each(Runner::forget_pace);
-        Ok(Some(Self { subject, stamp, finding, tiles, stage: None }))
+        workers.timed_readers.iter_mut().for_each(TimedReader::forget_pace);
+        Ok(Some(Self { subject, stamp, oracle_check, tiles, timed_slide: None }))
     }
 
     /// Fails if the slide, or its scaled copy, is no longer what the oracles saw.
     pub fn check_unchanged(&self) -> Result<()> {
         self.stamp.check()?;
-        self.stage.iter().try_for_each(|stage| stage.stamp.check())
+        self.timed_slide.iter().try_for_each(|timed_slide| timed_slide.stamp.check())
     }
 
     /// The readers that share one of these failures, if a slide of the user's turns out to be damaged.
-    pub fn damage(&self, crew: &mut Crew<'_>, failed: &[FailedRead]) -> Option<&'static str> {
+    pub fn damage(&self, workers: &mut WorkerPool<'_>, failed: &[FailedRead]) -> Option<&'static str> {
         if self.subject.record.origin != Origin::User {
             return None;
         }
-        failed
-            .iter()
-            .find_map(|read| crate::damage::shared_by(read, &self.subject, &self.finding, &mut crew.oracles))
+        failed.iter().find_map(|read| {
+            crate::damage::shared_by(read, &self.subject, &self.oracle_check, &mut workers.oracles)
+        })
     }
 
     /// Records that the slide is damaged, and that nothing more is tried on it.
@@ -149,15 +151,31 @@ impl Bench {
         Check::skipped(why).save(GateKind::Oracle, &record.name, None, results);
     }
 
-    pub fn work(&mut self, crew: &mut Crew<'_>, task: &Task, results: &mut Results) -> Result<()> {
-        let Crew { experiment, incidents, oracles, examiner, runners, studio, track, most_threads, .. } =
-            crew;
+    pub fn work(&mut self, workers: &mut WorkerPool<'_>, task: &Task, results: &mut Results) -> Result<()> {
+        let WorkerPool {
+            experiment,
+            incidents,
+            oracles,
+            gate_runner,
+            timed_readers,
+            model_timer,
+            tile_timer,
+            most_threads,
+            ..
+        } = workers;
         let (subject, fixture) = (&self.subject, &self.subject.record.name);
         if let Task::Gates = task {
-            let players = Runner::players(runners, subject);
+            let readers = TimedReader::readers(timed_readers, subject);
             let earlier = results.gates.len();
-            examiner.examine(subject, &self.finding, oracles, players, self.tiles.is_some(), results);
-            if subject.record.origin == Origin::User && self.finding.witness.is_none() {
+            gate_runner.run_gates(
+                subject,
+                &self.oracle_check,
+                oracles,
+                readers,
+                self.tiles.is_some(),
+                results,
+            );
+            if subject.record.origin == Origin::User && self.oracle_check.reading.is_none() {
                 for gate in
                     results.gates[earlier..].iter_mut().filter(|gate| gate.status == GateStatus::Failed)
                 {
@@ -168,31 +186,40 @@ impl Bench {
             }
             return Ok(());
         }
-        let stage = match &mut self.stage {
-            Some(stage) => stage,
+        let timed_slide = match &mut self.timed_slide {
+            Some(timed_slide) => timed_slide,
             none => {
-                let stage = Stage::set(
+                let timed_slide = TimedSlide::new(
                     subject,
-                    &self.finding,
+                    &self.oracle_check,
                     &results.environment.machine,
                     self.tiles.unwrap_or(0),
                     experiment,
                     incidents.clone(),
                 )?;
                 let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);
-                records.for_each(|record| record.timed = Some(stage.timed.clone()));
-                none.insert(stage)
+                records.for_each(|record| record.timed = Some(timed_slide.timed.clone()));
+                none.insert(timed_slide)
             }
         };
         if let Task::Time(point) = task {
             let point = &Point { fixture: fixture.clone(), ..point.clone() };
             let machine = &results.environment.machine.clone();
-            let mut heat =
-                Heat { experiment, subject, stage, oracles, point, machine, most_threads: *most_threads };
+            let mut measurement = Measurement {
+                experiment,
+                subject,
+                timed_slide,
+                oracles,
+                point,
+                machine,
+                most_threads: *most_threads,
+            };
             let cells = match point.workload {
-                Workload::Infer | Workload::Train => studio.run(&mut heat, runners, results),
-                Workload::Tiles => track.run(&mut heat),
-                _ => heat.run(runners),
+                Workload::Infer | Workload::Train => {
+                    model_timer.run(&mut measurement, timed_readers, results)
+                }
+                Workload::Tiles => tile_timer.run(&mut measurement),
+                _ => measurement.run(timed_readers),
             };
             for (mut cell, repeat) in cells {
                 self.gate_cell(&mut cell, results);
@@ -203,17 +230,19 @@ impl Bench {
                 experiment,
                 fixture,
                 threads: *most_threads,
-                slide: &stage.path,
-                ground: &stage.ground,
+                slide: &timed_slide.path,
+                tissue: &timed_slide.tissue,
             };
-            Runner::players(runners, subject).into_iter().for_each(|player| pass.run(player, results));
+            TimedReader::readers(timed_readers, subject)
+                .into_iter()
+                .for_each(|reader| pass.run(reader, results));
         }
         Ok(())
     }
 
     /// A timed read of ours that goes wrong fails the run, as it would have in a gate.
     fn gate_cell(&self, cell: &mut Cell, results: &mut Results) {
-        let excused = self.finding.not_openslide.is_some()
+        let excused = self.oracle_check.not_openslide.is_some()
             && [RouteName::OpenSlide.as_str(), DATALOADER].contains(&cell.contender.route.as_str());
         // A baseline that failed might have been the fastest, and so holds up a verdict. This one could not be.
         if excused && cell.status == Status::Failed {

@@ -43,6 +43,8 @@ mod timing;
 mod tissue_map;
 mod units;
 mod user_slides;
+mod warm_up;
+mod work_list;
 mod worker;
 
 pub use environment::{Build, environment};

@@ -166,8 +166,10 @@ pub(crate) struct Process {
     /// It is the user's own program, any of whose words may quote the slide.
     pub is_custom: bool,
     running: Option<Running>,
-    /// The slide that it should have open, and its answer if it does.
-    slide: Option<(Open, Option<Answer<Opened>>)>,
+    /// The slide that it should have open.
+    slide: Option<Open>,
+    /// Its answer to opening that slide, unless it has been lost since.
+    opened: Option<Answer<Opened>>,
     pixels: Option<PixelFile>,
 }
 
@@ -181,6 +183,7 @@ impl Process {
             is_custom: false,
             running: None,
             slide: None,
+            opened: None,
             pixels: None,
         }
     }
@@ -199,7 +202,7 @@ impl Process {
             Ok(answer) => return Ok(answer),
             Err(failure) => failure,
         };
-        let slide = self.slide.as_ref().map(|(open, _)| open.slide.clone());
+        let slide = self.slide.as_ref().map(|open| open.slide.clone());
         match (failure.class, request, &slide) {
             _ if failure.unavailable => {}
             (Some(ErrorClass::System), ..) if self.is_peer => failure.unavailable = true,
@@ -238,7 +241,7 @@ impl Process {
             if self.running.take().is_some_and(|running| running.killed) && !self.is_peer {
                 self.incidents.spoil("a worker was killed from outside, as happens when memory runs out");
             }
-            self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
+            self.opened = None;
             Failure::failed(self.without_path(&why))
         })?;
         let malformed = |cause: serde_json::Error| {
@@ -267,7 +270,7 @@ impl Process {
     /// What results may hold of a reason that concerns the open slide.
     pub fn screen_reason(&self, reason: &str) -> String {
         match &self.slide {
-            Some((open, _)) => self.incidents.screen_reason(reason, &open.slide),
+            Some(open) => self.incidents.screen_reason(reason, &open.slide),
             None => self.incidents.screen(reason.to_owned()),
         }
     }
@@ -280,27 +283,27 @@ impl Process {
     /// Ends the process. The next request starts another.
     pub fn end(&mut self) {
         self.running = None;
-        self.slide.iter_mut().for_each(|(_, opened)| *opened = None);
+        self.opened = None;
     }
 
     fn without_path(&self, message: &str) -> String {
-        self.slide.as_ref().map_or_else(|| message.to_owned(), |(open, _)| without_path(message, &open.slide))
+        self.slide.as_ref().map_or_else(|| message.to_owned(), |open| without_path(message, &open.slide))
     }
 
     /// Opens a slide, unless it is open already with the same settings.
     pub fn open(&mut self, open: &Open) -> Answer<Opened> {
-        if let Some((_, Some(answer))) = self.slide.as_ref().filter(|(current, _)| current == open) {
+        if let Some(answer) = self.opened.as_ref().filter(|_| self.slide.as_ref() == Some(open)) {
             return answer.clone();
         }
-        self.slide = Some((open.clone(), None));
+        (self.slide, self.opened) = (Some(open.clone()), None);
         let answer = self.ask(&Request::Open(open.clone()));
-        self.slide = Some((open.clone(), Some(answer.clone())));
+        self.opened = Some(answer.clone());
         answer
     }
 
     /// Opens the slide again if the process was lost, and gives the pixel file's path.
     pub fn ready(&mut self, len: usize) -> Answer<std::path::PathBuf> {
-        let (open, _) = self.slide.clone().ok_or_else(|| Failure::failed("no slide is open"))?;
+        let open = self.slide.clone().ok_or_else(|| Failure::failed("no slide is open"))?;
         self.open(&open)?;
         self.pixel_path(len)
     }

@@ -10,22 +10,34 @@ use crate::stamp::Stamp;
 use crate::user_slides::UserSlide;
 
 /// How much the results held before a unit. A unit only adds to them.
-pub(crate) struct Checkpoint([usize; 6]);
+pub(crate) struct Checkpoint {
+    fixtures: usize,
+    gates: usize,
+    cells: usize,
+    noise: usize,
+    selections: usize,
+    pictures: usize,
+}
 
 impl Checkpoint {
     pub fn of(results: &Results) -> Self {
-        let Results { fixtures, gates, cells, noise, selections, pictures, .. } = results;
-        Self([fixtures.len(), gates.len(), cells.len(), noise.len(), selections.len(), pictures.len()])
+        Self {
+            fixtures: results.fixtures.len(),
+            gates: results.gates.len(),
+            cells: results.cells.len(),
+            noise: results.noise.len(),
+            selections: results.selections.len(),
+            pictures: results.pictures.len(),
+        }
     }
 
     pub fn restore(self, results: &mut Results) {
-        let [fixtures, gates, cells, noise, selections, pictures] = self.0;
-        results.fixtures.truncate(fixtures);
-        results.gates.truncate(gates);
-        results.cells.truncate(cells);
-        results.noise.truncate(noise);
-        results.selections.truncate(selections);
-        results.pictures.truncate(pictures);
+        results.fixtures.truncate(self.fixtures);
+        results.gates.truncate(self.gates);
+        results.cells.truncate(self.cells);
+        results.noise.truncate(self.noise);
+        results.selections.truncate(self.selections);
+        results.pictures.truncate(self.pictures);
     }
 }
 

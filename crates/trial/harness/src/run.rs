@@ -9,16 +9,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use slidegate_evidence::{Results, Trial, set_aside};
 
-use crate::cohort::CohortTrial;
-use crate::experiment::cohort::CohortPlan;
 use crate::experiment::models::Coverage;
 use crate::incidents::Incidents;
 use crate::launcher::Launcher;
 use crate::resume::{self, Checkpoint};
-use crate::slide_trial::{SlideTrial, WorkerPool};
+use crate::slide_trial::WorkerPool;
 use crate::subject::Source;
 use crate::units::{self, Shard, Task};
 use crate::user_slides::{self, UserSlide};
+use crate::work_list::{Input, Prepared, WorkList};
 use crate::{Build, Experiment, derive_seed, environment};
 
 /// One invocation of an experiment.
@@ -68,64 +67,6 @@ pub struct Progress<'a> {
     pub total: usize,
     /// The unit that is starting.
     pub unit: &'a str,
-}
-
-/// What units of work are done on.
-enum Input {
-    /// A slide, with the tiles to scale it to if it is timed.
-    Slide {
-        source: Source,
-        tiles: Option<u64>,
-    },
-    Cohort(CohortPlan),
-}
-
-/// A slide or a cohort, and the work on it.
-struct WorkList {
-    input: Input,
-    tasks: Vec<Task>,
-}
-
-/// What a work list's first unit leaves for the others.
-#[derive(Default)]
-struct Prepared {
-    /// It holds `None` for a slide on which there is nothing more to do.
-    slide_trial: Option<Option<SlideTrial>>,
-    cohort: Option<CohortTrial>,
-}
-
-impl WorkList {
-    fn name(&self) -> &str {
-        match &self.input {
-            Input::Slide { source, .. } => source.name(),
-            Input::Cohort(plan) => &plan.name,
-        }
-    }
-
-    /// Carries out one unit.
-    fn work(
-        &self,
-        task: &Task,
-        prepared: &mut Prepared,
-        workers: &mut WorkerPool<'_>,
-        results: &mut Results,
-    ) -> Result<()> {
-        let (source, tiles) = match (&self.input, task) {
-            (Input::Slide { source, tiles }, _) => (source, *tiles),
-            (Input::Cohort(plan), Task::Cohort(points)) => {
-                return workers.time_cohort(plan, points, &mut prepared.cohort, results);
-            }
-            (Input::Cohort(_), _) => unreachable!("a cohort has no other task"),
-        };
-        let slide_trial = match &mut prepared.slide_trial {
-            Some(slide_trial) => slide_trial,
-            none => none.insert(SlideTrial::prepare(workers, source, tiles, results)?),
-        };
-        let Some(slide_trial) = slide_trial else { return Ok(()) };
-        slide_trial.check_unchanged()?;
-        let worked = slide_trial.work(workers, task, results);
-        slide_trial.check_unchanged().and(worked)
-    }
 }
 
 impl Run {
@@ -321,11 +262,7 @@ pub fn run(
             progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit });
             let worked = list.work(task, &mut prepared, &mut workers, &mut results);
             let mut log = incidents.take();
-            let sound = prepared
-                .slide_trial
-                .as_ref()
-                .and_then(Option::as_ref)
-                .filter(|slide_trial| slide_trial.check_unchanged().is_ok());
+            let sound = prepared.unchanged_slide();
             let damage = sound.and_then(|slide_trial| {
                 Some((slide_trial, slide_trial.damage(&mut workers, &log.failed_reads)?))
             });

@@ -20,6 +20,7 @@ use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
 use crate::stamp::Stamp;
 use crate::subject::{Source, Subject};
+use crate::tally::TimedCell;
 use crate::tiles::TileTimer;
 use crate::timed_slide::TimedSlide;
 use crate::timing::{Measurement, TimedReader};
@@ -221,9 +222,9 @@ impl SlideTrial {
                 Workload::Tiles => tile_timer.run(&mut measurement),
                 _ => measurement.run(timed_readers),
             };
-            for (mut cell, repeat) in cells {
+            for TimedCell { mut cell, is_repeat } in cells {
                 self.gate_cell(&mut cell, results);
-                (if repeat { &mut results.noise } else { &mut results.cells }).push(cell);
+                (if is_repeat { &mut results.noise } else { &mut results.cells }).push(cell);
             }
         } else {
             let pass = resources::Pass {

@@ -5,9 +5,17 @@ use slidegate_evidence::{Cell, Contender, Fidelity, PageCache, Point, Sample, St
 use crate::fidelity::{self, Errors};
 use crate::protocol::Failure;
 
+/// A finished cell, and the list of the results that it belongs in.
+pub(crate) struct TimedCell {
+    pub cell: Cell,
+    /// It repeats the baseline, to measure noise.
+    pub is_repeat: bool,
+}
+
 pub(crate) struct Tally {
     pub cell: Cell,
     pub tolerance: Tolerance,
+    pub is_repeat: bool,
     /// What ended it early.
     pub failure: Option<Failure>,
     errors: Errors,
@@ -35,19 +43,19 @@ impl Tally {
             viewer: None,
         };
         let tolerance = Tolerance { largest: 0, nearly_all: 0 };
-        Self { cell, tolerance, failure: None, errors: Errors::default() }
+        Self { cell, tolerance, is_repeat: false, failure: None, errors: Errors::default() }
     }
 
     /// Adds a round, and the errors of its pixels.
-    pub fn add(&mut self, round: u32, patches: u64, seconds: (f64, f64), errors: Errors, resident: f64) {
-        self.add_round(round, patches, seconds, resident);
+    pub fn add(&mut self, sample: Sample, resident: f64, errors: Errors) {
+        self.add_round(sample, resident);
         self.errors = std::mem::take(&mut self.errors) + errors;
     }
 
-    /// Adds a round, with its wall and CPU seconds and the share of the slide that was in the page cache.
-    pub fn add_round(&mut self, round: u32, patches: u64, seconds: (f64, f64), resident: f64) {
+    /// Adds a round, with the share of the slide that was in the page cache.
+    pub fn add_round(&mut self, sample: Sample, resident: f64) {
         let (cell, rounded) = (&mut self.cell, |seconds: f64| (seconds * 1e7).ceil() / 1e7);
-        cell.samples.push(Sample { round, patches, wall_s: rounded(seconds.0), cpu_s: rounded(seconds.1) });
+        cell.samples.push(Sample { wall_s: rounded(sample.wall_s), cpu_s: rounded(sample.cpu_s), ..sample });
         let worst = if cell.point.cache == PageCache::Cold { f64::max } else { f64::min };
         cell.resident = Some(cell.resident.map_or(resident, |before| worst(before, resident)));
     }

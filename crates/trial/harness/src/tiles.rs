@@ -6,11 +6,15 @@ use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Workload};
 
 use crate::fidelity::Errors;
 use crate::launcher::{ContenderProcess, Launcher};
+use crate::protocol::tiles::TileRound;
 use crate::protocol::tiles::{Setting, TileDecoder};
 use crate::protocol::{Answer, Done, Failure, Open, Read};
 use crate::tally::Tally;
+use crate::tally::TimedCell;
 use crate::timing::{Measurement, ROUND_BYTES, in_turn};
+use crate::warm_up::{self, Attempt};
 use crate::{container, derive_seed};
+use slidegate_evidence::Sample;
 
 /// A round lasts this many times `round_seconds`, so that the threads' last batches are a small part of it.
 const ROUND_LENGTHS: f64 = 4.0;
@@ -39,7 +43,7 @@ impl TileTimer {
     }
 
     /// Gives no cell if `native` has no part in the slide.
-    pub fn run(&mut self, measurement: &mut Measurement<'_>) -> Vec<(Cell, bool)> {
+    pub fn run(&mut self, measurement: &mut Measurement<'_>) -> Vec<TimedCell> {
         let (rival, theirs) = match measurement.subject.record.codec {
             Some(Codec::Jpeg) => ("nvjpeg", settings(&[TileDecoder::Hardware, TileDecoder::Hybrid], &[4, 8])),
             Some(Codec::Jpeg2000 | Codec::Htj2k) => {
@@ -60,8 +64,7 @@ impl TileTimer {
             entry(reader.contender.clone(), DecoderName::Native, settings(&[TileDecoder::Native], &[2, 4])),
             entry(peer, DecoderName::NvImageCodec, theirs),
         ];
-        if let Some(cells) =
-            measurement.timed_slide.without_oracle(entries.iter().map(|entry| (&entry.tally, false)))
+        if let Some(cells) = measurement.timed_slide.without_oracle(entries.iter().map(|entry| &entry.tally))
         {
             return cells;
         }
@@ -81,10 +84,8 @@ impl TileTimer {
         let finish = |Entry { tally, stats, .. }| {
             let cell = tally.finish();
             let stats = cell.fidelity.as_ref().map(|_| stats);
-            (
-                Cell { bytes: stats.map(|stats| stats.bytes), tiles: stats.map(|stats| stats.tiles), ..cell },
-                false,
-            )
+            let (bytes, tiles) = (stats.map(|stats| stats.bytes), stats.map(|stats| stats.tiles));
+            TimedCell { cell: Cell { bytes, tiles, ..cell }, is_repeat: false }
         };
         entries.map(finish).into()
     }
@@ -127,7 +128,8 @@ impl TileMeasurement<'_, '_> {
 
     /// Decodes for a while, and checks the pixels after the clock has stopped.
     fn decode(&mut self, round: &str, setting: Setting, lengths: f64) -> Answer<(Done, Stats, Errors)> {
-        let tiles = Some((setting, lengths * self.measurement.experiment.matrix.round_seconds));
+        let tiles =
+            Some(TileRound { setting, seconds: lengths * self.measurement.experiment.matrix.round_seconds });
         let read = Read {
             workload: Workload::Tiles,
             tiles,
@@ -147,15 +149,10 @@ impl TileMeasurement<'_, '_> {
         let attempt = |&setting: &Setting| {
             self.decode("warm-up", setting, 0.0)?;
             let (done, stats, errors) = self.decode("warm-up", setting, ROUND_LENGTHS / 2.0)?;
-            Ok((
-                errors.against(entry.tally.tolerance).holds(),
-                stats.tiles.total() as f64 / done.wall_s,
-                setting,
-            ))
+            let is_right = errors.against(entry.tally.tolerance).holds();
+            Ok(Attempt { setting, is_right, pace: stats.tiles.total() as f64 / done.wall_s })
         };
-        let mut tried: Vec<Answer<_>> = entry.settings.iter().map(attempt).collect();
-        let best = tried.iter().flatten().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).copied();
-        let (_, _, best) = best.map_or_else(|| tried.swap_remove(0), Ok)?;
+        let best = warm_up::best(entry.settings.iter().map(attempt).collect())?.setting;
         entry.settings = vec![best];
         (entry.tally.cell.setting, entry.tally.cell.output) =
             (Some(best.to_string()), Some("device".to_owned()));
@@ -165,7 +162,8 @@ impl TileMeasurement<'_, '_> {
     fn round(&mut self, entry: &mut Entry, round: u32) -> Answer<()> {
         let resident = self.measurement.timed_slide.settle(PageCache::Warm)?;
         let (done, stats, errors) = self.decode(&round.to_string(), entry.settings[0], ROUND_LENGTHS)?;
-        entry.tally.add(round, stats.tiles.total(), (done.wall_s, done.cpu_s), errors, resident);
+        let sample = Sample { round, patches: stats.tiles.total(), wall_s: done.wall_s, cpu_s: done.cpu_s };
+        entry.tally.add(sample, resident, errors);
         entry.stats += stats;
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::sample::Sample;
 use crate::scratch::Scratch;
 use crate::stamp::Stamp;
 use crate::subject::Subject;
-use crate::tally::Tally;
+use crate::tally::{Tally, TimedCell};
 use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed};
 
@@ -39,6 +39,12 @@ fn vendor_files(path: &Path) -> Vec<PathBuf> {
     files
 }
 
+#[derive(Clone)]
+struct NoOracle {
+    is_disputed: bool,
+    why: String,
+}
+
 pub(crate) struct TimedSlide {
     pub path: PathBuf,
     files: CachedFiles,
@@ -47,8 +53,7 @@ pub(crate) struct TimedSlide {
     sample: Option<Sample>,
     pub timed: Timed,
     reference: Reference,
-    /// The oracle, or why there is none and whether that is a dispute.
-    oracle: Result<OracleName, (bool, String)>,
+    oracle: Result<OracleName, NoOracle>,
     pub stamp: Stamp,
     incidents: Arc<Incidents>,
     /// A scaled slide takes about a second to write and up to 4 GB to keep, so it goes with this.
@@ -101,7 +106,10 @@ impl TimedSlide {
             tile: level.tile,
             file_bytes: files.iter().filter_map(|file| file.metadata().ok()).map(|facts| facts.len()).sum(),
         };
-        let no_oracle = || (oracle_check.status == GateStatus::Disputed, oracle_check.detail.clone());
+        let no_oracle = || NoOracle {
+            is_disputed: oracle_check.status == GateStatus::Disputed,
+            why: oracle_check.detail.clone(),
+        };
         let oracle = oracle_check.reading.as_ref().map(|reading| reading.who).ok_or_else(no_oracle);
         let files = CachedFiles::new(files);
         Ok(Self {
@@ -141,15 +149,15 @@ impl TimedSlide {
     }
 
     /// If the slide has no oracle, the cells that say so, since nothing may be timed on it.
-    pub fn without_oracle<'a>(
-        &self,
-        entries: impl Iterator<Item = (&'a Tally, bool)>,
-    ) -> Option<Vec<(Cell, bool)>> {
-        let (disputed, why) = self.oracle.as_ref().err()?;
-        let status = if *disputed { Status::OracleDisputed } else { Status::Unavailable };
+    pub fn without_oracle<'a>(&self, tallies: impl Iterator<Item = &'a Tally>) -> Option<Vec<TimedCell>> {
+        let NoOracle { is_disputed, why } = self.oracle.as_ref().err()?;
+        let status = if *is_disputed { Status::OracleDisputed } else { Status::Unavailable };
         let reason = Some(format!("there is no oracle: {why}"));
-        let cell = |tally: &Tally| Cell { status, reason: reason.clone(), ..tally.cell.clone() };
-        Some(entries.map(|(tally, repeat)| (cell(tally), repeat)).collect())
+        let untimed = |tally: &Tally| TimedCell {
+            cell: Cell { status, reason: reason.clone(), ..tally.cell.clone() },
+            is_repeat: tally.is_repeat,
+        };
+        Some(tallies.map(untimed).collect())
     }
 
     /// The expected pixels of the regions that were last given to [`Self::reference`].
@@ -161,7 +169,7 @@ impl TimedSlide {
     pub fn reference(&mut self, oracles: &mut Oracles, regions: &[Region]) -> Answer<&Reference> {
         let failed =
             |why: String| Failure::unavailable(format!("the oracle cannot read the timed slide: {why}"));
-        let who = self.oracle.clone().map_err(|(_, why)| failed(why))?;
+        let who = self.oracle.clone().map_err(|none| failed(none.why))?;
         let (process, _) = oracles.open(who, &self.path).map_err(failed)?;
         self.reference.prepare(process, regions).map_err(|failure| failed(failure.error))?;
         Ok(&self.reference)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use slidegate::{DecoderName, RouteName, Size, Stats};
-use slidegate_evidence::{Access, Cell, PageCache, Point, Viewer, Workload};
+use slidegate_evidence::{Access, PageCache, Point, Viewer, Workload};
 
 use crate::experiment::Matrix;
 use crate::fidelity::Errors;
@@ -13,8 +13,12 @@ use crate::oracle::Oracles;
 use crate::protocol::{Answer, Done, Failure, Open, Read, Tensor};
 use crate::subject::Subject;
 use crate::tally::Tally;
+use crate::tally::TimedCell;
 use crate::timed_slide::TimedSlide;
+use crate::warm_up::{self, Attempt};
 use crate::{Experiment, derive_seed, memory, picture};
+use slidegate_evidence::Sample;
+use slidegate_evidence::Tolerance;
 
 const VIEWPORT: Size = Size::new(1280, 720);
 pub(crate) const TENSOR_SIDE: u32 = 224;
@@ -24,7 +28,20 @@ pub(crate) const ROUND_BYTES: usize = 512 << 20;
 const MOST_REPEATS: u32 = 2;
 
 /// A kind of read, on so many cores.
-type Kind = (Workload, Access, usize);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Kind {
+    workload: Workload,
+    access: Access,
+    threads: usize,
+}
+
+/// A read whose pixels have been compared with the oracle's.
+struct CheckedRead {
+    done: Done,
+    errors: Errors,
+    /// The share of the slide that was in the page cache before it.
+    resident: f64,
+}
 
 /// A contender, with what has been learnt of its pace on the current slide.
 pub(crate) struct TimedReader {
@@ -43,21 +60,15 @@ impl TimedReader {
     /// Every contender, and the baseline a second time. Their processes last for the whole run, because
     /// making a CUDA context can take seconds.
     pub fn all(launcher: &Launcher<'_>) -> Vec<Self> {
-        let readers = launcher.readers();
-        let twin = readers
-            .iter()
-            .any(|reader| reader.route == Some(RouteName::PinnedCpu))
-            .then(|| (launcher.route(RouteName::PinnedCpu, None), true));
-        let readers = readers.into_iter().map(|reader| (reader, false)).chain(twin);
-        readers
-            .map(|(reader, repeat)| Self {
-                reader,
-                repeat,
-                pace: HashMap::new(),
-                pace_at: HashMap::new(),
-                setting: None,
-            })
-            .collect()
+        let mut all: Vec<_> = launcher.readers().into_iter().map(Self::new).collect();
+        if all.iter().any(|timed| timed.reader.route == Some(RouteName::PinnedCpu)) {
+            all.push(Self { repeat: true, ..Self::new(launcher.route(RouteName::PinnedCpu, None)) });
+        }
+        all
+    }
+
+    fn new(reader: ContenderProcess) -> Self {
+        Self { reader, repeat: false, pace: HashMap::new(), pace_at: HashMap::new(), setting: None }
     }
 
     /// The contenders that the gates hold to a slide.
@@ -113,7 +124,8 @@ pub(crate) struct Measurement<'a> {
 
 impl Measurement<'_> {
     fn kind(&self) -> Kind {
-        (self.point.workload, self.point.access, self.point.threads)
+        let Point { workload, access, threads, .. } = *self.point;
+        Kind { workload, access, threads }
     }
 
     fn patch(&self) -> Size {
@@ -164,7 +176,7 @@ impl Measurement<'_> {
         timed: &mut TimedReader,
         read: &Read,
         viewer: Option<&mut Viewer>,
-    ) -> Answer<(Done, Errors, f64)> {
+    ) -> Answer<CheckedRead> {
         self.timed_slide.reference(self.oracles, &read.regions)?;
         let resident = self.timed_slide.settle(self.point.cache)?;
         let (done, output) = timed.reader.process.read(read)?;
@@ -182,7 +194,8 @@ impl Measurement<'_> {
             viewer.png_ms.push(milliseconds(picture::encode_png)?);
             viewer.jpeg_ms.push(milliseconds(picture::encode_jpeg)?);
         }
-        Ok((done, Errors::of_read(read, output, |region| self.timed_slide.expected(region)), resident))
+        let errors = Errors::of_read(read, output, |region| self.timed_slide.expected(region));
+        Ok(CheckedRead { done, errors, resident })
     }
 
     /// Opens the slide, finds a peer's best setting, and runs until a round's length is known.
@@ -222,33 +235,44 @@ impl Measurement<'_> {
         };
         let mut tried = Vec::new();
         for (index, setting) in settings.into_iter().enumerate() {
-            let key = (self.kind(), setting.clone());
-            let known =
-                if setting.is_some() { timed.pace_at.get(&key) } else { timed.pace.get(&key.0) }.copied();
-            timed.pace.remove(&key.0);
-            timed.pace.extend(known.map(|pace| (key.0, pace)));
-            let mut attempt = |turn: usize, timed: &mut TimedReader| -> Answer<_> {
-                let read =
-                    self.request(&format!("warm-up-{index}-{turn}"), self.count(timed), setting.clone());
-                let (done, errors, _) = self.read(timed, &read, None)?;
-                let settled = done.wall_s > self.experiment.matrix.round_seconds / 3.0
-                    || read.regions.len() >= self.count(timed);
-                Ok((
-                    settled,
-                    errors.against(entry.tally.tolerance).holds(),
-                    read.regions.len() as f64 / done.wall_s,
-                ))
-            };
-            let outcome = attempt(0, timed)
-                .and_then(|first| if first.0 && known.is_some() { Ok(first) } else { attempt(1, timed) });
-            timed.pace_at.extend(outcome.as_ref().ok().map(|outcome| (key, outcome.2)));
-            tried.push(outcome.map(|(_, right, pace)| (right, pace, setting)));
+            tried.push(self.try_setting(timed, index, setting, entry.tally.tolerance));
         }
-        let best = tried.iter().flatten().max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).cloned();
-        let (_, pace, setting) = best.map_or_else(|| tried.swap_remove(0), Ok)?;
+        let Attempt { setting, pace, .. } = warm_up::best(tried)?;
         timed.pace.insert(self.kind(), pace);
         (timed.setting, entry.tally.cell.setting) = (setting.clone(), setting);
         Ok(())
+    }
+
+    /// Reads at one setting: once if its pace was known and has held, and otherwise twice.
+    fn try_setting(
+        &mut self,
+        timed: &mut TimedReader,
+        index: usize,
+        setting: Option<String>,
+        tolerance: Tolerance,
+    ) -> Answer<Attempt<Option<String>>> {
+        let kind = self.kind();
+        let known = match &setting {
+            Some(_) => timed.pace_at.get(&(kind, setting.clone())).copied(),
+            None => timed.pace.get(&kind).copied(),
+        };
+        timed.pace.remove(&kind);
+        timed.pace.extend(known.map(|pace| (kind, pace)));
+        let mut attempt = Attempt { setting, is_right: false, pace: 0.0 };
+        for turn in 0..2 {
+            let read =
+                self.request(&format!("warm-up-{index}-{turn}"), self.count(timed), attempt.setting.clone());
+            let CheckedRead { done, errors, .. } = self.read(timed, &read, None)?;
+            attempt.is_right = errors.against(tolerance).holds();
+            attempt.pace = read.regions.len() as f64 / done.wall_s;
+            let is_long_enough = done.wall_s > self.experiment.matrix.round_seconds / 3.0
+                || read.regions.len() >= self.count(timed);
+            if is_long_enough && known.is_some() {
+                break;
+            }
+        }
+        timed.pace_at.insert((kind, attempt.setting.clone()), attempt.pace);
+        Ok(attempt)
     }
 
     fn round(&mut self, entry: &mut Entry<'_>, round: u32) -> Answer<()> {
@@ -256,37 +280,39 @@ impl Measurement<'_> {
             self.request(&round.to_string(), self.count(entry.timed), entry.tally.cell.setting.clone());
         let cell = &mut entry.tally.cell;
         let viewer = (self.point.workload == Workload::Viewer).then(|| cell.viewer.get_or_insert_default());
-        let (mut done, mut errors, mut resident) = self.read(entry.timed, &read, viewer)?;
+        let mut checked = self.read(entry.timed, &read, viewer)?;
         // Pools grow once in a long job, so a round that paid for that understates the reader. The repeat has other
         // regions, which no tile cache has seen. Wrong pixels are never set aside.
         for repeat in 0..MOST_REPEATS {
-            if !done.pools_grew || !errors.against(entry.tally.tolerance).holds() {
+            if !checked.done.pools_grew || !checked.errors.against(entry.tally.tolerance).holds() {
                 break;
             }
             let again =
                 self.request(&format!("{round}-again-{repeat}"), read.regions.len(), read.setting.clone());
-            (done, errors, resident) = self.read(entry.timed, &again, None)?;
+            checked = self.read(entry.timed, &again, None)?;
         }
-        entry.tally.add(round, read.regions.len() as u64, (done.wall_s, done.cpu_s), errors, resident);
+        let CheckedRead { done, errors, resident } = checked;
+        let sample =
+            Sample { round, patches: read.regions.len() as u64, wall_s: done.wall_s, cpu_s: done.cpu_s };
+        entry.tally.add(sample, resident, errors);
         entry.stats = entry.stats.into_iter().chain(done.stats).reduce(|a, b| [a, b].into_iter().sum());
         Ok(())
     }
 
-    /// Gives each contender's cell, and whether it repeats the baseline.
-    pub fn run(&mut self, timed_readers: &mut [TimedReader]) -> Vec<(Cell, bool)> {
+    /// Gives each contender's cell.
+    pub fn run(&mut self, timed_readers: &mut [TimedReader]) -> Vec<TimedCell> {
         let point = self.point;
         let mut entries: Vec<_> = timed_readers
             .iter_mut()
             .filter(|timed| timed.runs_at(point, &self.experiment.matrix, self.most_threads))
             .filter(|timed| !timed.reader.is_redundant(self.subject))
             .map(|timed| {
-                let tally = Tally::new(point, timed.reader.contender.clone(), self.machine);
+                let mut tally = Tally::new(point, timed.reader.contender.clone(), self.machine);
+                tally.is_repeat = timed.repeat;
                 Entry { timed, tally, stats: None }
             })
             .collect();
-        if let Some(cells) =
-            self.timed_slide.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.timed.repeat)))
-        {
+        if let Some(cells) = self.timed_slide.without_oracle(entries.iter().map(|entry| &entry.tally)) {
             return cells;
         }
         for entry in &mut entries {
@@ -306,7 +332,7 @@ impl Measurement<'_> {
 }
 
 impl Entry<'_> {
-    fn finish(self) -> (Cell, bool) {
+    fn finish(self) -> TimedCell {
         let (timed, mut cell, stats) = (self.timed, self.tally.finish(), self.stats);
         if cell.fidelity.is_some() {
             // OpenSlide tells nothing of the tiles that it reads, decodes or caches.
@@ -320,6 +346,6 @@ impl Entry<'_> {
                 told.filter(|_| cell.point.tile_cache).map(|stats| (stats.cache_hits, stats.cache_misses));
             cell.memory = timed.reader.process.id().map(memory::sample);
         }
-        (cell, timed.repeat)
+        TimedCell { cell, is_repeat: timed.repeat }
     }
 }

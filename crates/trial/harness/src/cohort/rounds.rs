@@ -17,6 +17,7 @@ use crate::tally::Tally;
 use crate::timing::{TENSOR_SIDE, in_turn};
 use crate::units::Task;
 use crate::{Experiment, derive_seed};
+use slidegate_evidence::Sample;
 
 /// The patches of each turn that are checked.
 const CHECKED: usize = 32;
@@ -166,7 +167,8 @@ impl<'a> Unit<'a> {
         for (tolerance, errors) in compared.map_err(Failure::failed)? {
             entry.errors.add(tolerance, errors);
         }
-        entry.tally.add_round(round, loaded.patches, (loaded.wall_s, loaded.cpu_s), resident);
+        let Loaded { patches, wall_s, cpu_s, .. } = loaded;
+        entry.tally.add_round(Sample { round, patches, wall_s, cpu_s }, resident);
         entry.tally.cell.setting = loaded.setting;
         Ok(())
     }

@@ -21,6 +21,15 @@ const ROOMY_CACHE: u64 = 64 << 20;
 /// Too small for them, so that tiles are evicted during a read.
 const TIGHT_CACHE: u64 = 2 << 20;
 
+/// How far whole levels were from a generated slide's source pixels.
+#[derive(Clone, Copy)]
+pub(super) struct SourceError {
+    /// The mean error of the worst level.
+    worst: f64,
+    /// What the slide's encoding may lose.
+    loss: f64,
+}
+
 pub(super) struct PixelGate<'a> {
     pub subject: &'a Subject,
     pub oracle_check: &'a OracleCheck,
@@ -71,8 +80,8 @@ impl PixelGate<'_> {
         Ok(self.oracle_check.reading.as_ref().map(against).unwrap_or_default())
     }
 
-    /// The worst mean error of a whole level against a generated slide's source pixels, and the bound on it.
-    pub fn against_source(&self, process: &mut Process, levels: usize) -> Answer<Option<(f64, f64)>> {
+    /// Compares the first `levels` levels with the source pixels, if the slide is generated.
+    pub fn against_source(&self, process: &mut Process, levels: usize) -> Answer<Option<SourceError>> {
         let Some(truth) = &self.subject.truth else { return Ok(None) };
         let mut worst = 0.0;
         for (picture, level) in truth.levels.iter().zip(0..).take(levels) {
@@ -80,20 +89,21 @@ impl PixelGate<'_> {
                 Read::plain(vec![Region::new(level, 0, 0, picture.size.width, picture.size.height)], 1);
             worst = Errors::between(process.read(&read)?.1, &picture.pixels).mean().max(worst);
         }
-        Ok(Some((worst, truth.loss)))
+        Ok(Some(SourceError { worst, loss: truth.loss }))
     }
 
     /// Turns what was found into the gate's outcome.
-    pub fn conclude(&self, fidelity: slidegate_evidence::Fidelity, source: Option<(f64, f64)>) -> Check {
+    pub fn conclude(&self, fidelity: slidegate_evidence::Fidelity, source: Option<SourceError>) -> Check {
         let oracle = self
             .oracle_check
             .reading
             .as_ref()
             .map(|reading| format!("against {}: {}", reading.who.name(), fidelity::describe(&fidelity)));
-        let from_source = source.map(|(worst, loss)| {
+        let from_source = source.map(|SourceError { worst, loss }| {
             format!("against the source pixels: mean error {worst:.2}, where {loss} is allowed")
         });
-        let held = (oracle.is_none() || fidelity.holds()) && source.is_none_or(|(worst, loss)| worst <= loss);
+        let held = (oracle.is_none() || fidelity.holds())
+            && source.is_none_or(|SourceError { worst, loss }| worst <= loss);
         match (&oracle, &from_source) {
             (None, None) if self.oracle_check.status == GateStatus::Disputed => {
                 Check::new(GateStatus::Disputed, &self.oracle_check.detail)

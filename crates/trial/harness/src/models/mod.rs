@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 use slidegate::{DecoderName, Region, RouteName, Size};
 use slidegate_evidence::{
-    Access, CEILING, Cell, Contender, DATALOADER, GateKind, Library, Point, Results, Role, Status,
+    Access, CEILING, Contender, DATALOADER, GateKind, Library, Point, Results, Role, Status,
 };
 use slidegate_libraries::PythonWorker;
 
@@ -19,9 +19,11 @@ use crate::launcher::Launcher;
 use crate::protocol::models::{Device, Feed, Prepare};
 use crate::protocol::{Answer, Failure, Open};
 use crate::tally::Tally;
+use crate::tally::TimedCell;
 use crate::timing::{Measurement, TENSOR_SIDE, TimedReader};
 use crate::units::Task;
 use crate::{derive_seed, memory};
+use slidegate_evidence::Sample;
 
 /// How far a patch's output may drift, as a share of the usual distance between two patches' outputs.
 /// The wrong patch gives about 1.
@@ -39,30 +41,38 @@ pub(crate) struct ModelTimer {
 
 struct Entry {
     tally: Tally,
-    repeat: bool,
     rounds: u32,
     /// Its worst drift, or why it has none.
     drift: Option<Result<f64, String>>,
 }
 
-/// Who feeds the model, with the decoder whose tolerance each is held to, and whether it repeats the baseline.
-fn contenders(
-    measurement: &Measurement<'_>,
-    timed_readers: &[TimedReader],
-) -> Vec<(Contender, Option<DecoderName>, bool)> {
+/// An entry for each contender that feeds the model.
+fn entries(measurement: &Measurement<'_>, timed_readers: &[TimedReader]) -> Vec<Entry> {
     let peer = |name: &str, decoder| {
-        (Contender { route: name.to_owned(), decoder: None, role: Role::Peer }, decoder, false)
+        Entry::new(
+            measurement,
+            Contender { route: name.to_owned(), decoder: None, role: Role::Peer },
+            decoder,
+        )
     };
-    let routes = timed_readers
-        .iter()
-        .filter(|timed| timed.reader.route.is_some() && !timed.reader.is_redundant(measurement.subject))
-        .map(|timed| (timed.reader.contender.clone(), timed.reader.decoder, timed.repeat));
-    let cucim = measurement.experiment.peers().filter_map(|(name, worker)| match worker {
-        PythonWorker::CucimCpu => Some(peer(name, None)),
-        PythonWorker::CucimGpu => Some(peer(name, Some(DecoderName::NvImageCodec))),
-        _ => None,
-    });
-    routes.chain([peer(DATALOADER, None)]).chain(cucim).chain([peer(CEILING, None)]).collect()
+    let mut entries = Vec::new();
+    for TimedReader { reader, repeat, .. } in timed_readers {
+        if reader.route.is_some() && !reader.is_redundant(measurement.subject) {
+            let mut entry = Entry::new(measurement, reader.contender.clone(), reader.decoder);
+            entry.tally.is_repeat = *repeat;
+            entries.push(entry);
+        }
+    }
+    entries.push(peer(DATALOADER, None));
+    for (name, worker) in measurement.experiment.peers() {
+        match worker {
+            PythonWorker::CucimCpu => entries.push(peer(name, None)),
+            PythonWorker::CucimGpu => entries.push(peer(name, Some(DecoderName::NvImageCodec))),
+            _ => {}
+        }
+    }
+    entries.push(peer(CEILING, None));
+    entries
 }
 
 impl ModelTimer {
@@ -127,7 +137,7 @@ impl ModelTimer {
         let feed = Feed {
             route: who.route.clone(),
             decoder: who.decoder.clone(),
-            repeat: entry.repeat,
+            repeat: tally.is_repeat,
             seed: derive_seed(experiment.seed, purpose),
             seconds: experiment.models.round_seconds,
             prefetch: experiment.matrix.prefetch,
@@ -139,7 +149,11 @@ impl ModelTimer {
             entry.rounds = entry.rounds.min(experiment.models.fewer_rounds);
         }
         let errors = Errors::counted(&fed.errors, fed.patches, fed.lost_patches);
-        tally.add(round, fed.patches, (fed.wall_s, fed.cpu_s), errors, resident);
+        tally.add(
+            Sample { round, patches: fed.patches, wall_s: fed.wall_s, cpu_s: fed.cpu_s },
+            resident,
+            errors,
+        );
         tally.cell.setting = fed.setting;
         tally.cell.memory = Some(tally.cell.memory.map_or(held, |before| memory::larger(before, held)));
         entry.drift = match (entry.drift.take(), fed.drift) {
@@ -149,20 +163,16 @@ impl ModelTimer {
         Ok(())
     }
 
-    /// Gives each contender's cell, and whether it repeats the baseline. The `outputs` gates go to `results`.
+    /// Gives each contender's cell. The `outputs` gates go to `results`.
     pub fn run(
         &mut self,
         measurement: &mut Measurement<'_>,
         timed_readers: &[TimedReader],
         results: &mut Results,
-    ) -> Vec<(Cell, bool)> {
+    ) -> Vec<TimedCell> {
         let (models, point) = (&measurement.experiment.models, measurement.point);
-        let mut entries: Vec<_> = contenders(measurement, timed_readers)
-            .into_iter()
-            .map(|(who, decoder, repeat)| Entry::new(measurement, who, decoder, repeat))
-            .collect();
-        if let Some(cells) =
-            measurement.timed_slide.without_oracle(entries.iter().map(|entry| (&entry.tally, entry.repeat)))
+        let mut entries = entries(measurement, timed_readers);
+        if let Some(cells) = measurement.timed_slide.without_oracle(entries.iter().map(|entry| &entry.tally))
         {
             return cells;
         }
@@ -186,12 +196,7 @@ impl ModelTimer {
 }
 
 impl Entry {
-    fn new(
-        measurement: &Measurement<'_>,
-        who: Contender,
-        decoder: Option<DecoderName>,
-        repeat: bool,
-    ) -> Self {
+    fn new(measurement: &Measurement<'_>, who: Contender, decoder: Option<DecoderName>) -> Self {
         let models = &measurement.experiment.models;
         let often =
             who.route == CEILING || (who.role != Role::Peer && who.route != RouteName::OpenSlide.as_str());
@@ -200,11 +205,11 @@ impl Entry {
         let mut tally = Tally::new(measurement.point, who, measurement.machine);
         tally.cell.output = Some(if on_host { "host" } else { "device" }.to_owned());
         tally.tolerance = measurement.subject.tolerance(1, decoder, measurement.experiment);
-        Self { tally, repeat, rounds: if often { models.rounds } else { models.fewer_rounds }, drift: None }
+        Self { tally, rounds: if often { models.rounds } else { models.fewer_rounds }, drift: None }
     }
 
-    fn finish(self, point: &Point, results: &mut Results) -> (Cell, bool) {
-        let mut cell = self.tally.finish();
+    fn finish(self, point: &Point, results: &mut Results) -> TimedCell {
+        let (is_repeat, mut cell) = (self.tally.is_repeat, self.tally.finish());
         let case = format!("{} on {} cores", point.model.as_deref().unwrap_or_default(), point.threads);
         let check = self.drift.filter(|_| cell.fidelity.is_some()).map(|drift| match drift {
             Ok(drift) => {
@@ -219,9 +224,9 @@ impl Entry {
             }
             Err(why) => Check::skipped(format!("{case}: {why}")),
         });
-        if let Some(check) = check.filter(|_| !self.repeat && cell.contender.route != CEILING) {
+        if let Some(check) = check.filter(|_| !is_repeat && cell.contender.route != CEILING) {
             check.save(GateKind::Outputs, &point.fixture, Some(&cell.contender), results);
         }
-        (cell, self.repeat)
+        TimedCell { cell, is_repeat }
     }
 }

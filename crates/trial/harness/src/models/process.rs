@@ -11,11 +11,20 @@ use crate::process::Process;
 use crate::protocol::models::{Fed, Feed, Prepare, Prepared};
 use crate::protocol::{Answer, Failure, Open, Request};
 
+/// One contender on one number of cores, which has a reader of its own in the process.
+#[derive(PartialEq, Eq, Hash)]
+struct Feeder {
+    route: String,
+    decoder: Option<String>,
+    repeat: bool,
+    threads: usize,
+}
+
 pub(super) struct ModelProcess {
     process: Process,
     /// Bytes of host, pinned and device memory that the process has gained in each contender's rounds, on
     /// each number of cores.
-    growth: HashMap<(String, Option<String>, bool, usize), [i64; 3]>,
+    growth: HashMap<Feeder, [i64; 3]>,
 }
 
 impl ModelProcess {
@@ -62,8 +71,9 @@ impl ModelProcess {
         let before = memory::current(id).kinds();
         let fed: Answer<Fed> = self.process.ask(&Request::Feed(feed.clone()));
         let after = memory::current(id).kinds();
-        let growth =
-            self.growth.entry((feed.route.clone(), feed.decoder.clone(), feed.repeat, threads)).or_default();
+        let feeder =
+            Feeder { route: feed.route.clone(), decoder: feed.decoder.clone(), repeat: feed.repeat, threads };
+        let growth = self.growth.entry(feeder).or_default();
         let [host, pinned, device] = [0, 1, 2].map(|kind| {
             growth[kind] += after[kind].1? as i64 - before[kind].1? as i64;
             Some(growth[kind].max(0) as u64)

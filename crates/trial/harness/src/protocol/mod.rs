@@ -86,9 +86,9 @@ pub(crate) struct Read {
     pub prefetch: usize,
     pub setting: Option<String>,
     pub tensor: Option<Tensor>,
-    /// For the `tiles` workload, which only our own worker runs: what decodes, and for how many seconds.
+    /// For the `tiles` workload, which only our own worker runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tiles: Option<(tiles::Setting, f64)>,
+    pub tiles: Option<tiles::TileRound>,
     /// Count every copy between host and device. The read is not timed.
     #[serde(default)]
     pub trace: bool,

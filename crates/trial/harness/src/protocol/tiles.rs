@@ -32,3 +32,10 @@ impl fmt::Display for Setting {
         write!(f, "{} batches in flight", self.callers)
     }
 }
+
+/// Asks for the same tiles to be decoded over and over.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TileRound {
+    pub setting: Setting,
+    pub seconds: f64,
+}

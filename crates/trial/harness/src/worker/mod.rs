@@ -15,10 +15,16 @@ use slidegate::{DecoderName, ErrorKind, Options, Reader, RouteName, Slide};
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Failure, Open, Opened, Request};
 
+struct OpenedSlide {
+    reader: Reader,
+    slide: Slide,
+    request: Open,
+}
+
 struct Worker {
     route: Option<RouteName>,
     decoder: Option<DecoderName>,
-    open: Option<(Reader, Slide, Open)>,
+    open: Option<OpenedSlide>,
     decoders: Option<tiles::Decoders>,
     downloader: Option<downloader::Downloader>,
     pixels: Option<PixelFile>,
@@ -73,7 +79,7 @@ impl Worker {
             settings: Vec::new(),
             selection: Some(selection.clone()),
         };
-        self.open = Some((reader, slide, open.clone()));
+        self.open = Some(OpenedSlide { reader, slide, request: open.clone() });
         Ok(opened)
     }
 
@@ -87,21 +93,21 @@ impl Worker {
                 Err(Failure::unavailable("this worker runs no model"))
             }
             (_, None) => Err(Failure::failed("no slide is open")),
-            (Request::Read(read), Some((.., open))) if read.tiles.is_some() => {
+            (Request::Read(read), Some(OpenedSlide { request: open, .. })) if read.tiles.is_some() => {
                 let decoders = match &mut self.decoders {
                     Some(decoders) => decoders,
                     none => none.insert(tiles::Decoders::new(&open.slide, open.threads)?),
                 };
                 json(decoders.run(&read, pixel_file(&mut self.pixels, &read.pixels)?)?)
             }
-            (Request::Read(read), Some((reader, slide, _))) => json(read::run(
+            (Request::Read(read), Some(OpenedSlide { reader, slide, .. })) => json(read::run(
                 reader,
                 slide,
                 &read,
                 &mut self.downloader,
                 pixel_file(&mut self.pixels, &read.pixels)?,
             )?),
-            (Request::Associated { name, pixels }, Some((_, slide, _))) => {
+            (Request::Associated { name, pixels }, Some(OpenedSlide { slide, .. })) => {
                 let (image, file) = (slide.associated(&name)?, pixel_file(&mut self.pixels, &pixels)?);
                 file.bytes(image.pixels.len()).map_err(Failure::system)?.copy_from_slice(&image.pixels);
                 json(image.size)

@@ -14,6 +14,7 @@ use super::downloader::Downloader;
 use super::read::measure;
 use super::threads::at_once;
 use crate::pixel_file::PixelFile;
+use crate::protocol::tiles::TileRound;
 use crate::protocol::tiles::{Setting, TileDecoder};
 use crate::protocol::{Answer, Done, Failure, Read};
 
@@ -63,7 +64,7 @@ impl Decoders {
 
     /// Each thread has its own copy of the tiles, and its own output, which is overwritten before the clock starts.
     pub fn run(&mut self, request: &Read, file: &mut PixelFile) -> Answer<Done> {
-        let (setting, seconds) =
+        let TileRound { setting, seconds } =
             request.tiles.ok_or_else(|| Failure::failed("the request has no `tiles`"))?;
         let (decoders, image) = (self.of(setting)?, &self.image);
         let tile = |region: &Region| {

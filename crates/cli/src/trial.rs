@@ -211,7 +211,10 @@ impl Gate {
     fn conclude(self, mut results: Results) -> Result<bool> {
         if self.require_gpu {
             // Asking by name shows why no CUDA route runs here, apart from what any one slide holds.
-            let missing = slidegate_cuda::describe(0).err().or_else(|| slidegate_nvimgcodec::version().err());
+            let mut libraries = slidegate_engine::DECODERS.iter().filter_map(|decoder| decoder.library);
+            let missing = slidegate_cuda::describe(0)
+                .err()
+                .or_else(|| libraries.find_map(|library| (library.version)().err()));
             let candidate = |gate: &slidegate_evidence::Gate| {
                 gate.contender.as_ref().is_some_and(|contender| contender.role == Role::Candidate)
             };

@@ -26,6 +26,7 @@ mod plan;
 mod route;
 mod slide;
 mod source;
+mod tolerance;
 mod workers;
 
 pub use cache::{TileCache, TileKey};
@@ -40,4 +41,5 @@ pub use plan::{Fill, ImagePatch, Placement, Plan, PlannedTile};
 pub use route::{Declaration, DeviceSpan, Outcome, PatchStatus, RegionReader, Target};
 pub use slide::{Container, Family, Level, Mpp, Plane, SlideInfo};
 pub use source::{Backend, Source, SourceId, scatter};
+pub use tolerance::Tolerance;
 pub use workers::Workers;

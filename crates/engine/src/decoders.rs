@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use slidegate_core::{DecoderName, Result};
+use slidegate_codec::Stream;
+use slidegate_core::{Codec, DecoderName, Result, Tolerance};
 use slidegate_cuda::{Device, DeviceDecoder};
 
 /// A library that a decoder loads at run time.
@@ -21,7 +22,22 @@ pub struct Decoder {
     pub name: DecoderName,
     /// What it needs besides the driver.
     pub library: Option<Library>,
-    pub(crate) open: fn(&Device) -> Result<Arc<dyn DeviceDecoder>>,
+    /// How far its JPEG pixels may be from libjpeg-turbo's, since the standard leaves the inverse DCT's rounding open.
+    pub jpeg_tolerance: Tolerance,
+    /// Makes an instance for a device.
+    pub open: fn(&Device) -> Result<Arc<dyn DeviceDecoder>>,
+}
+
+impl Decoder {
+    /// The table's entry for `name`.
+    pub fn named(name: DecoderName) -> &'static Self {
+        DECODERS.iter().find(|decoder| decoder.name == name).expect("every name has an entry")
+    }
+
+    /// The error that it may show on `stream`. On any codec but JPEG, that is what the CPU may show.
+    pub fn tolerance(&self, stream: &Stream) -> Tolerance {
+        if stream.codec == Codec::Jpeg { self.jpeg_tolerance } else { stream.tolerance() }
+    }
 }
 
 /// Every decoder, best first.
@@ -29,11 +45,20 @@ pub const DECODERS: &[Decoder] = &[
     Decoder {
         name: DecoderName::Native,
         library: None,
+        jpeg_tolerance: Tolerance::EXACT,
         open: |_| Ok(Arc::new(slidegate_kernels::Native::default())),
     },
     Decoder {
         name: DecoderName::NvImageCodec,
         library: Some(Library { name: "nvImageCodec", version: slidegate_nvimgcodec::version }),
+        jpeg_tolerance: Tolerance { largest: 5, nearly_all: 3 },
         open: |device| Ok(slidegate_nvimgcodec::NvImageCodec::shared(device)?),
     },
 ];
+
+#[test]
+fn every_name_has_one_entry() {
+    for name in DecoderName::ALL {
+        assert_eq!(DECODERS.iter().filter(|decoder| decoder.name == *name).count(), 1, "{name}");
+    }
+}

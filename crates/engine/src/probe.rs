@@ -68,7 +68,10 @@ impl Engine {
             if let Some(decoder) = &decoder {
                 decoder.layout(&known.header)?;
             }
-            let allowed = known.header.tolerance(decoder.as_ref().map(|decoder| decoder.name())).0;
+            let allowed = match &decoder {
+                Some(decoder) => Decoder::named(decoder.name()).tolerance(&known.header).largest,
+                None => known.header.tolerance().largest,
+            };
             self.compare(
                 &image,
                 &Level::unproven(image.clone(), decoder.clone()).uncached(),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use slidegate_core::{
-    Alpha, Codec, ColourTag, Compression, DecoderName, Error, Result, Size, TiledImage, memory,
+    Alpha, Codec, ColourTag, Compression, Error, Result, Size, TiledImage, Tolerance, memory,
 };
 
 use crate::colour::{self, Colour, Evidence};
@@ -69,15 +69,13 @@ impl Stream {
             + chroma * self.sampling.chroma(self.size).pixels()
     }
 
-    /// The largest error in any channel that a right decode may show against another library's, and the
-    /// error that 99.99% of samples stay within. `decoder` is `None` for the CPU.
-    pub fn tolerance(&self, decoder: Option<DecoderName>) -> (u8, u8) {
+    /// The error that a right decode on the CPU may show against another library's.
+    pub fn tolerance(&self) -> Tolerance {
         match (self.codec, self.colour) {
-            (Codec::Jpeg, _) if decoder == Some(DecoderName::NvImageCodec) => (5, 3),
-            (Codec::Jpeg, _) => (0, 0),
-            (Codec::Jpeg2000 | Codec::Htj2k, Colour::YCbCr) => (3, 3),
-            _ if self.lossless => (0, 0),
-            _ => (1, 1),
+            (Codec::Jpeg, _) => Tolerance::EXACT,
+            (Codec::Jpeg2000 | Codec::Htj2k, Colour::YCbCr) => Tolerance::within(3),
+            _ if self.lossless => Tolerance::EXACT,
+            _ => Tolerance::within(1),
         }
     }
 }

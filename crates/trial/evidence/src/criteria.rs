@@ -134,15 +134,18 @@ pub(crate) fn deployable(case: &Case) -> Finding {
     if machine.requirements.is_empty() {
         return missing("what it needs of the driver");
     }
-    // Our own kernels are in the binary; any other decoder is a package that bears its name.
-    let (name, version, bytes) =
-        match case.candidate.decoder.as_deref().filter(|decoder| *decoder != "native") {
-            None => ("slidegate", &machine.slidegate, machine.binary_bytes),
-            Some(decoder) => match machine.libraries.iter().find(|library| library.name.contains(decoder)) {
-                Some(library) => (library.name.as_str(), &library.version, library.bytes),
-                None => return missing(&format!("the version and size of {decoder}")),
-            },
-        };
+    let (name, version, bytes) = match case
+        .candidate
+        .decoder
+        .as_ref()
+        .filter(|decoder| !machine.built_in_decoders.contains(decoder))
+    {
+        None => ("slidegate", &machine.slidegate, machine.binary_bytes),
+        Some(decoder) => match machine.libraries.iter().find(|library| library.name.contains(decoder)) {
+            Some(library) => (library.name.as_str(), &library.version, library.bytes),
+            None => return missing(&format!("the version and size of {decoder}")),
+        },
+    };
     if version.is_empty() || bytes == 0 {
         return missing(&format!("the version and size of {name}"));
     }

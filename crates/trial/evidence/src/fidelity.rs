@@ -1,16 +1,7 @@
 //! How far pixels were from the oracle's, and how far they may be.
 
 use serde::{Deserialize, Serialize};
-
-/// How far pixels may be from the oracle's, in levels of one channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tolerance {
-    /// No sample may be further than this.
-    pub largest: u8,
-    /// 99.99% of samples must be within this.
-    pub nearly_all: u8,
-}
+pub use slidegate_core::Tolerance;
 
 /// How far pixels were from the oracle's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -145,6 +145,18 @@ pub struct Environment {
     pub libraries: Vec<Library>,
     /// What each CUDA route needs of the driver and the GPU.
     pub requirements: Vec<String>,
+    /// The GPU decoders that are part of the binary. Each of the others is a package that bears its name.
+    #[serde(default = "usual_decoders", skip_serializing_if = "are_usual_decoders")]
+    pub built_in_decoders: Vec<String>,
+}
+
+/// What a file without the list means.
+fn usual_decoders() -> Vec<String> {
+    vec!["native".to_owned()]
+}
+
+fn are_usual_decoders(decoders: &[String]) -> bool {
+    decoders == usual_decoders()
 }
 
 impl Environment {

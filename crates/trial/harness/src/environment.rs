@@ -5,6 +5,7 @@ use std::fs;
 use slidegate_evidence::{Environment, Gpu, Library};
 
 use crate::memory::NVML;
+use slidegate_engine::DECODERS;
 
 /// What only the binary knows about itself.
 #[derive(Clone, Debug)]
@@ -52,6 +53,11 @@ pub fn environment(build: &Build) -> Environment {
     }
     let routes = [slidegate_route_tiff_cuda::DECLARATION, slidegate_route_dicom_cuda::DECLARATION];
     let needs = routes.iter().map(|route| format!("{} needs {}", route.name, route.needs));
+    let decoder_needs = DECODERS.iter().map(|decoder| match decoder.library {
+        Some(library) => format!("the decoder {} needs {}", decoder.name, library.name),
+        None => format!("the decoder {} needs only the driver", decoder.name),
+    });
+    let built_in = DECODERS.iter().filter(|decoder| decoder.library.is_none());
     Environment {
         machine: format!("{:08x}", crate::derive_seed(0, identity) >> 32),
         date: time::UtcDateTime::now().date().to_string(),
@@ -67,6 +73,7 @@ pub fn environment(build: &Build) -> Environment {
         no_gpu: found.as_ref().err().map(ToString::to_string),
         gpu: found.ok(),
         libraries,
-        requirements: needs.chain(["the decoder native needs no nvImageCodec".to_owned()]).collect(),
+        requirements: needs.chain(decoder_needs).collect(),
+        built_in_decoders: built_in.map(|decoder| decoder.name.to_string()).collect(),
     }
 }

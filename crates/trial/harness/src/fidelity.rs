@@ -116,7 +116,7 @@ impl ErrorsByTolerance {
 
     /// That of the first patches which are out of their tolerance. If there are none, that of all, with the widest.
     pub fn fidelity(&self) -> Fidelity {
-        let (mut widest, mut all) = (Tolerance { largest: 0, nearly_all: 0 }, Errors::default());
+        let (mut widest, mut all) = (Tolerance::EXACT, Errors::default());
         for (tolerance, errors) in &self.0 {
             let fidelity = errors.against(*tolerance);
             if !fidelity.holds() {

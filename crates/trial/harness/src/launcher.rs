@@ -8,8 +8,10 @@ use slidegate::{Codec, DecoderName, RouteName};
 use slidegate_evidence::{Contender, Role};
 use slidegate_libraries::PythonWorker;
 
+use crate::decoding::Decoding;
 use crate::incidents::Incidents;
 use crate::process::{MakeCommand, Process};
+use crate::protocol::Opened;
 use crate::subject::Subject;
 use crate::{Build, Experiment};
 
@@ -35,6 +37,12 @@ pub(crate) struct ContenderProcess {
 }
 
 impl ContenderProcess {
+    /// A peer whose pixels end on the device is taken to decode there.
+    pub fn decoding(&self, opened: &Opened) -> Decoding {
+        let is_gpu_peer = self.route.is_none() && opened.output == "device";
+        if is_gpu_peer { Decoding::PeerOnGpu } else { Decoding::of_route(self.decoder) }
+    }
+
     /// Whether it would only repeat an earlier contender, because no decoder has a part in this slide.
     pub fn is_redundant(&self, subject: &Subject) -> bool {
         let takes_decoder = |codec| matches!(codec, Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k);

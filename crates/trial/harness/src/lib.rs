@@ -12,6 +12,7 @@
 mod cohort;
 mod container;
 mod damage;
+mod decoding;
 mod environment;
 mod experiment;
 mod fidelity;

@@ -11,6 +11,7 @@ use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
 use crate::cohort::CohortTrial;
+use crate::decoding::Decoding;
 use crate::experiment::cohort::CohortPlan;
 use crate::gates::{Check, GateRunner, resources};
 use crate::incidents::{FailedRead, Incidents};
@@ -105,7 +106,7 @@ impl SlideTrial {
         subject.record.stamp = (subject.record.origin == Origin::User).then(|| stamp.digest());
         let (readable, tolerance) = (
             !subject.must_be_refused && subject.info.is_some(),
-            subject.tolerance(usize::MAX, None, workers.experiment),
+            subject.tolerance(usize::MAX, Decoding::Cpu, workers.experiment),
         );
         let oracle_check = readable.then(|| workers.oracles.check(&subject, tolerance));
         if let Some(oracle_check) = &oracle_check {

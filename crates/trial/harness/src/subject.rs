@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use slidegate::{DecoderName, Options, Reader, SlideInfo};
+use slidegate::{Options, Reader, SlideInfo};
 use slidegate_codec::Stream;
 use slidegate_core::Container;
 use slidegate_evidence::{FixtureRecord, Origin, Tolerance};
@@ -13,6 +13,7 @@ use slidegate_fixtures::{Fixture, Store, Truth};
 
 use crate::Experiment;
 use crate::container::{self, unless_refused};
+use crate::decoding::Decoding;
 use crate::user_slides::UserSlide;
 
 /// How a slide is come by.
@@ -100,22 +101,17 @@ impl Subject {
     }
 
     /// The tolerance over its first `levels` levels. An experiment can tighten it, and never loosen it.
-    pub fn tolerance(
-        &self,
-        levels: usize,
-        decoder: Option<DecoderName>,
-        experiment: &Experiment,
-    ) -> Tolerance {
+    pub fn tolerance(&self, levels: usize, decoding: Decoding, experiment: &Experiment) -> Tolerance {
         let of = |stream: &Stream| {
-            let (largest, nearly_all) = stream.tolerance(decoder);
-            let asked = experiment.tolerances.get(&stream.codec);
-            asked.map_or((largest, nearly_all), |asked| {
-                (largest.min(asked.largest), nearly_all.min(asked.nearly_all))
-            })
+            let own = decoding.tolerance(stream);
+            let asked = experiment.tolerances.get(&stream.codec).unwrap_or(&own);
+            Tolerance {
+                largest: own.largest.min(asked.largest),
+                nearly_all: own.nearly_all.min(asked.nearly_all),
+            }
         };
+        let widest = self.streams.iter().take(levels).map(of).max_by_key(|one| (one.largest, one.nearly_all));
         // The vendors that only OpenSlide reads store JPEG.
-        let unknown = if decoder.is_some() { (5, 3) } else { (0, 0) };
-        let (largest, nearly_all) = self.streams.iter().take(levels).map(of).max().unwrap_or(unknown);
-        Tolerance { largest, nearly_all }
+        widest.unwrap_or_else(|| decoding.jpeg_tolerance())
     }
 }

@@ -42,7 +42,7 @@ impl Tally {
             resident: None,
             viewer: None,
         };
-        let tolerance = Tolerance { largest: 0, nearly_all: 0 };
+        let tolerance = Tolerance::EXACT;
         Self { cell, tolerance, is_repeat: false, failure: None, errors: Errors::default() }
     }
 

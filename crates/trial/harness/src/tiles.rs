@@ -4,6 +4,7 @@ use slidegate::{Codec, DecoderName, Region, Stats};
 use slidegate_core::Container;
 use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Workload};
 
+use crate::decoding::Decoding;
 use crate::fidelity::Errors;
 use crate::launcher::{ContenderProcess, Launcher};
 use crate::protocol::tiles::TileRound;
@@ -14,6 +15,7 @@ use crate::tally::TimedCell;
 use crate::timing::{Measurement, ROUND_BYTES, in_turn};
 use crate::warm_up::{self, Attempt};
 use crate::{container, derive_seed};
+use slidegate_engine::Decoder;
 use slidegate_evidence::Sample;
 
 /// A round lasts this many times `round_seconds`, so that the threads' last batches are a small part of it.
@@ -38,11 +40,12 @@ pub(crate) struct TileTimer(Vec<ContenderProcess>);
 
 impl TileTimer {
     pub fn new(launcher: &Launcher<'_>) -> Self {
-        let native = launcher.experiment.routes().filter(|route| route.1 == Some(DecoderName::Native));
-        Self(native.map(|(route, decoder)| launcher.route(route, decoder)).collect())
+        let is_our_own = |decoder: DecoderName| Decoder::named(decoder).library.is_none();
+        let routes = launcher.experiment.routes().filter(|(_, decoder)| decoder.is_some_and(is_our_own));
+        Self(routes.map(|(route, decoder)| launcher.route(route, decoder)).collect())
     }
 
-    /// Gives no cell if `native` has no part in the slide.
+    /// Gives no cell if no decoder of our own has a part in the slide.
     pub fn run(&mut self, measurement: &mut Measurement<'_>) -> Vec<TimedCell> {
         let (rival, theirs) = match measurement.subject.record.codec {
             Some(Codec::Jpeg) => ("nvjpeg", settings(&[TileDecoder::Hardware, TileDecoder::Hybrid], &[4, 8])),
@@ -54,15 +57,20 @@ impl TileTimer {
         let Some(reader) = self.0.iter_mut().find(|reader| reader.is_meant_for(measurement.subject)) else {
             return Vec::new();
         };
-        let entry = |contender, decoder, settings| {
+        let Some(ours) = reader.decoder else { return Vec::new() };
+        let entry = |contender, decoding, settings| {
             let mut tally = Tally::new(measurement.point, contender, measurement.machine);
-            tally.tolerance = measurement.subject.tolerance(1, Some(decoder), measurement.experiment);
+            tally.tolerance = measurement.subject.tolerance(1, decoding, measurement.experiment);
             Entry { tally, settings, stats: Stats::default() }
         };
         let peer = Contender { route: rival.to_owned(), decoder: None, role: Role::Peer };
         let mut entries = [
-            entry(reader.contender.clone(), DecoderName::Native, settings(&[TileDecoder::Native], &[2, 4])),
-            entry(peer, DecoderName::NvImageCodec, theirs),
+            entry(
+                reader.contender.clone(),
+                Decoding::Gpu(ours),
+                settings(&[TileDecoder::Ours(ours)], &[2, 4]),
+            ),
+            entry(peer, Decoding::PeerOnGpu, theirs),
         ];
         if let Some(cells) = measurement.timed_slide.without_oracle(entries.iter().map(|entry| &entry.tally))
         {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use slidegate::{DecoderName, RouteName, Size, Stats};
+use slidegate::{RouteName, Size, Stats};
 use slidegate_evidence::{Access, PageCache, Point, Viewer, Workload};
 
 use crate::experiment::Matrix;
@@ -215,11 +215,10 @@ impl Measurement<'_> {
             Workload::Tensor if has_gpu => "device",
             _ => &opened.output,
         };
-        let decoder =
-            timed.reader.decoder.or((timed.reader.route.is_none() && opened.output == "device")
-                .then_some(DecoderName::NvImageCodec));
-        (entry.tally.cell.output, entry.tally.tolerance) =
-            (Some(output.to_owned()), self.subject.tolerance(1, decoder, self.experiment));
+        (entry.tally.cell.output, entry.tally.tolerance) = (
+            Some(output.to_owned()),
+            self.subject.tolerance(1, timed.reader.decoding(&opened), self.experiment),
+        );
         timed.reader.process.id().into_iter().for_each(memory::reset_peak);
 
         // A batch that takes long hides the cost of any first use, so it needs no warm-up, and keeps

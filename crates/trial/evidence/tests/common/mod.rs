@@ -93,6 +93,7 @@ impl Bench {
                 version: "0.9".into(),
                 bytes: GB / 25,
             }],
+            built_in_decoders: vec!["native".into()],
             requirements: vec!["tiff-cuda needs a CUDA 12 driver".into()],
         };
         Self {

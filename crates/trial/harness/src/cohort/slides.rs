@@ -10,6 +10,7 @@ use slidegate_codec::View;
 use slidegate_evidence::{FixtureRecord, Origin, Timed, Tolerance};
 use slidegate_fixtures::{Scaled, write_cohort};
 
+use crate::decoding::Decoding;
 use crate::experiment::cohort::CohortPlan;
 use crate::fidelity::Errors;
 use crate::oracle::{OracleName, Oracles};
@@ -138,7 +139,10 @@ impl CohortSlides {
         ensure!(sample.iter().all(|patch| patch.slide < self.slides.len()), "a patch is from no slide");
         let compare = |(patch, found): (&SampledPatch, &[u8])| {
             let slide = &self.slides[patch.slide];
-            (slide.subject.tolerance(1, workload.decoder, experiment), slide.compare(patch, workload, found))
+            (
+                slide.subject.tolerance(1, Decoding::of_route(workload.decoder), experiment),
+                slide.compare(patch, workload, found),
+            )
         };
         Ok(sample.par_iter().zip(pixels.par_chunks_exact(patch_bytes(workload))).map(compare).collect())
     }

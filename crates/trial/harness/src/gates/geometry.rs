@@ -45,7 +45,7 @@ impl Expected {
         let images = subject.container.iter().flat_map(|container| container.associated.values().flatten());
         let loss = images
             .filter_map(|image| slidegate_codec::survey(image).ok()?)
-            .map(|stream| stream.tolerance(None).0)
+            .map(|stream| stream.tolerance().largest)
             .max();
         let (levels, mpp, orientation) = (opened.levels, opened.mpp, opened.orientation);
         Some(Self {

@@ -166,9 +166,9 @@ impl PixelGate<'_> {
                 errors = errors + self.compare(process, &self.scattered(&windows[0], batch))?;
             }
         }
-        // A peer that decodes on the GPU is allowed what nvImageCodec is.
-        let on_gpu = reader.route.is_none() && opened.output == "device";
-        let decoder = reader.decoder.or(on_gpu.then_some(slidegate::DecoderName::NvImageCodec));
-        Ok(self.conclude(errors.against(subject.tolerance(levels, decoder, self.experiment)), source))
+        Ok(self.conclude(
+            errors.against(subject.tolerance(levels, reader.decoding(&opened), self.experiment)),
+            source,
+        ))
     }
 }

@@ -6,6 +6,7 @@ use slidegate_evidence::{Results, Selection};
 
 use super::check::{Check, open};
 use super::pixels::PixelGate;
+use crate::decoding::Decoding;
 use crate::oracle;
 use crate::process::Process;
 use crate::protocol::{Answer, Failure, Read};
@@ -43,7 +44,8 @@ pub(super) fn cpu_only(process: &mut Process, gate: &PixelGate<'_>, results: &mu
         let errors = gate.compare(process, &gate.scattered(&oracle::windows(gate.subject)[0], 8))?;
         let source =
             if gate.oracle_check.reading.is_none() { gate.against_source(process, 1)? } else { None };
-        let check = gate.conclude(errors.against(gate.subject.tolerance(1, None, gate.experiment)), source);
+        let check =
+            gate.conclude(errors.against(gate.subject.tolerance(1, Decoding::Cpu, gate.experiment)), source);
         Ok(Check::new(check.status, format!("with the GPU hidden, {route} was chosen; {}", check.detail)))
     };
     run().unwrap_or_else(Check::from)

@@ -6,13 +6,14 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use rayon::prelude::*;
-use slidegate::{DecoderName, Region, RouteName, Size};
+use slidegate::{Region, RouteName, Size};
 use slidegate_evidence::{
     Access, CEILING, Contender, DATALOADER, GateKind, Library, Point, Results, Role, Status,
 };
 use slidegate_libraries::PythonWorker;
 
 use self::process::ModelProcess;
+use crate::decoding::Decoding;
 use crate::fidelity::Errors;
 use crate::gates::Check;
 use crate::launcher::Launcher;
@@ -48,30 +49,31 @@ struct Entry {
 
 /// An entry for each contender that feeds the model.
 fn entries(measurement: &Measurement<'_>, timed_readers: &[TimedReader]) -> Vec<Entry> {
-    let peer = |name: &str, decoder| {
+    let peer = |name: &str, decoding| {
         Entry::new(
             measurement,
             Contender { route: name.to_owned(), decoder: None, role: Role::Peer },
-            decoder,
+            decoding,
         )
     };
     let mut entries = Vec::new();
     for TimedReader { reader, repeat, .. } in timed_readers {
         if reader.route.is_some() && !reader.is_redundant(measurement.subject) {
-            let mut entry = Entry::new(measurement, reader.contender.clone(), reader.decoder);
+            let mut entry =
+                Entry::new(measurement, reader.contender.clone(), Decoding::of_route(reader.decoder));
             entry.tally.is_repeat = *repeat;
             entries.push(entry);
         }
     }
-    entries.push(peer(DATALOADER, None));
+    entries.push(peer(DATALOADER, Decoding::Cpu));
     for (name, worker) in measurement.experiment.peers() {
         match worker {
-            PythonWorker::CucimCpu => entries.push(peer(name, None)),
-            PythonWorker::CucimGpu => entries.push(peer(name, Some(DecoderName::NvImageCodec))),
+            PythonWorker::CucimCpu => entries.push(peer(name, Decoding::Cpu)),
+            PythonWorker::CucimGpu => entries.push(peer(name, Decoding::PeerOnGpu)),
             _ => {}
         }
     }
-    entries.push(peer(CEILING, None));
+    entries.push(peer(CEILING, Decoding::Cpu));
     entries
 }
 
@@ -196,15 +198,15 @@ impl ModelTimer {
 }
 
 impl Entry {
-    fn new(measurement: &Measurement<'_>, who: Contender, decoder: Option<DecoderName>) -> Self {
+    fn new(measurement: &Measurement<'_>, who: Contender, decoding: Decoding) -> Self {
         let models = &measurement.experiment.models;
         let often =
             who.route == CEILING || (who.role != Role::Peer && who.route != RouteName::OpenSlide.as_str());
         // A peer that hands over host memory is a CPU contender, which a candidate has to beat.
-        let on_host = who.role == Role::Peer && decoder.is_none() && who.route != CEILING;
+        let on_host = who.role == Role::Peer && decoding == Decoding::Cpu && who.route != CEILING;
         let mut tally = Tally::new(measurement.point, who, measurement.machine);
         tally.cell.output = Some(if on_host { "host" } else { "device" }.to_owned());
-        tally.tolerance = measurement.subject.tolerance(1, decoder, measurement.experiment);
+        tally.tolerance = measurement.subject.tolerance(1, decoding, measurement.experiment);
         Self { tally, rounds: if often { models.rounds } else { models.fewer_rounds }, drift: None }
     }
 

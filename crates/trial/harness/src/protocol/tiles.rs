@@ -1,12 +1,13 @@
 //! What decodes in the `tiles` workload, which only our own worker runs.
 
 use serde::{Deserialize, Serialize};
+use slidegate::DecoderName;
 use std::fmt;
 
 /// What decodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum TileDecoder {
-    Native,
+    Ours(DecoderName),
     /// nvJPEG's two back ends.
     Hardware,
     Hybrid,
@@ -24,7 +25,7 @@ pub(crate) struct Setting {
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.decoder {
-            TileDecoder::Native => Ok(()),
+            TileDecoder::Ours(_) => Ok(()),
             TileDecoder::Hardware => write!(f, "hardware, "),
             TileDecoder::Hybrid => write!(f, "GPU hybrid, "),
             TileDecoder::Streams(streams) => write!(f, "{streams} streams, "),

@@ -7,7 +7,7 @@ use std::time::Instant;
 use slidegate::{Region, Stats};
 use slidegate_core::{TiledImage, Workers};
 use slidegate_cuda::{Device, DeviceDecoder, Held};
-use slidegate_kernels::Native;
+use slidegate_engine::Decoder;
 use slidegate_nvjpeg::{Backend, NvJpeg, NvJpeg2000};
 
 use super::downloader::Downloader;
@@ -53,7 +53,7 @@ impl Decoders {
         let each = |backend| (0..callers).map(move |_| Ok(Arc::new(NvJpeg::new(device, backend)?) as Arc<_>));
         let shared = |one: Arc<dyn DeviceDecoder>| vec![one; callers];
         let decoders = match setting.decoder {
-            TileDecoder::Native => shared(Arc::new(Native::default())),
+            TileDecoder::Ours(name) => shared((Decoder::named(name).open)(device)?),
             TileDecoder::Hardware => each(Backend::Hardware).collect::<Answer<_>>()?,
             TileDecoder::Hybrid => each(Backend::GpuHybrid).collect::<Answer<_>>()?,
             TileDecoder::Streams(streams) => shared(Arc::new(NvJpeg2000::new(device, streams)?)),

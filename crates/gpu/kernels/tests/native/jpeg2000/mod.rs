@@ -97,7 +97,7 @@ fn every_slide_is_within_its_tolerance_and_its_traffic() {
     assert!(levels.len() > 10);
     for (name, image) in levels.iter().filter(|level| !level.1.encoding.planar) {
         let stream = slidegate_codec::survey(image).unwrap().unwrap();
-        let tolerance = if stream.lossless { 0 } else { stream.tolerance(None).0 };
+        let tolerance = if stream.lossless { 0 } else { stream.tolerance().largest };
         let tiles = rig::some_tiles(image, 1);
         let stats = assert_agrees(name, image, &rig::whole(image, tiles.clone()), &[], tolerance);
         let (bytes, count) = (stats.bytes, tiles.len() as u64);

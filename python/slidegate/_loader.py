@@ -267,7 +267,7 @@ class Loader:
 
     @property
     def read_ahead(self) -> ReadAhead:
-        """How far the latest epoch is ahead. If no batch is ever ready, the loader is what limits the loop."""
+        """How far the latest epoch is ahead. If no batch is ever ready, the loader limits the loop."""
         return ReadAhead(*self._latest.read_ahead()) if self._latest else ReadAhead(0, 0)
 
     def set_epoch(self, epoch: int) -> None:

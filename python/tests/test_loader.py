@@ -194,6 +194,7 @@ def test_a_slides_own_warnings_reach_the_user(fixture):
 def test_ctrl_c_stops_the_making_of_grids(python, made):
     program = """
         import os, signal, sys, threading, slidegate
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         for work in (
             lambda: slidegate.Loader([sys.argv[1]] * 100_000, 1, batch_size=1, min_tissue=1, mpp=0.125),
             lambda: slidegate.open(sys.argv[1]).tissue_grid(1, mpp=0.01, max_enlargement=50),

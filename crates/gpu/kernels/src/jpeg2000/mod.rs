@@ -6,7 +6,7 @@ mod tables;
 mod tile;
 
 use std::cell::RefCell;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::cast_slice;
 use parking_lot::Mutex;
@@ -26,6 +26,8 @@ const MOST_TILES: usize = 1 << 16;
 /// On each multiprocessor. It has four schedulers, and a block decoder's warp waits for its own results more
 /// than half of the time.
 const WARPS_AT_FULL_SPEED: u32 = 8;
+/// The least share of those that a pass plans for. With fewer, its costliest blocks end too late to be overlapped.
+const FEWEST_WARPS: u32 = 2;
 /// Mirrors `kernels/jpeg2000.cu`.
 const CLEAR_THREADS: u32 = 256;
 /// From this many tiles, a pass is long enough to sleep through.
@@ -38,7 +40,11 @@ thread_local! {
 /// Tuned by `jpeg2000-lanes` (the blocks that share a warp, or 0 for the graded mapping), `jpeg2000-warps` (the
 /// graded mapping's warps on each multiprocessor), and `jpeg2000-mebibytes`.
 #[derive(Debug, Default)]
-pub(crate) struct Decoder(OnceLock<[Kernel; 5]>);
+pub(crate) struct Decoder {
+    kernels: OnceLock<[Kernel; 5]>,
+    /// Has a clone for each pass that is under way.
+    passes: Arc<()>,
+}
 
 fn load(device: &Device) -> Result<[Kernel; 5]> {
     let names = ["jpeg2000_clear", "jpeg2000_mq", "jpeg2000_assemble", "jpeg2000_ht", "jpeg2000_wavelet"];
@@ -123,13 +129,14 @@ impl Decoder {
         probes: &Probes,
         bytes: &mut Ledger,
     ) -> Result<Vec<u32>> {
-        let [clear, mq, assemble, ht, wavelet] = crate::loaded(&self.0, || load(call.device))?;
-        let mapping =
-            match (tuning.get("jpeg2000-lanes"), tuning.get("jpeg2000-warps").unwrap_or(WARPS_AT_FULL_SPEED))
-            {
-                (Some(lanes @ 1..), _) => Mapping::Fixed(lanes.min(32)),
-                (_, warps) => Mapping::Graded(warps.saturating_mul(call.device.info().processors)),
-            };
+        let [clear, mq, assemble, ht, wavelet] = crate::loaded(&self.kernels, || load(call.device))?;
+        // Passes that run side by side share the device, so each packs its blocks into fewer warps.
+        let under_way = self.passes.clone();
+        let share = (WARPS_AT_FULL_SPEED / (Arc::strong_count(&under_way) as u32 - 1)).max(FEWEST_WARPS);
+        let mapping = match (tuning.get("jpeg2000-lanes"), tuning.get("jpeg2000-warps").unwrap_or(share)) {
+            (Some(lanes @ 1..), _) => Mapping::Fixed(lanes.min(32)),
+            (_, warps) => Mapping::Graded(warps.saturating_mul(call.device.info().processors)),
+        };
         let Tables { blocks, mq_blocks, warps, mq_warps, steps, levels, data_words, work_words } =
             Tables::new(tiles, mapping);
 

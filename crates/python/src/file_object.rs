@@ -1,7 +1,7 @@
 //! A slide in a Python file object.
 //!
 //! The reader's threads never take the GIL. They queue their reads here, and the Python thread that called the
-//! reader carries them out while it waits.
+//! reader carries them out while it waits. A fork can catch the queue locked, so a child opens the slide anew.
 
 use std::collections::VecDeque;
 use std::fmt;

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use slidegate_core::{Error, Result, Source, Workers};
+use slidegate_core::{Error, ErrorKind, Result, Source, Workers};
 
 use crate::StorageOptions;
 use crate::address::Address;
@@ -113,10 +113,10 @@ pub(crate) fn list(folder: &Path) -> Result<Option<Vec<PathBuf>>> {
     let state = current();
     if let Some(state) = &state {
         if state.is_object {
-            return Err(Error::unsupported("a file object has no folder"));
+            return Err(Error::new(ErrorKind::Unsupported, "a file object has no folder"));
         }
         if state.given.as_ref().is_some_and(Address::has_query) {
-            return Err(Error::unsupported("an address with a query has no folder"));
+            return Err(Error::new(ErrorKind::Unsupported, "an address with a query has no folder"));
         }
     }
     let Some(folder) = Address::parse(folder) else { return Ok(None) };

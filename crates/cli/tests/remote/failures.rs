@@ -35,13 +35,13 @@ fn an_epoch_is_complete_and_exact_when_one_reply_in_twenty_fails() {
     let (nginx, minio, (_folder, tiff), dicom) =
         (Nginx::start(), Minio::start(), pyramid(4000, 4000), path("dicom-jpeg"));
     let (reader, corners) = (reader(minio.storage()), grid(15, 15, 100));
-    let right = epoch(&loader(&reader, &[&tiff, &dicom], &corners, 32, true), 0).unwrap();
+    let right = epoch(&loader(&reader, &[&tiff, &dicom], &corners, 2, true), 0).unwrap();
     assert_eq!(right.len(), 2 * corners.len());
     let web = [nginx.put("a.svs", &tiff), nginx.put("series", &dicom)];
     let bucket = [minio.put("a.svs", &tiff), minio.put("series", &dicom)];
     for (proxy, addresses) in [(&nginx.proxy, web), (&minio.proxy, bucket)] {
         proxy.spoil(|number, _| (number % 20 == 1).then(|| FAULTS[number / 20 % FAULTS.len()]));
-        assert!(epoch(&loader(&reader, &addresses, &corners, 32, true), 0).unwrap() == right);
+        assert!(epoch(&loader(&reader, &addresses, &corners, 2, true), 0).unwrap() == right);
         assert!(proxy.requests().len() > 40 * FAULTS.len());
     }
 }

@@ -64,7 +64,8 @@ fn a_series_opens_by_its_folder_or_by_any_file_and_alone_where_nothing_lists_it(
     }
 
     let (closed, single) = (Nginx::with("", "", Duration::ZERO), path("dicom-jpeg"));
-    let file = slidegate_storage::list(&single).unwrap().remove(0);
+    let files = slidegate_storage::list(&single).unwrap().into_iter();
+    let file = files.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
     minio.put("single/0.dcm", &file);
     for address in [closed.put("single/0.dcm", &file), minio.presigned("single/0.dcm", 600)] {
         let slide = open(address).unwrap();

@@ -1,6 +1,6 @@
 //! Reads a folder's entries from the index page that a web server makes for it.
 
-use slidegate_core::Error;
+use slidegate_core::{Error, ErrorKind};
 use ureq::http::Request;
 
 use super::client::{self, LONGEST_DOCUMENT, Redirects};
@@ -25,8 +25,9 @@ pub(super) fn list(folder: &Address) -> Result<Vec<String>, Failure> {
     let read = client::send(request, Redirects::Follow, |reply| {
         Ok(reply.body_mut().with_config().limit(LONGEST_DOCUMENT).lossy_utf8(true).read_to_vec()?)
     });
-    let no_index =
-        |why: String| Error::unsupported(format!("the server does not list the folder: {why}")).into();
+    let no_index = |why: String| {
+        Error::new(ErrorKind::Unsupported, format!("the server does not list the folder: {why}")).into()
+    };
     match read.map(|page| entries(&String::from_utf8_lossy(&page), &format!("/{}", folder.key))) {
         Ok(names) if names.is_empty() => Err(no_index("its page links to no file".to_owned())),
         Err(failure) if matches!(failure.status(), Some(400..=405)) => Err(no_index(failure.to_string())),

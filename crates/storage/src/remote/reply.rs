@@ -27,7 +27,8 @@ fn content_range(value: &str) -> Option<(Range<u64>, u64)> {
 /// The version of the object, of which the reply holds all that it has of `wanted`.
 pub(super) fn check(reply: &Response<Body>, wanted: &Range<u64>) -> Result<Version, Failure> {
     let headers = reply.headers();
-    let size = match (reply.status(), reply.body().content_length()) {
+    let length = header(headers, "content-length").and_then(|length| length.parse().ok());
+    let size = match (reply.status(), length) {
         (StatusCode::PARTIAL_CONTENT, _) => match header(headers, "content-range").and_then(content_range) {
             Some((sent, size)) if sent == (wanted.start..wanted.end.min(size)) => size,
             Some((sent, _)) => {

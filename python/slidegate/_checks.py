@@ -47,7 +47,7 @@ def mpp(name: str, value: Any) -> tuple[float, float] | None:
 
 
 def is_path(value: object) -> TypeGuard[PathLike]:
-    """fsspec's open files claim to be paths, and only its local ones are."""
+    """An open file is not one, though some of fsspec's are path-like too."""
     return isinstance(value, str | bytes | os.PathLike) and not hasattr(value, "seek")
 
 

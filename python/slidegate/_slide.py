@@ -82,7 +82,9 @@ class _AssociatedImages(Mapping[str, NDArray[np.uint8]]):
 class Slide:
     """A slide from `slidegate.open`. Any number of threads may read it at once, and it can be pickled."""
 
-    def __init__(self, source: str | FileObject, settings: Settings, slide_mpp: tuple[float, float] | None) -> None:
+    def __init__(
+        self, source: str | FileObject, settings: Settings, slide_mpp: tuple[float, float] | None
+    ) -> None:
         self._source, self._settings, self._slide_mpp = source, settings, slide_mpp
         self._path = _native.without_secrets(source) if isinstance(source, str) else source.name
         # Each place that pixels are wanted in has its own choice of routes.
@@ -94,7 +96,10 @@ class Slide:
         opened = self._opened
         if opened is None:
             raise ValueError(f"{self._path} is closed")
-        if isinstance(self._source, FileObject) and (own := self._source.for_this_process()) is not self._source:
+        if (
+            isinstance(self._source, FileObject)
+            and (own := self._source.for_this_process()) is not self._source
+        ):
             opened = self._opened = {}
             self._source = own
         if gpu not in opened:
@@ -357,7 +362,7 @@ def open(
     `device` is where patches go unless a read says otherwise. A `route` or `decoder` that is named is used or
     fails; otherwise the first that works is chosen, among those that `policy` accepts, for reads of
     `batch_size` patches. `threads` is how many decode one read, and 0 means one for each core. `slide_mpp`
-    overrides the scale that the file states. `storage` has the settings for an http, https, s3, gs or az address.
+    overrides the scale that the file states. `storage` has the settings for an address.
     """
     settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
     source: str | FileObject

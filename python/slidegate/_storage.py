@@ -22,8 +22,8 @@ class Storage:
     """How slides at addresses are reached. What is left out is taken from the environment.
 
     `cloud` has a cloud's settings under the names of their environment variables, such as `aws_endpoint_url`
-    and `aws_access_key_id`. With `instance_credentials`, the cloud's instance service is asked when there are no
-    other credentials. A request is tried for `timeout` seconds. `disk_cache` is a folder that keeps up to
+    and `aws_access_key_id`. With `instance_credentials`, the cloud's instance service is asked when there are
+    no other credentials. A request is tried for `timeout` seconds. `disk_cache` is a folder that keeps up to
     `disk_cache_bytes` of what was fetched.
     """
 

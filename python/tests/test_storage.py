@@ -20,7 +20,11 @@ SIGNED = "?X-Amz-Signature=SECRET"
 @pytest.fixture
 def server(many):
     """Serves `many` by name in any folder. Once /stall is asked for, it answers nothing more."""
-    files, stalled, closed = {made.path.name: made.path for made in many}, threading.Event(), threading.Event()
+    files, stalled, closed = (
+        {made.path.name: made.path for made in many},
+        threading.Event(),
+        threading.Event(),
+    )
 
     class Handler(http.server.BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -107,6 +111,7 @@ def test_ctrl_c_ends_a_read_that_waits_for_a_server(python, server):
         import os, signal, sys, threading
         import slidegate
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         storage = slidegate.Storage(timeout=3600)
         slide = slidegate.open(sys.argv[1] + "/0.tiff", storage=storage)
         loader = slidegate.Loader([slide.path], 64, batch_size=4, storage=storage)

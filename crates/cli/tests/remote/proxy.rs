@@ -19,7 +19,7 @@ pub enum Fault {
     StallInBody,
     /// This status and these headers are sent in place of the server's reply.
     Answer(&'static str),
-    /// The server is asked for the range's first byte alone.
+    /// The reply holds other bytes, and says that they start elsewhere.
     OtherRange,
 }
 
@@ -72,7 +72,7 @@ impl Shared {
         let mut lines = BufReader::new(client).lines();
         loop {
             let head = lines.by_ref().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let mut request: String = head.map(|line| line + "\r\n").collect();
+            let request: String = head.map(|line| line + "\r\n").collect();
             if request.is_empty() {
                 return Ok(());
             }
@@ -81,10 +81,7 @@ impl Shared {
             requests.push(request.to_lowercase());
             drop(requests);
             thread::sleep(self.latency);
-            if fault == Some(Fault::OtherRange) {
-                request = request.replace("bytes=", "bytes=0-0\r\nx-was: ");
-            }
-            let (head, mut body) = match fault {
+            let (mut head, mut body) = match fault {
                 Some(Fault::Reset) => {
                     reset_on_close(client);
                     return Ok(());
@@ -97,6 +94,10 @@ impl Shared {
             };
             if let Some(Fault::CutShort | Fault::StallInBody) = fault {
                 body.truncate(body.len() / 2);
+            }
+            if fault == Some(Fault::OtherRange) && head.contains("Content-Range") {
+                head = head.replace("Content-Range: bytes ", "Content-Range: bytes 1");
+                body.reverse();
             }
             self.body_bytes.fetch_add(body.len() as u64, SeqCst);
             client.write_all(&[head.as_bytes(), &body].concat())?;

@@ -48,10 +48,9 @@ fn reset_on_close(stream: &TcpStream) {
     let linger = libc::linger { l_onoff: 1, l_linger: 0 };
     let (pointer, len) = ((&raw const linger).cast(), size_of_val(&linger) as u32);
     // SAFETY: the pointer is to a local of that length.
-    assert_eq!(
-        unsafe { libc::setsockopt(stream.as_raw_fd(), libc::SOL_SOCKET, libc::SO_LINGER, pointer, len) },
-        0
-    );
+    let status =
+        unsafe { libc::setsockopt(stream.as_raw_fd(), libc::SOL_SOCKET, libc::SO_LINGER, pointer, len) };
+    assert_eq!(status, 0);
 }
 
 impl Shared {

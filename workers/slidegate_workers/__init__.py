@@ -23,7 +23,7 @@ MODULES = {
 
 def main() -> None:
     """Serves the reader that the first argument names, until standard input ends."""
-    if len(sys.argv) != 2 or sys.argv[1] not in (*MODULES, "models", "cohort"):
+    if len(sys.argv) != 2 or sys.argv[1] not in (*MODULES, "models", "cohort", "storage-tiffslide"):
         sys.exit(f"name one reader: {', '.join(MODULES)}")
     # No reader does linear algebra, and NumPy would otherwise start a spinning thread on every core.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -38,6 +38,8 @@ def main() -> None:
         models.serve()
     if sys.argv[1] == "cohort":
         cohort.serve()
+    if sys.argv[1] == "storage-tiffslide":
+        importlib.import_module(".storage_tiffslide", __name__).serve()
 
     def start() -> Worker:
         try:

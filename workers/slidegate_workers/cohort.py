@@ -51,7 +51,12 @@ class CohortWorker:
         """One timed round of one contender, after a warm-up if it is the first."""
         from .cohort_loader import LoaderReader
         from .cohort_rounds import Contender, Reader, Workload
+        from .storage import Location
+        from .storage_loader import StorageContender
 
+        if request["id"] not in self._contenders and "location" in request:
+            workload, location = Workload(**request["workload"]), Location(**request["location"])
+            self._contenders[request["id"]] = StorageContender(workload, location, self._consumer)
         if request["id"] not in self._contenders:
             workload = Workload(**request["workload"])
 

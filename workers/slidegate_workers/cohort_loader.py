@@ -73,7 +73,10 @@ class NoModel:
 
 
 class LoaderReader:
-    def __init__(self, workload: Workload, paths: list[str], consumer: Consumer) -> None:
+    def __init__(
+        self, workload: Workload, paths: list[str], consumer: Consumer, addresses: list[str] | None = None
+    ) -> None:
+        """The loader reads from `addresses`, if the slides at `paths` are served from there."""
         self._consumer, self._slides = consumer, len(paths)
         options: dict[str, Any] = {
             "batch_size": workload.batch,
@@ -89,15 +92,16 @@ class LoaderReader:
             raise Unavailable(str(error)) from error
 
         patches = workload.batch * (workload.epoch_batches + 2 * SPARE_BATCHES)
+        addresses = addresses or paths
         if workload.shuffled:
             random, each = np.random.default_rng(workload.seed), math.ceil(patches / len(paths))
             coordinates = [random_corners(path, workload, each, random) for path in paths]
         else:
             grids = [survey(path, workload.patch, workload.mpp, workload.min_tissue)[0] for path in paths]
             passes = math.ceil(patches / sum(map(len, grids)))
-            paths, coordinates = paths * passes, grids * passes
+            addresses, coordinates = addresses * passes, grids * passes
         self._loader = slidegate.Loader(
-            paths,
+            addresses,
             workload.patch,
             coordinates=coordinates,
             mpp=workload.mpp,
@@ -125,11 +129,16 @@ class LoaderReader:
         next(self._batches)
         self._left = len(self._loader) - 1
 
-    def turn(self, batches: int, keep: int) -> Turn:
+    def _make_room(self, batches: int) -> int:
+        """Begins an epoch if this one has too few batches left, and gives the number that a turn can take."""
         batches = min(batches, len(self._loader) - 1 - SPARE_BATCHES)
-        keep %= batches
         if self._left < batches + SPARE_BATCHES:
             self._begin_epoch()
+        return batches
+
+    def turn(self, batches: int, keep: int) -> Turn:
+        batches = self._make_room(batches)
+        keep %= batches
         loader, consumer, taken = self._loader, self._consumer, 0
         ready = self._rest()
         consumer.finish()

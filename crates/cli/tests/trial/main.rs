@@ -6,6 +6,7 @@ mod common;
 mod files;
 mod full_size;
 mod mishaps;
+mod storage;
 mod users_slides;
 
 use std::collections::BTreeSet;

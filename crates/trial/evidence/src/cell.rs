@@ -23,6 +23,8 @@ pub enum Workload {
     Infer,
     /// A model's training steps, end to end.
     Train,
+    /// The same byte ranges with nothing decoded, which is the storage's limit.
+    Fetch,
 }
 
 impl Workload {
@@ -63,6 +65,39 @@ impl Access {
     }
 }
 
+/// Where the slides are read from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Storage {
+    /// The machine's own disk.
+    #[default]
+    Local,
+    /// A mounted file system that waits before each read, as a network mount does.
+    Mounted,
+    /// A web server.
+    Http,
+    /// A bucket.
+    S3,
+}
+
+impl Storage {
+    /// Whether its slides have addresses, and not paths.
+    pub fn is_server(self) -> bool {
+        matches!(self, Self::Http | Self::S3)
+    }
+}
+
+/// What a storage served while the clock ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StorageTraffic {
+    /// The bytes that it sent.
+    pub fetched_bytes: u64,
+    /// The requests that it answered.
+    pub reads: u64,
+    /// The stored bytes of the tiles that the patches need. On whole slides, each tile counts once.
+    pub tile_bytes: u64,
+}
+
 /// A point of the matrix. Cells that share a point and a machine were measured in the same interleaved rounds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Point {
@@ -82,10 +117,20 @@ pub struct Point {
     /// How many slides are mixed.
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub slides: usize,
+    /// Where the slides are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub storage: Storage,
+    /// How long the storage waits before it answers a read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub latency_ms: u32,
     /// Patches in one read.
     pub batch: usize,
     /// Host cores that the contender may run on.
     pub threads: usize,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 fn one() -> usize {
@@ -201,6 +246,9 @@ pub struct Cell {
     /// The share of the slide in the page cache before a round: the most if cold, the least if warm.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resident: Option<f64>,
+    /// What the storage served, unless it is local.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<StorageTraffic>,
     /// The viewer workload's timings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub viewer: Option<Viewer>,

@@ -7,6 +7,10 @@ pub const CEILING: &str = "ceiling";
 
 /// The peer that feeds a model from OpenSlide, through PyTorch's `DataLoader`.
 pub const DATALOADER: &str = "openslide-dataloader";
+/// The peer that stands for the `fetch` workload.
+pub const FETCH: &str = "fetch";
+/// The peer that a trial on storage reads through fsspec.
+pub const TIFFSLIDE: &str = "tiffslide";
 
 /// The part that a contender plays in a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    Access, GateKind, GateStatus, Origin, Pace, PageCache, Role, Ruling, Standing, Status, Workload,
+    Access, GateKind, GateStatus, Origin, Pace, PageCache, Role, Ruling, Standing, Status, Storage, Workload,
 };
 
 macro_rules! names {
@@ -33,10 +33,12 @@ macro_rules! names {
 names! {
     Role { Baseline = "baseline", Candidate = "candidate", Peer = "peer" }
     Workload {
-        Decode = "decode", Tensor = "tensor", Viewer = "viewer", Tiles = "tiles", Infer = "infer", Train = "train"
+        Decode = "decode", Tensor = "tensor", Viewer = "viewer", Tiles = "tiles", Infer = "infer", Train = "train",
+        Fetch = "fetch"
     }
     PageCache { Warm = "warm", Cold = "cold" }
     Access { Random = "random", Contiguous = "contiguous", Shuffled = "shuffled", Whole = "whole" }
+    Storage { Local = "local", Mounted = "mounted", Http = "http", S3 = "s3" }
     Status {
         Measured = "measured", WrongPixels = "wrong-pixels", OracleDisputed = "oracle-disputed",
         Unavailable = "unavailable", Failed = "failed"

@@ -113,6 +113,13 @@ impl Launcher<'_> {
         self.process(Arc::new(move || slidegate_libraries::models::cohort_command(code)))
     }
 
+    /// The process in which tiffslide reads a cohort from storage.
+    pub fn tiffslide_on_cohorts(&self) -> Process {
+        let mut process = self.process(Arc::new(slidegate_libraries::models::tiffslide_command));
+        process.is_peer = true;
+        process
+    }
+
     pub fn route(&self, route: RouteName, decoder: Option<DecoderName>) -> ContenderProcess {
         let role = if route.is_cuda() { Role::Candidate } else { Role::Baseline };
         let contender =

@@ -20,6 +20,7 @@ mod gates;
 mod incidents;
 mod launcher;
 mod memory;
+mod mirror;
 mod models;
 mod oracle;
 mod page_cache;

@@ -101,7 +101,14 @@ impl Run {
             threads.push(models.least_threads);
         }
         for plan in &self.experiment.cohorts {
-            let units = plan.units(&self.experiment.loader, models, &threads);
+            let Experiment { loader, storage, .. } = &self.experiment;
+            let units = match storage {
+                Some(storage) if self.threads.is_empty() => {
+                    storage.units(plan, loader, &storage.cores(threads[0]))
+                }
+                Some(storage) => storage.units(plan, loader, &threads),
+                None => plan.units(loader, models, &threads),
+            };
             let tasks = units.into_iter().map(Task::Cohort).collect();
             work_lists.push(WorkList { input: Input::Cohort(plan.clone()), tasks });
         }

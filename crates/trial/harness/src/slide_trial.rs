@@ -38,11 +38,12 @@ pub(crate) struct WorkerPool<'a> {
     model_timer: ModelTimer,
     tile_timer: TileTimer,
     cohort: Process,
+    launcher: &'a Launcher<'a>,
     most_threads: usize,
 }
 
 impl<'a> WorkerPool<'a> {
-    pub fn new(launcher: &Launcher<'a>, most_threads: usize) -> Self {
+    pub fn new(launcher: &'a Launcher<'a>, most_threads: usize) -> Self {
         let (oracles, gate_runner, timed_readers) =
             (Oracles::new(launcher, most_threads), GateRunner::new(launcher), TimedReader::all(launcher));
         Self {
@@ -55,6 +56,7 @@ impl<'a> WorkerPool<'a> {
             model_timer: ModelTimer::new(launcher),
             tile_timer: TileTimer::new(launcher),
             cohort: launcher.cohort(),
+            launcher,
             most_threads,
         }
     }
@@ -67,12 +69,16 @@ impl<'a> WorkerPool<'a> {
         trial: &mut Option<CohortTrial>,
         results: &mut Results,
     ) -> Result<()> {
-        let Self { experiment, cohort: worker, oracles, .. } = self;
+        let Self { experiment, cohort: worker, oracles, launcher, .. } = self;
         let trial = match trial {
             Some(trial) => trial,
             none => none.insert(CohortTrial::prepare(plan, experiment, worker, oracles, results)?),
         };
-        trial.time(points, experiment, worker, results);
+        if experiment.storage.is_some() {
+            trial.time_storage(points, launcher, worker, results);
+        } else {
+            trial.time(points, experiment, worker, results);
+        }
         Ok(())
     }
 }

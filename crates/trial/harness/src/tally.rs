@@ -40,6 +40,7 @@ impl Tally {
             memory: None,
             fidelity: None,
             resident: None,
+            traffic: None,
             viewer: None,
         };
         let tolerance = Tolerance::EXACT;

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use slidegate_evidence::{Access, PageCache, Point, Workload};
+use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
 
 use crate::experiment::Matrix;
 use crate::user_slides::UserSlide;
@@ -57,6 +57,8 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
                 tile_cache,
                 access,
                 slides: 1,
+                storage: Storage::Local,
+                latency_ms: 0,
                 batch,
                 threads,
             };

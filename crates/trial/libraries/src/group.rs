@@ -24,11 +24,13 @@ pub enum Group {
     Tiffslide,
     /// OpenSlide's Python binding, for the DataLoader that feeds the models.
     DataLoader,
+    /// aiohttp, through which tiffslide's fsspec reads from a server.
+    Aiohttp,
 }
 
 impl Group {
     /// Every group.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::OpenSlide,
         Self::NvImageCodec,
         Self::Cupti,
@@ -37,6 +39,7 @@ impl Group {
         Self::Cucim,
         Self::Tiffslide,
         Self::DataLoader,
+        Self::Aiohttp,
     ];
 
     /// Its name on the command line, which is also that of its folder.
@@ -50,6 +53,7 @@ impl Group {
             Self::Cucim => "cucim",
             Self::Tiffslide => "tiffslide",
             Self::DataLoader => "dataloader",
+            Self::Aiohttp => "aiohttp",
         }
     }
 
@@ -57,7 +61,7 @@ impl Group {
     pub(crate) fn with_bases(self) -> impl Iterator<Item = Self> {
         let bases: &[Self] = match self {
             Self::Cucim => &[Self::Oracles, Self::NvImageCodec],
-            Self::Tiffslide => &[Self::Oracles],
+            Self::Tiffslide | Self::Aiohttp => &[Self::Oracles],
             Self::DataLoader => &[Self::OpenSlide],
             _ => &[],
         };

@@ -42,6 +42,15 @@ pub fn cohort_command(code: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// The command that starts tiffslide on cohorts. Its fsspec takes the interpreter's aiohttp, unless ours is installed.
+pub fn tiffslide_command() -> Result<Command> {
+    let store = Store::from_env();
+    store.require(Group::Tiffslide)?;
+    let aiohttp = Some(Group::Aiohttp).filter(|group| store.require(*group).is_ok());
+    let folders = Group::Tiffslide.with_bases().chain(aiohttp).map(|group| store.folder(group));
+    worker::command(&store, "storage-tiffslide", folders, false)
+}
+
 /// The oracles' folder, which holds NumPy, if the interpreter has none of its own.
 fn numpy_folder(store: &Store) -> Option<PathBuf> {
     let has_own = store.python.holds("import importlib.util as u; assert u.find_spec('numpy')", []);

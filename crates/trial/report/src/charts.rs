@@ -19,7 +19,8 @@ pub const CORES: Chart = ("cores.png", cores);
 pub const ERRORS: Chart = ("errors.png", errors);
 pub const MODELS: Chart = ("models.png", models);
 pub const MIXING: Chart = ("mixing.png", crate::cohort::mixing_plot);
-pub const ALL: [Chart; 6] = [MIXING, MODELS, SPEEDUP, RATES, CORES, ERRORS];
+pub const STORAGE: Chart = ("storage.png", crate::storage::plot);
+pub const ALL: [Chart; 7] = [STORAGE, MIXING, MODELS, SPEEDUP, RATES, CORES, ERRORS];
 
 /// A plot shows no more slides than this. The tables show them all.
 const MOST_PANELS: usize = 12;

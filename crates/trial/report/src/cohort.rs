@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use slidegate_evidence::{Access, CEILING, Cell, Interval, Role, Status, log_ratios, rate, ratio};
 
 use crate::plot::{Panel, Plot, Series, Style};
+use crate::storage;
 use crate::table::{Entry, Table};
 use crate::text::{count, group, number, percent};
 use crate::view::{View, describe, times, workload};
@@ -29,6 +30,7 @@ fn cohort(view: &View, cell: &Cell) -> String {
 fn cells<'a>(view: &View<'a>, wanted: impl Fn(&Cell) -> bool) -> Vec<&'a Cell> {
     let ran = |cell: &&Cell| cell.point.access.is_of_cohort() && cell.status != Status::Unavailable;
     let mut cells: Vec<_> = view.results.cells.iter().filter(ran).filter(|cell| wanted(cell)).collect();
+    cells.retain(|cell| !storage::is_of_storage(view, cell));
     cells.sort_by_key(|cell| {
         let (point, who) = (&cell.point, &cell.contender);
         let place = view.results.fixtures.iter().position(|fixture| fixture.name == point.fixture);
@@ -211,10 +213,11 @@ pub fn every_cell(view: &View) -> Table {
     table
 }
 
-/// A sentence for each reader on its worst case of mixing, and one on the model that it feeds worst.
+/// A sentence for each reader on its worst case of mixing, and one on the model that it feeds worst. Those
+/// on storage come first.
 pub fn findings(view: &View) -> Vec<String> {
     let place = |cell: &Cell| format!("{} on {}", cohort(view, cell), count(cell.point.threads, "core"));
-    let mut sentences = Vec::new();
+    let mut sentences = storage::findings(view);
     let sweeps = Sweep::all(view);
     let kept = sweeps.iter().filter_map(|sweep| Some((sweep.most(), sweep.kept()?.0.median)));
     for (reader, cases) in group(kept, |(cell, _)| reader(cell)) {
@@ -245,6 +248,7 @@ pub fn findings(view: &View) -> Vec<String> {
 /// The tables that the summary and the terminal show, each under its title.
 pub fn tables(view: &View) -> Vec<(&'static str, Table)> {
     let mut tables = vec![
+        ("Patches a second, by storage", storage::rates(view)),
         ("Shuffled patches a second, by slides mixed", mixing(view)),
         ("Whole slides", whole(view)),
         ("Feeding a model from a cohort", models(view)),

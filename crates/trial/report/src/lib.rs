@@ -23,6 +23,7 @@ mod digest;
 mod junit;
 mod page;
 mod plot;
+mod storage;
 mod summary;
 mod table;
 mod text;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use slidegate_core::RouteName;
 use slidegate_evidence::{
     Access, Analysis, CEILING, Cell, Contender, Environment, Interval, Pace, PageCache, Point, Results, Role,
-    Speedup, Status, Verdict, Workload, judge, log_ratios, rate, ratio,
+    Speedup, Status, Storage, Verdict, Workload, judge, log_ratios, rate, ratio,
 };
 
 use crate::table::{Entry, Table};
@@ -197,6 +197,9 @@ pub const READS: Axis = ("Reads", reads);
 pub const WORKLOAD: Axis = ("Workload", workload);
 
 pub fn reads(point: &Point) -> String {
+    if point.storage != Storage::Local {
+        return format!("{} from {} at {} ms", point.access, point.storage, point.latency_ms);
+    }
     if point.access == Access::Shuffled {
         return format!("{} shuffled over {}", point.cache, crate::text::count(point.slides, "slide"));
     }

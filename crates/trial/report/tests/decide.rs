@@ -241,3 +241,29 @@ fn a_run_in_which_the_route_never_ran_does_not_overturn_an_accept() {
     project.run(Mode::Write);
     assert_eq!(project.policy()["routes"][0]["verdict"], "accept");
 }
+
+#[test]
+fn each_condition_on_storage_follows_from_the_fetch_limits() {
+    let project = Project::new("<!-- storage-limit: experiments=storage -->");
+    assert_eq!(project.run(Mode::Write).lines[0], "ADRs/1.md: storage limit not measured (written)");
+    // The limits keep 3.3 cores busy.
+    for (warm_limit, threads, expected) in [
+        (1500.0, 16, ["**holds**. Its share is up to 67%", "**does not hold**. Fetching alone"]),
+        (4000.0, 3, ["**does not hold**. Its share is up to 25%", "**holds**. Fetching alone"]),
+    ] {
+        let mut bench = Bench::new(1, 0.0, 3);
+        for (storage, limit) in [(Storage::Local, warm_limit), (Storage::Mounted, 1100.0)] {
+            let point =
+                Point { access: Access::Shuffled, storage, threads, ..point("jpeg", Workload::Decode, 128) };
+            bench.measure(&point, &[(contender("tiff-cuda/native", Role::Candidate), 1000.0)]);
+            bench.measure(
+                &Point { workload: Workload::Fetch, ..point },
+                &[(contender(FETCH, Role::Peer), limit)],
+            );
+        }
+        project.report("storage", bench.results);
+        project.run(Mode::Write);
+        let adr = project.get("1.md");
+        assert!(expected.iter().all(|words| adr.contains(words)), "{adr}");
+    }
+}

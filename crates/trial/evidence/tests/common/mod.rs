@@ -36,6 +36,8 @@ pub fn point(fixture: &str, workload: Workload, batch: usize) -> Point {
         tile_cache: false,
         access: Access::Random,
         slides: 1,
+        storage: Storage::Local,
+        latency_ms: 0,
         batch,
         threads: 16,
     }
@@ -222,6 +224,7 @@ impl Bench {
             memory: Some(Memory { host: Some(GB), pinned: Some(GB / 10), device: Some(2 * GB) }),
             fidelity: Some(fidelity(u8::from(gpu))),
             resident: Some(1.0),
+            traffic: None,
             viewer: None,
         }
     }

@@ -6,6 +6,7 @@
 mod contenders;
 mod rounds;
 mod slides;
+mod storage;
 
 use anyhow::{Result, anyhow};
 use slidegate_evidence::{Point, Results};

@@ -20,7 +20,7 @@ use crate::{Experiment, derive_seed};
 use slidegate_evidence::Sample;
 
 /// The patches of each turn that are checked.
-const CHECKED: usize = 32;
+pub(super) const CHECKED: usize = 32;
 /// An epoch is long enough for all the rounds at this many patches a second, which is more than the bus carries.
 const FASTEST: f64 = 600_000.0;
 
@@ -191,22 +191,21 @@ impl<'a> Unit<'a> {
         for mut entry in entries {
             entry.tally.failure = entry.tally.failure.or(of_all.clone());
             let cell = entry.finish();
-            self.gate(&cell, results);
+            save_gate(&cell, &format!("{}/slides-{}", self.name, cell.point.slides), results);
             results.cells.push(cell);
         }
     }
+}
 
-    /// A route of ours that gives wrong pixels, or fails, fails the run.
-    fn gate(&self, cell: &Cell, results: &mut Results) {
-        if cell.contender.role == Role::Peer || cell.status == Status::Unavailable {
-            return;
-        }
-        let found =
-            cell.reason.clone().or(cell.fidelity.as_ref().map(fidelity::describe)).unwrap_or_default();
-        let detail = format!("{}/slides-{}: {found}", self.name, cell.point.slides);
-        let check = Check::judged(cell.status == Status::Measured, detail);
-        check.save(GateKind::Pixels, &self.plan.name, Some(&cell.contender), results);
+/// A route of ours that gives wrong pixels, or fails, fails the run.
+pub(super) fn save_gate(cell: &Cell, case: &str, results: &mut Results) {
+    if cell.contender.role == Role::Peer || cell.status == Status::Unavailable {
+        return;
     }
+    let found = cell.reason.clone().or(cell.fidelity.as_ref().map(fidelity::describe)).unwrap_or_default();
+    let detail = format!("{case}: {found}");
+    let check = Check::judged(cell.status == Status::Measured, detail);
+    check.save(GateKind::Pixels, &cell.point.fixture, Some(&cell.contender), results);
 }
 
 impl Entry {

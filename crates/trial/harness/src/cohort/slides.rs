@@ -27,6 +27,8 @@ struct CohortSlide {
     size: Size,
     mpp: [f64; 2],
     reference: Reference,
+    tile: Size,
+    mean_tile_bytes: f64,
 }
 
 pub(super) struct CohortSlides {
@@ -48,7 +50,14 @@ impl CohortSlide {
         let everything = Region::new(0, 0, 0, size.width, size.height);
         reference.prepare(oracle, &[everything]).map_err(|failure| anyhow!(failure.error))?;
         let (x, y) = opened.mpp.context("it finds no scale")?;
-        Ok(Self { subject, size, mpp: [x, y], reference })
+        Ok(Self {
+            subject,
+            size,
+            mpp: [x, y],
+            reference,
+            tile: scaled.tile,
+            mean_tile_bytes: scaled.mean_tile_bytes,
+        })
     }
 
     /// The stored pixels that a patch is made from, and where it lies in them.
@@ -115,7 +124,12 @@ impl CohortSlides {
     ) -> Result<Self> {
         let (scratch, seed) = (Scratch::new(machine)?, derive_seed(experiment.seed, &plan.name));
         let mut slides = Vec::new();
-        for scaled in write_cohort(scratch.path(), &plan.members(&experiment.loader), seed)? {
+        let mut members = plan.members(&experiment.loader);
+        if experiment.storage.is_some() {
+            // A round must be too short to bring much of the cohort into a mount's page cache.
+            members.iter_mut().for_each(|member| member.tiles = experiment.loader.tiles);
+        }
+        for scaled in write_cohort(scratch.path(), &members, seed)? {
             let slide = CohortSlide::of_generated(&scaled, oracles);
             slides.push(slide.context("OpenSlide, which is the oracle, cannot read a slide")?);
         }
@@ -126,6 +140,26 @@ impl CohortSlides {
 
     pub fn paths(&self) -> Vec<PathBuf> {
         self.slides.iter().map(|slide| slide.subject.path.clone()).collect()
+    }
+
+    /// The side, in the first slide's stored pixels, of a patch at `mpp`.
+    pub fn stored_side(&self, patch: u32, mpp: Option<f64>) -> u32 {
+        (f64::from(patch) * mpp.map_or(1.0, |mpp| mpp / self.slides[0].mpp[0])).round() as u32
+    }
+
+    /// For each slide, the mean stored bytes of the tiles that a random patch touches. With `mpp`, patches lie side
+    /// by side at that scale, and share the tiles' bytes between them.
+    pub fn tile_bytes_of_a_patch(&self, patch: u32, mpp: Option<f64>) -> Vec<f64> {
+        let tiles = |own_mpp: f64, tile: u32| match mpp {
+            Some(mpp) => f64::from(patch) * mpp / own_mpp / f64::from(tile),
+            None => 1.0 + f64::from(patch - 1) / f64::from(tile),
+        };
+        let bytes = |slide: &CohortSlide| {
+            tiles(slide.mpp[0], slide.tile.width)
+                * tiles(slide.mpp[1], slide.tile.height)
+                * slide.mean_tile_bytes
+        };
+        self.slides.iter().map(bytes).collect()
     }
 
     /// How far each patch of `sample` in `pixels` is from the oracle's, and the tolerance of its slide.

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate::RouteName;
-use slidegate_evidence::{Access, PageCache, Point, Workload};
+use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
 use slidegate_fixtures::{Member, catalogue, is_cohort_fixture};
 use toml::Spanned;
 
@@ -174,6 +174,8 @@ impl CohortPlan {
                     tile_cache: false,
                     access,
                     slides,
+                    storage: Storage::Local,
+                    latency_ms: 0,
                     batch: loader.batch,
                     threads,
                 };

@@ -3,6 +3,7 @@
 pub(crate) mod cohort;
 mod document;
 pub(crate) mod models;
+pub(crate) mod storage;
 mod unknown_name;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use toml::Spanned;
 use self::cohort::{CohortPlan, LoaderPlan, kind_names};
 use self::document::{Document, expect_one_of};
 use self::models::{Coverage, Model, Models};
+use self::storage::StoragePlan;
 use crate::protocol::models::Device;
 
 /// The format version that this build reads.
@@ -33,7 +35,10 @@ const BUILT_IN: [(&str, &str); 5] = [
 ];
 
 /// The built-in experiments that are about no one format, and so have no gates of their own.
-const ON_COHORTS: [(&str, &str); 1] = [("cohort", include_str!("../../../../../experiments/cohort.toml"))];
+const ON_COHORTS: [(&str, &str); 2] = [
+    ("cohort", include_str!("../../../../../experiments/cohort.toml")),
+    ("storage", include_str!("../../../../../experiments/storage.toml")),
+];
 
 const PEERS: [&str; 4] = ["cucim-cpu", "cucim-gpu", "tiffslide", "wsidicom"];
 
@@ -62,6 +67,8 @@ pub struct Experiment {
     pub(crate) cohorts: Vec<CohortPlan>,
     #[serde(default, skip_serializing_if = "LoaderPlan::is_default")]
     pub(crate) loader: LoaderPlan,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) storage: Option<StoragePlan>,
     #[serde(default)]
     pub(crate) matrix: Matrix,
     #[serde(default)]
@@ -223,6 +230,9 @@ impl Experiment {
         experiment.models.check()?;
         experiment.loader.check()?;
         experiment.cohorts.iter().try_for_each(|cohort| cohort.check(&experiment.loader))?;
+        if let Some(storage) = &experiment.storage {
+            storage.check(&experiment.cohorts, &experiment.loader).context("[storage]")?;
+        }
         Ok(experiment)
     }
 
@@ -289,7 +299,10 @@ impl Experiment {
                 "times must be above 0 seconds and at most a day",
             ),
             (
-                !matrix.workloads.iter().any(|load| matches!(load, Workload::Infer | Workload::Train)),
+                !matrix
+                    .workloads
+                    .iter()
+                    .any(|load| matches!(load, Workload::Infer | Workload::Train | Workload::Fetch)),
                 "the workloads are decode, tensor, viewer and tiles; [models] has infer and train",
             ),
             (

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::protocol::models::Device;
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use slidegate_evidence::{Access, PageCache, Point, Workload};
+use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
 
 /// An experiment's `[models]` table.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -145,6 +145,8 @@ impl Models {
                 tile_cache: false,
                 access: Access::Random,
                 slides: 1,
+                storage: Storage::Local,
+                latency_ms: 0,
                 batch: self.batch,
                 threads,
             })

@@ -2,6 +2,7 @@
 
 pub(crate) mod cohort;
 pub(crate) mod models;
+pub(crate) mod storage;
 pub(crate) mod tiles;
 
 use std::path::PathBuf;
@@ -23,6 +24,9 @@ pub(crate) enum Request {
     Feed(Feed),
     Begin(cohort::Begin),
     Load(cohort::Load),
+    LoadFrom(storage::LoadFrom),
+    Mirror(storage::MirrorSetup),
+    Fetch(storage::Fetch),
 }
 
 impl Request {
@@ -31,6 +35,7 @@ impl Request {
         match self {
             Self::Open(open) => Some(open.threads),
             Self::Begin(begin) => Some(begin.threads),
+            Self::Fetch(fetch) => Some(fetch.threads),
             _ => None,
         }
     }
@@ -49,6 +54,9 @@ impl std::fmt::Display for Request {
             Self::Load(cohort::Load { id, reader, workload, .. }) => {
                 write!(f, "round of {reader:?} {id} on {} slides", workload.groups[0].len())
             }
+            Self::LoadFrom(from) => write!(f, "round of {} from {}", from.load.id, from.location.storage),
+            Self::Mirror(setup) => write!(f, "mirror {} files", setup.files.len()),
+            Self::Fetch(fetch) => write!(f, "fetch from {} at depth {}", fetch.location.storage, fetch.depth),
             Self::Feed(feed) => {
                 write!(f, "feed by {} {}", feed.route, feed.decoder.as_deref().unwrap_or_default())
             }

@@ -2,6 +2,7 @@
 
 mod cupti;
 mod downloader;
+mod fetch;
 mod read;
 mod threads;
 mod tiles;
@@ -89,9 +90,16 @@ impl Worker {
         }
         match (request, &self.open) {
             (Request::Open(open), _) => json(self.open(&open)?),
-            (Request::Prepare(_) | Request::Feed(_) | Request::Begin(_) | Request::Load(_), _) => {
-                Err(Failure::unavailable("this worker runs no model"))
-            }
+            (Request::Mirror(setup), _) => json(crate::mirror::start(&setup)?),
+            (Request::Fetch(request), _) => json(fetch::run(&request).map_err(Failure::system)?),
+            (
+                Request::LoadFrom(_)
+                | Request::Prepare(_)
+                | Request::Feed(_)
+                | Request::Begin(_)
+                | Request::Load(_),
+                _,
+            ) => Err(Failure::unavailable("this worker runs no model")),
             (_, None) => Err(Failure::failed("no slide is open")),
             (Request::Read(read), Some(OpenedSlide { request: open, .. })) if read.tiles.is_some() => {
                 let decoders = match &mut self.decoders {

@@ -12,6 +12,7 @@ const OWN_LINE: &str = "a marker must have one line to itself";
 pub enum Kind {
     DecidedBy,
     StorageWait,
+    StorageLimit,
 }
 
 /// What a marker asks for, and the bytes between it and its end.
@@ -75,6 +76,7 @@ fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
     let (kind, settings) = match comment.split_once(':') {
         Some(("decided-by", settings)) => (Kind::DecidedBy, settings),
         Some(("storage-wait", settings)) => (Kind::StorageWait, settings),
+        Some(("storage-limit", settings)) => (Kind::StorageLimit, settings),
         _ => return Ok(None),
     };
     let settings = settings.strip_suffix("-->").filter(|settings| !settings.contains("-->"));
@@ -102,7 +104,7 @@ fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
             (_, Kind::DecidedBy) => {
                 bail!("`{setting}` is not one of experiments=A,B, route=R, decoder=D and codec=C,D")
             }
-            (_, Kind::StorageWait) => bail!("`{setting}` is not experiments=A,B"),
+            (_, Kind::StorageWait | Kind::StorageLimit) => bail!("`{setting}` is not experiments=A,B"),
         }
     }
     ensure!(!block.experiments.is_empty(), "the marker names no experiments");

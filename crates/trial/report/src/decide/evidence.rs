@@ -22,6 +22,7 @@ pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
     let (status, mut parts) = match block.kind {
         Kind::DecidedBy => verdicts(block, &used, &missing),
         Kind::StorageWait => storage_wait(&used),
+        Kind::StorageLimit => super::storage::storage_limit(&used),
     };
     let sources = used.iter().map(|report| {
         let machines = report

@@ -4,6 +4,7 @@ mod blocks;
 mod evidence;
 mod policy;
 mod report;
+mod storage;
 
 use std::path::{Path, PathBuf};
 

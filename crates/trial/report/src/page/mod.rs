@@ -7,6 +7,7 @@ mod costs;
 mod peers;
 mod record;
 mod speed;
+mod storage;
 mod verdicts;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,7 @@ use crate::view::View;
 pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
     let view = View::new(results);
     let mut page = Page::default();
+    storage::sections(&mut page, &view)?;
     cohort::sections(&mut page, &view)?;
     verdicts::criteria(&mut page, &view);
     speed::sections(&mut page, &view)?;

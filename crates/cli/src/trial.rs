@@ -21,7 +21,7 @@ use crate::{build, folder, setup};
 pub struct Trial {
     /// svs, tiff, philips, dicom, fallback, cohort, storage, or an experiment's TOML file
     experiment: String,
-    /// Use this slide, or the slides in this folder, instead of the experiment's; may be repeated
+    /// Use this slide, or the slides in this folder, instead of the experiment's: a path or an address; may be repeated
     #[arg(long = "slide", value_name = "PATH")]
     slides: Vec<PathBuf>,
     /// Host cores. With a list such as 16,4, the most get the whole matrix and the others warm random reads
@@ -145,7 +145,7 @@ impl Trial {
         let slide = |path: &Path| match (path.is_dir(), self.disclose) {
             (true, _) => "FOLDER".to_owned(),
             (false, false) => "SLIDE".to_owned(),
-            (false, true) => leaf(path),
+            (false, true) => leaf(&slidegate_storage::without_secrets(path)),
         };
         words.extend(self.slides.iter().flat_map(|path| ["--slide".to_owned(), slide(path)]));
         words.extend(self.disclose.then(|| "--disclose".to_owned()));

@@ -8,6 +8,7 @@ mod pixels;
 mod proxy;
 mod servers;
 mod traffic;
+mod trial;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -30,6 +30,7 @@ mod privacy;
 mod process;
 mod protocol;
 mod reference;
+mod remote_slide;
 mod resume;
 mod run;
 mod sample;

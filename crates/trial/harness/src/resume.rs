@@ -6,6 +6,7 @@ use anyhow::Result;
 use slidegate_evidence::{Environment, Library, Origin, Results};
 
 use crate::container;
+use crate::remote_slide::RemoteSlide;
 use crate::stamp::Stamp;
 use crate::user_slides::UserSlide;
 
@@ -56,7 +57,12 @@ pub(crate) fn outdated(old: &Results, slides: &[UserSlide]) -> Result<Vec<String
         let is_current = match slides.get(&record.name) {
             // The digest samples the files, so only their times tell of a small edit.
             Some(UserSlide { path, digest, .. }) if record.sha256.as_ref() == Some(digest) => {
-                record.stamp == Some(Stamp::of(path, container::open(path)?.as_ref())?.digest())
+                let stamp = if slidegate_storage::is_address(path) {
+                    RemoteSlide::open(path)?.stamp()
+                } else {
+                    Stamp::of(path, container::open(path)?.as_ref())?.digest()
+                };
+                record.stamp == Some(stamp)
             }
             _ => false,
         };

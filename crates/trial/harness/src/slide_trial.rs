@@ -19,6 +19,7 @@ use crate::launcher::Launcher;
 use crate::models::ModelTimer;
 use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
+use crate::remote_slide::{LocalCopy, RemoteSlide};
 use crate::stamp::Stamp;
 use crate::subject::{Source, Subject};
 use crate::tally::TimedCell;
@@ -26,6 +27,7 @@ use crate::tiles::TileTimer;
 use crate::timed_slide::TimedSlide;
 use crate::timing::{Measurement, TimedReader};
 use crate::units::Task;
+use crate::user_slides::UserSlide;
 
 /// The processes of a run, which go from slide to slide.
 pub(crate) struct WorkerPool<'a> {
@@ -90,6 +92,7 @@ pub(crate) struct SlideTrial {
     /// The tiles to scale the slide to, if it is timed.
     tiles: Option<u64>,
     timed_slide: Option<TimedSlide>,
+    _copy: Option<LocalCopy>,
 }
 
 impl SlideTrial {
@@ -100,8 +103,15 @@ impl SlideTrial {
         tiles: Option<u64>,
         results: &mut Results,
     ) -> Result<Option<Self>> {
+        let (mut source, mut copy) = (source.clone(), None);
+        if let Source::User(UserSlide { path, .. }) = &mut source
+            && slidegate_storage::is_address(path)
+        {
+            let made = RemoteSlide::open(path)?.copy(&results.environment.machine, &workers.incidents)?;
+            path.clone_from(&copy.insert(made).path);
+        }
         let public = catalogue().iter().any(|entry| entry.public && entry.name == source.name());
-        let mut subject = match Subject::obtain(source, &workers.store, workers.experiment.seed) {
+        let mut subject = match Subject::obtain(&source, &workers.store, workers.experiment.seed) {
             Err(why) if public && tiles.is_none() => {
                 Check::skipped(format!("{why:#}")).save(GateKind::Oracle, source.name(), None, results);
                 return Ok(None);
@@ -110,6 +120,10 @@ impl SlideTrial {
         };
         let stamp = Stamp::of(&subject.path, subject.container.as_ref())?;
         subject.record.stamp = (subject.record.origin == Origin::User).then(|| stamp.digest());
+        if let Some(copy) = &copy {
+            subject.record.stamp = Some(copy.stamp.clone());
+            subject.record.description += ", and timed on a local copy of it";
+        }
         let (readable, tolerance) = (
             !subject.must_be_refused && subject.info.is_some(),
             subject.tolerance(usize::MAX, Decoding::Cpu, workers.experiment),
@@ -131,7 +145,7 @@ impl SlideTrial {
             return Ok(None);
         };
         workers.timed_readers.iter_mut().for_each(TimedReader::forget_pace);
-        Ok(Some(Self { subject, stamp, oracle_check, tiles, timed_slide: None }))
+        Ok(Some(Self { subject, stamp, oracle_check, tiles, timed_slide: None, _copy: copy }))
     }
 
     /// Fails if the slide, or its scaled copy, is no longer what the oracles saw.

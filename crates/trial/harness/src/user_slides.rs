@@ -7,9 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
 use slidegate::{Error, ErrorKind, Options, Reader};
-use slidegate_core::{Cause, ErrorClass};
+use slidegate_core::{Cause, ErrorClass, Source};
+use slidegate_storage::{is_address, without_secrets};
 
 use crate::container;
+use crate::remote_slide::RemoteSlide;
 
 /// A file is known by its size and by this many evenly spaced samples, of which the first and last are its ends.
 const SAMPLES: u64 = 32;
@@ -22,7 +24,7 @@ pub(crate) struct UserSlide {
     pub name: String,
     /// The name of its file or folder, as the user knows it.
     pub file_name: String,
-    /// What workers open.
+    /// What workers open, or an address, which may hold secrets.
     pub path: PathBuf,
     /// A hash of its content, which is the same for a copy under another name.
     pub digest: String,
@@ -69,7 +71,7 @@ struct Search<'a> {
 impl Search<'_> {
     /// Fails if `path` is no slide and holds none.
     fn visit(&mut self, path: &Path) -> slidegate::Result<()> {
-        let named = |error: Error| error.context(path.display());
+        let named = |error: Error| error.context(without_secrets(path).display());
         let metadata = slidegate_storage::metadata(path).map_err(named)?;
         let inode = metadata.id();
         if self.seen.contains(&inode) || self.stop.load(Ordering::Relaxed) {
@@ -93,32 +95,51 @@ impl Search<'_> {
 
     /// Adds the slide at `given`, unless it shares a file with one that was added.
     fn add(&mut self, given: &Path) -> slidegate::Result<()> {
-        let named = |error: Error| error.context(given.display());
-        let (path, files) = resolve(given).map_err(named)?;
-        self.reader.open(&path)?;
+        let shown = without_secrets(given);
+        let named = |error: Error| error.context(shown.display());
+        let path;
+        let (files, sources) = if is_address(given) {
+            path = given.to_owned();
+            self.reader.open(&path)?;
+            let RemoteSlide { files, sources, .. } = RemoteSlide::open(given).map_err(named)?;
+            (files, sources)
+        } else {
+            let files;
+            (path, files) = resolve(given).map_err(named)?;
+            self.reader.open(&path)?;
+            let sources: slidegate::Result<_> =
+                files.iter().map(|file| slidegate_storage::open(file)).collect();
+            (files, sources.map_err(named)?)
+        };
         // Workers are given the path in JSON.
         if path.to_str().is_none() {
             return Err(named(Error::request("its path is not UTF-8; rename it")));
         }
         let mut is_new = true;
-        for file in &files {
-            let metadata = slidegate_storage::metadata(file).map_err(named)?;
-            is_new &= self.seen.insert(metadata.id());
+        for (file, source) in files.iter().zip(&sources) {
+            // An object's name has lost the secrets that asking for it again would take.
+            let id = if is_address(file) {
+                source.id()
+            } else {
+                slidegate_storage::metadata(file).map_err(named)?.id()
+            };
+            is_new &= self.seen.insert(id);
         }
         if !is_new {
             return Ok(());
         }
-        let digest = digest(&files).map_err(named)?;
+        let digest = digest(&sources).map_err(named)?;
+        let opened = without_secrets(&path);
         let file_name =
-            given.file_name().or(path.file_name()).unwrap_or_default().to_string_lossy().into_owned();
+            shown.file_name().or(opened.file_name()).unwrap_or_default().to_string_lossy().into_owned();
         let stem = if self.disclose { file_name.clone() } else { format!("slide-{}", &digest[..10]) };
         let (mut name, mut copy) = (stem.clone(), 1);
         while !self.names.insert(name.clone()) {
             copy += 1;
             name = format!("{stem} ({copy})");
         }
-        (self.tell)(&format!("{name} is {}", given.display()).replace('\n', "\\n"));
-        let private_paths = [files, vec![given.to_owned(), path.clone()]].concat();
+        (self.tell)(&format!("{name} is {}", shown.display()).replace('\n', "\\n"));
+        let private_paths = [files, vec![shown, opened]].concat();
         self.slides.push(UserSlide { name, file_name, path, digest, private_paths });
         Ok(())
     }
@@ -150,10 +171,9 @@ fn resolve(given: &Path) -> slidegate::Result<(PathBuf, Vec<PathBuf>)> {
 }
 
 /// Reads at most 512 KB of each file. The files' names and order make no difference.
-fn digest(files: &[PathBuf]) -> slidegate::Result<String> {
+fn digest(sources: &[Source]) -> slidegate::Result<String> {
     let mut hashes = Vec::new();
-    for file in files {
-        let source = slidegate_storage::open(file)?;
+    for source in sources {
         let mut hash = Sha256::new_with_prefix(source.size().to_le_bytes());
         let mut sample = vec![0; source.size().min(SAMPLE_BYTES) as usize];
         let last_start = source.size() - sample.len() as u64;

@@ -19,7 +19,7 @@ use crate::{build, folder, setup};
 
 #[derive(Args)]
 pub struct Trial {
-    /// svs, tiff, philips, dicom, fallback, cohort, storage, or an experiment's TOML file
+    /// svs, tiff, philips, dicom, fallback, cohort, storage, storage-cpu, or an experiment's TOML file
     experiment: String,
     /// Use this slide, or the slides in this folder, instead of the experiment's: a path or an address; may be repeated
     #[arg(long = "slide", value_name = "PATH")]

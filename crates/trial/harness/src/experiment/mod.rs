@@ -35,9 +35,10 @@ const BUILT_IN: [(&str, &str); 5] = [
 ];
 
 /// The built-in experiments that are about no one format, and so have no gates of their own.
-const ON_COHORTS: [(&str, &str); 2] = [
+const ON_COHORTS: [(&str, &str); 3] = [
     ("cohort", include_str!("../../../../../experiments/cohort.toml")),
     ("storage", include_str!("../../../../../experiments/storage.toml")),
+    ("storage-cpu", include_str!("../../../../../experiments/storage-cpu.toml")),
 ];
 
 const PEERS: [&str; 4] = ["cucim-cpu", "cucim-gpu", "tiffslide", "wsidicom"];

@@ -94,7 +94,7 @@ fn every_reader_is_timed_on_every_storage_on_the_simulated_gpu() {
         assert_eq!((cell.status, cell.samples.len()), (Status::Measured, rounds), "{cell:?}");
         assert_eq!(point.workload == Workload::Fetch, reader == FETCH);
         assert_eq!(cell.fidelity.as_ref().is_some_and(|checked| checked.patches > 0), reader != FETCH);
-        assert_eq!(cell.traffic.is_none(), point.storage == Storage::Local, "{cell:?}");
+        assert_eq!(cell.traffic.is_none(), point.storage == Storage::Local || reader == FETCH, "{cell:?}");
         if cell.contender.decoder.is_some() {
             assert!(cell.setting.as_ref().unwrap().ends_with("decoded by gpu"), "{cell:?}");
         }

@@ -10,7 +10,6 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use super::{Mirror, spawn};
-use crate::protocol::storage::Served;
 
 /// Hundreds of connections are made at once, and one that finds the queue full waits a second.
 const BACKLOG: i32 = 4096;
@@ -131,12 +130,6 @@ impl Connection {
         }
         self.0.read_exact(buffer)
     }
-
-    pub fn served(&mut self) -> io::Result<Served> {
-        let mut body = vec![0; self.get("served", "")?];
-        self.0.read_exact(&mut body)?;
-        Ok(serde_json::from_slice(&body)?)
-    }
 }
 
 #[cfg(test)]
@@ -164,7 +157,8 @@ mod tests {
         connection.read_at("bucket/a.svs", 3, &mut bytes).unwrap();
         assert!(started.elapsed() >= Duration::from_millis(20) && bytes == *b"3456");
         assert!(connection.read_at("b.svs", 0, &mut bytes).unwrap_err().to_string().contains("404"));
-        let served = connection.served().unwrap();
-        assert_eq!((served.bytes, served.reads), (4, 1));
+        let mut served = vec![0; connection.get("served", "").unwrap()];
+        connection.0.read_exact(&mut served).unwrap();
+        assert_eq!(served, br#"{"bytes":4,"reads":1}"#);
     }
 }

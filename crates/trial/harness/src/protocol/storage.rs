@@ -65,7 +65,6 @@ pub(crate) struct Fetched {
     pub bytes: Vec<u64>,
     pub wall_s: f64,
     pub cpu_s: f64,
-    pub served: Option<Served>,
 }
 
 /// Asks for one timed round of the loader, or of tiffslide, on slides that are not read from their own paths.

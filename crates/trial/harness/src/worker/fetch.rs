@@ -20,7 +20,7 @@ use slidegate_core::{Extent, Plane, TiledImage};
 use slidegate_evidence::Storage;
 
 use crate::mirror::http::Connection;
-use crate::protocol::storage::{Fetch, Fetched, Served};
+use crate::protocol::storage::{Fetch, Fetched};
 
 /// Whole slides are read in pieces of about this size: from a server, and from a file, whose reads the kernel splits.
 const LONGEST_REQUEST: u64 = 1 << 20;
@@ -76,7 +76,6 @@ struct Reading {
     time: Instant,
     cpu_s: f64,
     arrived: Vec<u64>,
-    served: Option<Served>,
 }
 
 /// What the threads share.
@@ -95,8 +94,8 @@ struct Fetcher<'a> {
     /// The reads of the warm-up.
     reads: AtomicUsize,
     has_started: AtomicBool,
-    first: OnceLock<io::Result<Reading>>,
-    last: OnceLock<io::Result<Reading>>,
+    first: OnceLock<Reading>,
+    last: OnceLock<Reading>,
     stop: AtomicBool,
 }
 
@@ -143,11 +142,9 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    fn take_reading(&self) -> io::Result<Reading> {
+    fn take_reading(&self) -> Reading {
         let arrived = self.arrived.iter().map(|bytes| bytes.load(Relaxed)).collect();
-        let (time, cpu_s) = (Instant::now(), cpu_seconds());
-        let served = self.request.location.port.map(|port| Connection::open(port)?.served()).transpose()?;
-        Ok(Reading { time, cpu_s, arrived, served })
+        Reading { arrived, time: Instant::now(), cpu_s: cpu_seconds() }
     }
 
     /// Starts or stops the clock if that is due. The reading threads do it, since one that woke up for it would
@@ -163,7 +160,7 @@ impl<'a> Fetcher<'a> {
                     self.first.get_or_init(|| self.take_reading());
                 }
             }
-            Some(Ok(first)) if first.time.elapsed().as_secs_f64() < *seconds => {}
+            Some(first) if first.time.elapsed().as_secs_f64() < *seconds => {}
             Some(_) => {
                 if !self.stop.swap(true, Relaxed) {
                     self.last.get_or_init(|| self.take_reading());
@@ -223,16 +220,12 @@ impl<'a> Fetcher<'a> {
 pub(super) fn run(request: &Fetch) -> Result<Fetched> {
     let fetcher = Fetcher::new(request)?;
     fetcher.run_threads()?;
-    let first = fetcher.first.into_inner().context("the clock never started")??;
-    let last = fetcher.last.into_inner().context("the clock never stopped")??;
+    let first = fetcher.first.into_inner().context("the clock never started")?;
+    let last = fetcher.last.into_inner().context("the clock never stopped")?;
     Ok(Fetched {
         bytes: last.arrived.iter().zip(first.arrived).map(|(last, first)| last - first).collect(),
         wall_s: (last.time - first.time).as_secs_f64(),
         cpu_s: last.cpu_s - first.cpu_s,
-        served: last
-            .served
-            .zip(first.served)
-            .map(|(last, first)| Served { bytes: last.bytes - first.bytes, reads: last.reads - first.reads }),
     })
 }
 

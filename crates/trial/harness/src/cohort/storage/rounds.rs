@@ -168,10 +168,10 @@ impl<'a> StorageUnit<'a> {
         };
         entry.reader = Reader::Limit(Some(fetch.depth));
         let setting = Some(format!("{} reads in flight", fetch.depth));
-        let Fetched { bytes, wall_s, cpu_s, served } = self.fetcher.ask(&Request::Fetch(fetch))?;
+        let Fetched { bytes, wall_s, cpu_s } = self.fetcher.ask(&Request::Fetch(fetch))?;
         let patches_by_slide =
             bytes.iter().zip(&self.tile_bytes).map(|(&all, each)| all as f64 / each).collect();
-        Ok(Round { patches_by_slide, wall_s, cpu_s, served, setting })
+        Ok(Round { patches_by_slide, wall_s, cpu_s, served: None, setting })
     }
 
     fn load(&mut self, entry: &mut Entry, location: &Location, seed: u64) -> Answer<Round> {

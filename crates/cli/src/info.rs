@@ -16,6 +16,9 @@ pub struct Info {
     /// Print JSON, with the vendor's properties, which can identify a patient
     #[arg(long)]
     json: bool,
+    /// The OME series or scanned region, from 0, largest first
+    #[arg(long, default_value_t = 0)]
+    series: u32,
     #[command(flatten)]
     choice: Choice,
 }
@@ -62,6 +65,7 @@ impl Info {
         let slide = crate::setup::open(
             &Reader::new(self.choice.options().gpu(0)),
             &self.slide,
+            self.series,
             slidegate::Plane::default(),
         )?;
         let (info, selection) = (slide.info(), slide.selection(0)?);

@@ -48,12 +48,15 @@ pub struct Read {
     /// Convert a region from the slide's ICC profile to sRGB
     #[arg(long, conflicts_with = "whole")]
     srgb: bool,
-    /// The focal plane of a DICOM slide, from 0
+    /// The focal plane of a DICOM or Aperio slide, from 0
     #[arg(long, default_value_t = 0)]
     focal_plane: u32,
     /// The optical path of a DICOM slide, from 0
     #[arg(long, default_value_t = 0)]
     optical_path: u32,
+    /// The OME series or scanned region, from 0, largest first
+    #[arg(long, default_value_t = 0)]
+    series: u32,
     #[command(flatten)]
     choice: Choice,
 }
@@ -92,7 +95,7 @@ impl Read {
 
     pub fn run(self) -> Result<()> {
         let plane = Plane { focal: self.focal_plane, optical_path: self.optical_path };
-        let slide = crate::setup::open(&Reader::new(self.choice.options()), &self.slide, plane)?;
+        let slide = crate::setup::open(&Reader::new(self.choice.options()), &self.slide, self.series, plane)?;
         ensure!(
             self.out.canonicalize().ok().is_none_or(|out| self.slide.canonicalize().ok() != Some(out)),
             "--out names the slide itself"

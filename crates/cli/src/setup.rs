@@ -95,13 +95,13 @@ pub fn for_python(experiment: &Experiment, code: &str) {
 }
 
 /// Opens a slide, and installs OpenSlide first if that is all that it lacks.
-pub fn open(reader: &Reader, path: &Path, plane: Plane) -> Result<Slide> {
-    match reader.open_plane(path, plane) {
+pub fn open(reader: &Reader, path: &Path, series: u32, plane: Plane) -> Result<Slide> {
+    match reader.open_series(path, series, plane) {
         Err(error)
             if error.kind() == ErrorKind::LibraryMissing && slidegate_route_openslide::version().is_err() =>
         {
             install(Group::OpenSlide).context(error)?;
-            Ok(reader.open_plane(path, plane)?)
+            Ok(reader.open_series(path, series, plane)?)
         }
         opened => Ok(opened?),
     }

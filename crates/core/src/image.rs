@@ -51,7 +51,25 @@ pub enum Alpha {
     Premultiplied,
 }
 
-/// How the tiles of one image are stored. Samples are always unsigned and 8 bits wide.
+/// The width of the stored samples, which are unsigned. Decoding scales them to 8 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// One byte.
+    Eight,
+    /// Two bytes, the low one first.
+    SixteenLittle,
+    /// Two bytes, the high one first.
+    SixteenBig,
+}
+
+impl Depth {
+    /// The bytes of one sample.
+    pub fn bytes(self) -> usize {
+        if self == Self::Eight { 1 } else { 2 }
+    }
+}
+
+/// How the tiles of one image are stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Encoding {
     /// The compression.
@@ -66,6 +84,12 @@ pub struct Encoding {
     pub predictor: bool,
     /// TIFF's `JPEGTables`, from its start marker to its end marker; empty when there are none.
     pub jpeg_tables: Vec<u8>,
+    /// The width of a sample.
+    pub depth: Depth,
+    /// The tags are those that libvips writes when it stores YCbCr under an RGB tag. The stream settles it.
+    pub may_be_libvips: bool,
+    /// The tiles are compressed strips, far larger than a patch, so each is kept for a while once it is decoded.
+    pub wide_strips: bool,
 }
 
 impl Encoding {
@@ -78,6 +102,9 @@ impl Encoding {
             planar: false,
             predictor: false,
             jpeg_tables: Vec::new(),
+            depth: Depth::Eight,
+            may_be_libvips: false,
+            wide_strips: false,
         }
     }
 
@@ -159,6 +186,12 @@ impl TiledImage {
         limits::TILE_PIXELS.check(tile.pixels())?;
         let grid = Size::new(size.width.div_ceil(tile.width), size.height.div_ceil(tile.height));
         limits::TILE_COUNT.check(grid.pixels()).map(|()| grid)
+    }
+
+    /// For an image in strips: whether they are compressed, and it is so large that decoding them for each patch
+    /// would be slow.
+    pub fn has_wide_strips(&self) -> bool {
+        self.encoding.compression != Compression::None && self.size.pixels() > 1 << 20
     }
 
     /// The number of the tile at `column` and `row`, if the grid reaches there.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Size, TiledImage};
+use crate::{Error, Result, Size, TiledImage};
 
 /// Microns per pixel.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,11 +66,45 @@ pub struct Plane {
     pub optical_path: u32,
 }
 
+/// Which picture of a file to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Part {
+    /// The OME series or scanned region. They count from 0, largest first.
+    pub series: u32,
+    /// The plane of that series.
+    pub plane: Plane,
+}
+
+impl From<Plane> for Part {
+    fn from(plane: Plane) -> Self {
+        Self { series: 0, plane }
+    }
+}
+
+impl Part {
+    /// Refuses a part that is not among those which `info` counts.
+    pub fn check(self, info: &SlideInfo) -> Result<()> {
+        for (what, number, count) in [
+            ("series", self.series, info.series),
+            ("focal plane", self.plane.focal, info.focal_planes),
+            ("optical path", self.plane.optical_path, info.optical_paths),
+        ] {
+            if number >= count {
+                let count = if count == 1 { format!("only one {what}") } else { count.to_string() };
+                let message = format!("{what} {number} does not exist: the slide has {count}, counted from 0");
+                return Err(Error::request(message));
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Everything about a slide but its pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SlideInfo {
-    /// `aperio`, `philips`, `generic-tiff`, `ome-tiff`, `dicom`, or OpenSlide's name for the vendor.
+    /// `aperio`, `motic`, `philips`, `qptiff`, `generic-tiff`, `ome-tiff`, `dicom`, `image`, or OpenSlide's name for
+    /// the vendor.
     pub format: String,
     /// The pyramid, finest first.
     pub levels: Vec<Level>,
@@ -80,6 +114,9 @@ pub struct SlideInfo {
     pub associated: Vec<String>,
     /// DICOM's `ImageOrientationSlide`. Pixels are returned as stored.
     pub orientation: Option<[f64; 6]>,
+    /// The number of OME series or scanned regions, of which this is one.
+    #[serde(default = "one")]
+    pub series: u32,
     /// The number of focal planes.
     pub focal_planes: u32,
     /// The number of optical paths.
@@ -88,6 +125,10 @@ pub struct SlideInfo {
     pub properties: BTreeMap<String, String>,
     /// What is odd about the file, and what was done about it.
     pub warnings: Vec<String>,
+}
+
+fn one() -> u32 {
+    1
 }
 
 const OBJECTIVE_POWER: &str = "openslide.objective-power";
@@ -101,10 +142,26 @@ impl SlideInfo {
             mpp: None,
             associated: Vec::new(),
             orientation: None,
+            series: 1,
             focal_planes: 1,
             optical_paths: 1,
             properties: BTreeMap::new(),
             warnings: Vec::new(),
+        }
+    }
+
+    /// Counts the file's series, given their sizes, and warns if there is a choice.
+    pub fn set_series(&mut self, sizes: &[Size], opened: u32) {
+        const LISTED: usize = 8;
+        self.series = sizes.len() as u32;
+        if sizes.len() > 1 {
+            let listed: Vec<_> = sizes.iter().take(LISTED).map(Size::to_string).collect();
+            self.warnings.push(format!(
+                "this is series {opened} of {} series or scanned regions, counted from 0 and largest first: {}{}",
+                sizes.len(),
+                listed.join(", "),
+                if sizes.len() > LISTED { ", and more" } else { "" }
+            ));
         }
     }
 

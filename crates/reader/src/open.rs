@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use slidegate_codec::Stream;
-use slidegate_core::{Container, Error, ErrorKind, Plane, Result, RouteName, SlideInfo, Workers};
+use slidegate_core::{Container, Error, ErrorKind, Part, Result, RouteName, SlideInfo, Workers};
 use slidegate_formats::Opened;
 use slidegate_route_openslide::OpenSlide;
 use slidegate_storage::{Opening, Watch};
@@ -57,19 +57,19 @@ fn with_openslide(resources: &Resources, files: &[PathBuf], why: Error) -> Resul
 }
 
 /// Opens a slide that our containers do not read.
-fn foreign(resources: &Resources, opening: &Opening, plane: Plane, why: &str) -> Result<OpenedSlide> {
+fn foreign(resources: &Resources, opening: &Opening, part: Part, why: &str) -> Result<OpenedSlide> {
     if !opening.is_local() {
         return Err(Error::new(ErrorKind::ContainerUnsupported, format!("{why}; {ONLY_PATHS}")));
     }
-    refuse_other_planes(plane)?;
+    refuse_other_parts(part)?;
     let files = slidegate_route_openslide::files(opening.name())?;
     with_openslide(resources, &files, Error::new(ErrorKind::ContainerUnsupported, why))
         .map_err(|error| error.context(why))
 }
 
-fn of_vendor(resources: &Resources, opening: &Opening, plane: Plane, vendor: &str) -> Result<OpenedSlide> {
+fn of_vendor(resources: &Resources, opening: &Opening, part: Part, vendor: &str) -> Result<OpenedSlide> {
     let opened =
-        foreign(resources, opening, plane, &format!("it is a {vendor} slide, which only OpenSlide reads"))?;
+        foreign(resources, opening, part, &format!("it is a {vendor} slide, which only OpenSlide reads"))?;
     if opened.1.format == "generic-tiff" {
         return Err(Error::unsupported(format!(
             "a {vendor} slide that OpenSlide takes for a generic TIFF, which gives the wrong picture"
@@ -78,16 +78,16 @@ fn of_vendor(resources: &Resources, opening: &Opening, plane: Plane, vendor: &st
     Ok(opened)
 }
 
-fn refuse_other_planes(plane: Plane) -> Result<()> {
-    if plane != Plane::default() {
-        return Err(Error::request("OpenSlide cannot choose a focal plane or an optical path"));
+fn refuse_other_parts(part: Part) -> Result<()> {
+    if part != Part::default() {
+        return Err(Error::request("OpenSlide cannot choose a series, a focal plane or an optical path"));
     }
     Ok(())
 }
 
 /// Opens a slide that our containers read, where OpenSlide was asked for by name.
-fn by_request(resources: &Resources, mut container: Container, plane: Plane) -> Result<OpenedSlide> {
-    refuse_other_planes(plane)?;
+fn by_request(resources: &Resources, mut container: Container, part: Part) -> Result<OpenedSlide> {
+    refuse_other_parts(part)?;
     let why = Error::request("openslide was asked for by name");
     let (content, mut info, watches) = match with_openslide(resources, &container.files, why) {
         // OpenSlide has no error codes, but what it refuses in a sound slide is a trait that it lacks.
@@ -110,7 +110,7 @@ fn by_request(resources: &Resources, mut container: Container, plane: Plane) -> 
 }
 
 /// Also gives a watch on each file that is handed to OpenSlide.
-pub(crate) fn open(resources: &Resources, opening: &Opening, plane: Plane) -> Result<OpenedSlide> {
+pub(crate) fn open(resources: &Resources, opening: &Opening, part: Part) -> Result<OpenedSlide> {
     let (path, openslide_named) = (opening.name(), resources.options.route == Some(RouteName::OpenSlide));
     if openslide_named && !opening.is_local() {
         return Err(Error::request(ONLY_PATHS));
@@ -118,20 +118,20 @@ pub(crate) fn open(resources: &Resources, opening: &Opening, plane: Plane) -> Re
     let format = slidegate_formats::detect(path)?;
     let is_series = format.is_some_and(|format| format.is_series);
     let (content, mut info, watches) = match format
-        .map_or(Ok(Opened::Unknown), |format| (format.open)(path, plane))
+        .map_or(Ok(Opened::Unknown), |format| (format.open)(path, part))
     {
-        Ok(Opened::Container(container)) if openslide_named => by_request(resources, *container, plane)?,
+        Ok(Opened::Container(container)) if openslide_named => by_request(resources, *container, part)?,
         Ok(Opened::Container(mut container)) => {
             let streams = survey(&mut container)?;
             let info = container.info.clone();
             (Content::Ours(container, streams), info, Vec::new())
         }
-        Ok(Opened::Vendor(vendor)) => of_vendor(resources, opening, plane, vendor)?,
-        Ok(Opened::Unknown) => foreign(resources, opening, plane, "it is neither a TIFF nor a DICOM slide")?,
+        Ok(Opened::Vendor(vendor)) => of_vendor(resources, opening, part, vendor)?,
+        Ok(Opened::Unknown) => foreign(resources, opening, part, "it is neither a TIFF nor a DICOM slide")?,
         // OpenSlide would guess at what our containers call unsupported, and would open a damaged series without
         // the files that it cannot read. Both stay refused.
         Err(error) if openslide_named && error.kind() == ErrorKind::Malformed && !is_series => {
-            foreign(resources, opening, plane, &error.to_string())?
+            foreign(resources, opening, part, &error.to_string())?
         }
         Err(error) => return Err(error),
     };

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Error, Outcome, Patch, Plane, Region, Result, RouteName, Source, Target, memory};
+use slidegate_core::{Error, Outcome, Part, Patch, Plane, Region, Result, RouteName, Source, Target, memory};
 use slidegate_cuda::DeviceBuffer;
 use slidegate_engine::{Engine, Request, Settings};
 use slidegate_storage::Opening;
@@ -73,16 +73,21 @@ impl Reader {
 
     /// Opens one focal plane and optical path of a slide.
     pub fn open_plane(&self, path: impl AsRef<Path>, plane: Plane) -> Result<Slide> {
-        fork::reading(|| self.open_in(Opening::new(path.as_ref(), &self.0.options.storage), plane))
+        self.open_series(path, 0, plane)
+    }
+
+    /// Opens one plane of one of a file's OME series or scanned regions. They count from 0, largest first.
+    pub fn open_series(&self, path: impl AsRef<Path>, series: u32, plane: Plane) -> Result<Slide> {
+        fork::reading(|| self.open_in(Opening::new(path.as_ref(), &self.0.options.storage), Part { series, plane }))
     }
 
     /// Opens a slide that is one file on storage of your own. Messages call it `name`.
     pub fn open_source(&self, name: impl AsRef<Path>, source: Source) -> Result<Slide> {
-        fork::reading(|| self.open_in(Opening::of_source(name.as_ref(), source), Plane::default()))
+        fork::reading(|| self.open_in(Opening::of_source(name.as_ref(), source), Part::default()))
     }
 
-    fn open_in(&self, opening: Opening, plane: Plane) -> Result<Slide> {
-        Slide::open(self.clone(), &opening, plane).map_err(|error| error.context(opening.name().display()))
+    fn open_in(&self, opening: Opening, part: Part) -> Result<Slide> {
+        Slide::open(self.clone(), &opening, part).map_err(|error| error.context(opening.name().display()))
     }
 
     /// As [`Slide::read_into`], for regions of any of this reader's slides. They may differ in format, codec and

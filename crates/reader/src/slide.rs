@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use slidegate_core::{
-    Error, Level, Memo, Mpp, Outcome, Patch, Plane, Region, Result, RgbImage, SlideInfo, Target, TiledImage,
+    Error, Level, Memo, Mpp, Outcome, Part, Patch, Region, Result, RgbImage, SlideInfo, Target, TiledImage,
     memory,
 };
 use slidegate_cuda::DeviceBuffer;
@@ -40,8 +40,8 @@ impl std::fmt::Debug for Slide {
 }
 
 impl Slide {
-    pub(crate) fn open(reader: Reader, opening: &Opening, plane: Plane) -> Result<Self> {
-        let (content, info, watches) = open::open(&reader.0, opening, plane)?;
+    pub(crate) fn open(reader: Reader, opening: &Opening, part: Part) -> Result<Self> {
+        let (content, info, watches) = open::open(&reader.0, opening, part)?;
         let routes = info.levels.iter().map(|_| Memo::default()).collect();
         let (watches, path) = (watches.into(), opening.name().to_owned());
         let inner = Inner { routes, content, info, watches, path, reader };

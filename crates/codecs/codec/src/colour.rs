@@ -29,7 +29,19 @@ pub(crate) enum Evidence {
     /// JPEG's JFIF marker on components that share one quantisation table, as Aperio's RGB ones do. Export
     /// tools add the marker to such tiles without converting them.
     JfifWithOneTable,
+    /// A JPEG with no marker, whose components are 1, 2 and 3, with one table for the first and one for the others.
+    LumaAndChromaTables,
     Nothing,
+}
+
+/// Why a stream under an RGB tag holds YCbCr, if libvips wrote it. libvips converts before it turns JPEG 2000's
+/// colour transform on, and version 8.15.0 tags its JPEG as RGB from Q 90 up.
+pub(crate) fn sign_of_libvips(evidence: Evidence) -> Option<&'static str> {
+    match evidence {
+        Evidence::ColourTransform => Some("the form that libvips writes, with YCbCr under the colour transform"),
+        Evidence::LumaAndChromaTables => Some("luma and chroma tables, as libvips 8.15.0 writes YCbCr"),
+        _ => None,
+    }
 }
 
 /// The meaning of the components, and the evidence that overruled the tag, if any did.
@@ -42,6 +54,7 @@ pub(crate) fn decide(evidence: Evidence, tag: ColourTag) -> Result<(Colour, Opti
         // TIFF has no tag for the transform, so plain RGB is the honest tag there.
         (Evidence::ColourTransform, Rgb | Ict | Rct) => (Colour::Rgb, None),
         (Evidence::ColourTransform, _) => (Colour::Rgb, Some("its colour transform on")),
+        (Evidence::LumaAndChromaTables, _) => return decide(Evidence::Nothing, tag),
         (Evidence::JfifWithOneTable, Rgb) => (Colour::Rgb, None),
         (Evidence::JfifWithOneTable, _) => return decide(Evidence::MarkedYCbCr, tag),
         (Evidence::SubsampledChroma | Evidence::MarkedYCbCr | Evidence::Nothing, YCbCr) => {

@@ -88,6 +88,9 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Header> {
         None if named_rgb => Evidence::MarkedRgb,
         None if jfif && one_table => Evidence::JfifWithOneTable,
         None if jfif => Evidence::MarkedYCbCr,
+        None if matches!(components, [[1, _, luma], [2, _, blue], [3, _, red]] if luma != blue && blue == red) => {
+            Evidence::LumaAndChromaTables
+        }
         None => Evidence::Nothing,
     };
     let size = Size::new(u16::from_be_bytes([w1, w0]).into(), u16::from_be_bytes([h1, h0]).into());

@@ -37,6 +37,7 @@ mod rebuild;
 mod resample;
 mod stored;
 mod stream;
+mod strips;
 mod tile;
 
 pub use check::check_stream;

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 
 use flate2::{Decompress, FlushDecompress, Status};
-use slidegate_core::{Codec, Compression, Encoding, Error, Result, TiledImage};
+use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, TiledImage, memory};
 
 use crate::Stream;
 use crate::lzw::Lzw;
@@ -38,7 +38,7 @@ pub(crate) struct Shape {
 
 impl Shape {
     pub fn of(image: &TiledImage, stream: &Stream) -> Self {
-        let row = stream.size.width as usize * stream.components;
+        let row = stream.size.width as usize * stream.components * image.encoding.depth.bytes();
         let is_strip = image.tile.width == image.size.width;
         let rows = if is_strip { stream.size.height } else { image.tile.height };
         let (visible, whole) = (row * stream.size.height as usize, row * rows as usize);
@@ -51,7 +51,7 @@ fn corrupt(codec: Codec, cause: impl Display) -> Error {
 }
 
 impl Decoders {
-    /// Checks the whole stream, and fills `out` with its first rows.
+    /// Checks the whole stream, and fills `out` with its first rows, in 8 bits a sample.
     pub(crate) fn decode(
         &mut self,
         encoding: &Encoding,
@@ -59,6 +59,28 @@ impl Decoders {
         shape: Shape,
         out: &mut [u8],
     ) -> Result<()> {
+        if encoding.depth != Depth::Eight {
+            let mut wide = memory::zeroed(2 * out.len())?;
+            self.expand(encoding, bytes, shape, &mut wide)?;
+            for (wide, narrow) in wide.chunks(shape.row).zip(out.chunks_mut(shape.row / 2)) {
+                narrow_row(encoding, shape.samples, wide, narrow);
+            }
+            return Ok(());
+        }
+        self.expand(encoding, bytes, shape, out)?;
+        if encoding.predictor {
+            out.chunks_mut(shape.row).for_each(|row| match shape.samples {
+                1 => sum_along::<1>(row),
+                2 => sum_along::<2>(row),
+                3 => sum_along::<3>(row),
+                _ => sum_along::<4>(row),
+            });
+        }
+        Ok(())
+    }
+
+    /// Undoes the compression alone.
+    fn expand(&mut self, encoding: &Encoding, bytes: &[u8], shape: Shape, out: &mut [u8]) -> Result<()> {
         let Shape { samples, row, visible, whole } = shape;
         let len = match encoding.compression {
             Compression::Lzw => match self.lzw.decode(bytes, out, whole)? {
@@ -83,14 +105,6 @@ impl Decoders {
                 "the data is corrupt or truncated: it ends in row {place}"
             )));
         }
-        if encoding.predictor {
-            out.chunks_mut(row).for_each(|row| match samples {
-                1 => sum_along::<1>(row),
-                2 => sum_along::<2>(row),
-                3 => sum_along::<3>(row),
-                _ => sum_along::<4>(row),
-            });
-        }
         Ok(())
     }
 
@@ -114,6 +128,21 @@ impl Decoders {
             }
             room = &mut self.unwanted;
         }
+    }
+}
+
+/// The 8-bit sample that is nearest to a 16-bit one.
+pub(crate) fn narrow(sample: u16) -> u8 {
+    ((u32::from(sample) + 128) / 257) as u8
+}
+
+/// Undoes any differencing of a row of 16-bit samples, and scales them.
+fn narrow_row(encoding: &Encoding, samples: usize, wide: &[u8], out: &mut [u8]) {
+    let read = if encoding.depth == Depth::SixteenBig { u16::from_be_bytes } else { u16::from_le_bytes };
+    let mut left = [0u16; 4];
+    for ((&pair, sample), channel) in wide.as_chunks().0.iter().zip(out).zip((0..samples).cycle()) {
+        left[channel] = if encoding.predictor { left[channel].wrapping_add(read(pair)) } else { read(pair) };
+        *sample = narrow(left[channel]);
     }
 }
 

@@ -28,7 +28,8 @@ impl StoredPart {
     }
 }
 
-/// The bytes to fetch for one window of one tile. The default has none, as a tile has that is rebuilt.
+/// The bytes to fetch for one window of one tile. The default has none, as a tile has that is rebuilt,
+/// or a wide strip, which may be decoded already.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct StoredTile {
     parts: [StoredPart; 4],
@@ -39,10 +40,14 @@ pub struct StoredTile {
 impl StoredTile {
     /// Finds a part for each of the tile's streams. Of plain samples, only the window's rows are needed.
     pub fn locate(image: &TiledImage, tile: u64, window: Rect) -> Result<Self> {
-        let mut stored = Self::default();
-        if image.rebuild_from.is_some() && !image.is_stored(tile) {
-            return Ok(stored);
+        if image.encoding.wide_strips || (image.rebuild_from.is_some() && !image.is_stored(tile)) {
+            return Ok(Self::default());
         }
+        Self::in_file(image, tile, window)
+    }
+
+    pub(crate) fn in_file(image: &TiledImage, tile: u64, window: Rect) -> Result<Self> {
+        let mut stored = Self::default();
         let plain = stream::is_plain(image).then(|| stream::plain_layout(image, tile)).transpose()?;
         for index in 0..image.encoding.streams() {
             let extent = image.checked_extent(tile, index)?;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use slidegate_core::{
-    Alpha, Codec, ColourTag, Compression, Error, Result, Size, TiledImage, Tolerance, memory,
+    Alpha, Codec, ColourTag, Compression, Depth, Encoding, Error, Result, Size, TiledImage, Tolerance, memory,
 };
 
 use crate::colour::{self, Colour, Evidence};
@@ -116,7 +116,8 @@ pub fn prepare_stream(image: &TiledImage, tile: u64, buffer: &mut [u8]) -> Resul
 
 /// Whether an image's samples are stored as they are, so that any row can be read by itself.
 pub fn is_plain(image: &TiledImage) -> bool {
-    image.encoding.compression == Compression::None && !image.encoding.predictor && image.unframe.is_none()
+    let Encoding { compression, predictor, depth, .. } = image.encoding;
+    compression == Compression::None && !predictor && depth == Depth::Eight && image.unframe.is_none()
 }
 
 /// The layout of each stream of a tile of a plain image.
@@ -200,7 +201,10 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Str
         _ if encoding.planar => Evidence::Nothing,
         _ => header.evidence,
     };
-    let (colour, overruled) = colour::decide(evidence, encoding.colour)?;
+    let (colour, overruled) = match colour::sign_of_libvips(evidence).filter(|_| encoding.may_be_libvips) {
+        Some(sign) => (Colour::YCbCr, Some(sign)),
+        None => colour::decide(evidence, encoding.colour)?,
+    };
     let warning = overruled.map(|why| {
         let tag = colour::tag_name(encoding.colour);
         format!("the tiles are tagged {tag}, but their {codec} stream has {why}; they are read as {colour:?}")

@@ -9,6 +9,7 @@ use slidegate_core::{
     memory,
 };
 
+use crate::strips::{self, Strip};
 use crate::{
     Layout, PlaneLayout, Planes, StoredTile, Stream, htj2k, jpeg, jpeg2000, lossless, rebuild, stream,
 };
@@ -115,7 +116,7 @@ pub struct FetchedTile<'a> {
 }
 
 /// Decodes enough of a tile to cover its window, and lends the result to `consume`, which must not decode.
-/// Samples outside the window are unspecified. It reads no file, unless the tile is rebuilt from a finer level.
+/// Samples outside the window are unspecified. It reads no file, unless the tile is rebuilt or is a wide strip.
 pub fn decode_fetched<T>(
     tile: FetchedTile<'_>,
     fill: [u8; 3],
@@ -138,6 +139,10 @@ fn decode_counting<T>(
         let bytes = rebuild::rebuild(image, finer, tile, fill, cost, rebuilt)?;
         return Ok(consume(Planes { layout: &Layout::rgb(image.visible(tile)), bytes: &bytes }));
     }
+    if image.encoding.wide_strips {
+        let lend = |strip: &Strip| consume(Planes { layout: &strip.layout, bytes: &strip.bytes });
+        return strips::with_strip(image, tile, || decode_strip(image, tile, cost), lend);
+    }
     if stream::is_plain(image) {
         let plane = stream::plain_layout(image, tile)?;
         let append = |whole, index| append_plane(Some(whole), index, plane);
@@ -155,6 +160,21 @@ fn decode_counting<T>(
         }
         consumed
     })
+}
+
+fn decode_strip(image: &TiledImage, tile: u64, cost: &mut Stats) -> Result<Strip> {
+    let (started, window) = (Instant::now(), Rect::whole(image.visible(tile)));
+    let stored = &StoredTile::in_file(image, tile, window)?;
+    let room = &mut memory::zeroed(stored.room())?;
+    stored.read(image, room)?;
+    // Bytes that were read while the file changed must not be kept under its old version.
+    image.sources.iter().try_for_each(|source| source.check_unchanged())?;
+    cost.bytes.compressed += stored.bytes();
+    cost.stages.read += started.elapsed().as_secs_f64();
+    let mut scratch = Scratch::default();
+    let layout = scratch.decode_streams(FetchedTile { image, tile, window, stored, room }, cost)?;
+    cost.tiles.cpu += 1;
+    Ok(Strip { layout, bytes: scratch.decoded })
 }
 
 /// Reads a tile on the calling thread, and then does what [`decode_fetched`] does.

@@ -23,12 +23,13 @@ mod losses;
 mod matrix;
 mod positions;
 mod pyramid;
+mod regions;
 mod series;
 mod walk;
 
 use std::path::Path;
 
-use slidegate_core::{Container, Plane, Result, Source};
+use slidegate_core::{Container, Part, Plane, Result, Source};
 
 /// Whether a file has the `DICM` mark and the whole-slide SOP class.
 ///
@@ -44,7 +45,12 @@ pub fn detect(source: &Source) -> Result<bool> {
 /// A level cannot be read, may have been lost, or uses something unsupported, the folder holds no series or several, or
 /// `plane` does not exist. The message does not repeat `path`, but names any other file at fault.
 pub fn open(path: &Path, plane: Plane) -> Result<Container> {
+    open_part(path, plane.into())
+}
+
+/// As [`open`], for any of the regions that were scanned apart.
+pub fn open_part(path: &Path, part: Part) -> Result<Container> {
     let mut warnings = Vec::new();
     let series = series::gather(path, &mut warnings)?;
-    pyramid::assemble(&series, plane, warnings)
+    pyramid::assemble(&series, part, warnings)
 }

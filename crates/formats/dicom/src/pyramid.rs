@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use dicom_dictionary_std::tags;
-use slidegate_core::{Container, Error, Family, Level, Plane, Result, SlideInfo, TiledImage, limits};
+use slidegate_core::{Container, Error, Family, Level, Part, Plane, Result, SlideInfo, TiledImage, limits};
 
 use crate::attributes::{self, Attributes};
 use crate::identity::Role;
 use crate::instance::Instance;
-use crate::losses;
 use crate::matrix::{self, Layer, Matrix};
 use crate::series::{Member, Series};
+use crate::{losses, regions};
 
 /// Heights nearer than this, in microns, are one focal plane.
 const SAME_HEIGHT: f64 = 1e-4;
@@ -30,12 +30,14 @@ impl<'a> Pick<'a> {
     }
 }
 
-pub(crate) fn assemble(series: &Series, plane: Plane, mut warnings: Vec<String>) -> Result<Container> {
+pub(crate) fn assemble(series: &Series, part: Part, mut warnings: Vec<String>) -> Result<Container> {
     let members = &series.members;
-    let matrices = level_matrices(members, &mut warnings)?;
-    let stored: Vec<_> = matrices.chunk_by(same_level).collect();
+    let regions = regions::split(level_matrices(members, &mut warnings)?)?;
     let mut info = SlideInfo::new("dicom", Vec::new());
-    let picks = choose(&stored, plane, &mut info, &mut warnings)?;
+    info.set_series(&regions.iter().map(|region| region[0].first().size).collect::<Vec<_>>(), part.series);
+    Part { plane: Plane::default(), ..part }.check(&info)?;
+    let stored: Vec<_> = regions[part.series as usize].chunk_by(same_level).collect();
+    let picks = choose(&stored, part.plane, &mut info, &mut warnings)?;
     let base = picks[0].matrix.first();
 
     let mut levels = Vec::new();
@@ -68,7 +70,7 @@ pub(crate) fn assemble(series: &Series, plane: Plane, mut warnings: Vec<String>)
     if let Some(power) = info.properties.get("dicom.OpticalPathSequence[0].ObjectiveLensPower").cloned() {
         info.set_objective_power(&power);
     }
-    info.warnings = warnings;
+    info.warnings.extend(warnings);
 
     let in_levels = picks.iter().flat_map(|pick| &pick.matrix.parts).map(|part| part.member);
     let mut seen = HashSet::new();

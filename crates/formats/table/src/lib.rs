@@ -18,7 +18,7 @@ mod scale;
 
 use std::path::Path;
 
-use slidegate_core::{Container, Error, Plane, Result, Source};
+use slidegate_core::{Container, Part, Plane, Result, Source};
 
 pub use scale::{drop_false_scale, why_false};
 
@@ -52,8 +52,8 @@ pub struct Format {
     pub is_series: bool,
     /// Whether a file's content is of this format.
     pub detect: fn(&Source) -> Result<bool>,
-    /// Reads the metadata of a path that was detected, and locates the tiles of one plane.
-    pub open: fn(&Path, Plane) -> Result<Opened>,
+    /// Reads the metadata of a path that was detected, and locates the tiles of one series and plane.
+    pub open: fn(&Path, Part) -> Result<Opened>,
 }
 
 /// The first match wins. DICOM comes before TIFF, because one file can be both.
@@ -62,20 +62,16 @@ pub static FORMATS: &[Format] = &[
     Format { name: "TIFF", is_series: false, detect: slidegate_tiff::detect, open: open_tiff },
 ];
 
-fn open_dicom(path: &Path, plane: Plane) -> Result<Opened> {
-    Ok(Opened::Container(Box::new(slidegate_dicom::open(path, plane)?)))
+fn open_dicom(path: &Path, part: Part) -> Result<Opened> {
+    Ok(Opened::Container(Box::new(slidegate_dicom::open_part(path, part)?)))
 }
 
-fn open_tiff(path: &Path, plane: Plane) -> Result<Opened> {
-    let opened = match slidegate_tiff::open(path)? {
+fn open_tiff(path: &Path, part: Part) -> Result<Opened> {
+    Ok(match slidegate_tiff::open_part(path, part)? {
         slidegate_tiff::Detected::Slide(container) => Opened::Container(container),
         slidegate_tiff::Detected::Vendor(vendor) => Opened::Vendor(vendor),
         slidegate_tiff::Detected::NotTiff => Opened::Unknown,
-    };
-    if plane != Plane::default() {
-        return Err(Error::request("the slide has only one focal plane and one optical path"));
-    }
-    Ok(opened)
+    })
 }
 
 /// The format of a file, by its content, or of a folder.
@@ -94,5 +90,5 @@ pub fn detect(path: &Path) -> Result<Option<&'static Format>> {
 
 /// Detects a path's format, and opens one focal plane and optical path of it.
 pub fn open(path: &Path, plane: Plane) -> Result<Opened> {
-    detect(path)?.map_or(Ok(Opened::Unknown), |format| (format.open)(path, plane))
+    detect(path)?.map_or(Ok(Opened::Unknown), |format| (format.open)(path, plane.into()))
 }

@@ -5,7 +5,7 @@ use tiff::tags::Tag;
 
 use crate::file::{Directory, TiffFile};
 use crate::slide::Builder;
-use crate::{aperio, generic, ome, philips, xml};
+use crate::{aperio, generic, ome, philips, qptiff, xml};
 
 const XMP: Tag = Tag::Unknown(700);
 const ARGOS_METADATA: Tag = Tag::Unknown(65000);
@@ -36,6 +36,8 @@ static DIALECTS: &[Dialect] = &[
         detect: |clues| Ok(clues.description.starts_with("Aperio")),
         read: Some(aperio::read),
     },
+    Dialect { name: "motic", detect: |clues| Ok(clues.description.starts_with("Motic")), read: Some(aperio::read) },
+    Dialect { name: "qptiff", detect: |clues| Ok(clues.xml_root == qptiff::ROOT), read: Some(qptiff::read) },
     Dialect { name: "ome-tiff", detect: |clues| Ok(clues.xml_root == "OME"), read: Some(ome::read) },
     Dialect {
         name: "huron",
@@ -111,18 +113,12 @@ pub(crate) fn detect(file: &TiffFile) -> Result<&'static Dialect> {
 
 /// Refuses the formats that nobody here reads and that would pass for generic.
 fn refuse_lookalikes(clues: &Clues) -> Result<()> {
-    let Clues { first, description, software, xml_root } = clues;
+    let Clues { description, software, xml_root, .. } = clues;
     let several =
         |key: &str| description.lines().any(|line| line.strip_prefix(key).is_some_and(|n| n != "1"));
     if software.starts_with("Philips") || clues.has_philips_xml() {
         // The levels are probably padded, and only the pair says by how much.
         Err(Error::unsupported("a Philips TIFF that lacks its Software tag or its DPUfsImport XML"))
-    } else if xml_root == "PerkinElmer-QPI-ImageDescription"
-        && first.integer(Tag::SamplesPerPixel)?.unwrap_or(1) < 3
-    {
-        // Vectra and PhenoImager scanners store each fluorescence channel as a grey image. Their
-        // brightfield scans are ordinary RGB pyramids.
-        Err(Error::unsupported("a multi-channel QPTIFF (Akoya, PerkinElmer)"))
     } else if xml_root == "scn" {
         Err(Error::unsupported("a Leica SCN file of an unknown version"))
     } else if description.starts_with("ImageJ=") && several("images=") {

@@ -1,6 +1,6 @@
 //! Turns a directory's tags into an [`Encoding`], and refuses every layout that would decode to the wrong pixels.
 
-use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Error, Result};
+use slidegate_core::{Alpha, ColourTag, Compression, Depth, Encoding, Error, Result};
 use tiff::tags::Tag;
 
 use crate::file::Directory;
@@ -10,10 +10,20 @@ const REFERENCE_BLACK_WHITE: Tag = Tag::Unknown(532);
 const IMAGE_DEPTH: Tag = Tag::Unknown(32997);
 const APERIO_YCBCR: u64 = 33003;
 const APERIO_RGB: u64 = 33005;
+const LIBVIPS_JPEG2000: u64 = 33004;
 
-/// `bio_formats` says that Bio-Formats wrote the file. Oddities are added to `warnings`.
-pub(crate) fn read(directory: &Directory, bio_formats: bool, warnings: &mut Vec<String>) -> Result<Encoding> {
-    refuse_unusual_samples(directory)?;
+/// What wrote a file, as far as that changes the meaning of its colour tags.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Writer {
+    Scanner,
+    BioFormats,
+    Unknown,
+}
+
+/// Oddities are added to `warnings`.
+pub(crate) fn read(directory: &Directory, writer: Writer, warnings: &mut Vec<String>) -> Result<Encoding> {
+    let (depth, bio_formats) = (depth(directory)?, writer == Writer::BioFormats);
+    check_layout(directory, warnings)?;
     let code = directory.integer(Tag::Compression)?.unwrap_or(1);
     let compression = compression(code)?;
     let samples = directory.integer(Tag::SamplesPerPixel)?.unwrap_or(1);
@@ -25,6 +35,8 @@ pub(crate) fn read(directory: &Directory, bio_formats: bool, warnings: &mut Vec<
     };
     let colour = match (photometric(directory, compression, samples, warnings)?, code) {
         (grey @ (ColourTag::Grey | ColourTag::InvertedGrey), _) => grey,
+        // Bio-Formats tags every JPEG as YCbCr, even where it stores red, green and blue apart as grey pictures.
+        (ColourTag::YCbCr, _) if planar && bio_formats && compression == Compression::Jpeg => ColourTag::Rgb,
         // No ScanScope stores colour planes apart.
         (tagged, APERIO_YCBCR) if planar && !bio_formats => tagged,
         // Aperio ScanScopes tag 33003 tiles as RGB and store YCbCr. Bio-Formats uses the code for plain RGB.
@@ -36,6 +48,21 @@ pub(crate) fn read(directory: &Directory, bio_formats: bool, warnings: &mut Vec<
     encoding.alpha = alpha(directory, samples, encoding.samples() as u64)?;
     encoding.planar = planar;
     let transform_coded = matches!(compression, Compression::Jpeg | Compression::Jpeg2000);
+    if depth != Depth::Eight {
+        if colour != ColourTag::Rgb {
+            return Err(Error::unsupported("16-bit samples that are not RGB, as in a fluorescence or multiplex image"));
+        }
+        if transform_coded {
+            return Err(Error::unsupported(format!("16-bit samples under compression code {code}")));
+        }
+    }
+    encoding.depth = depth;
+    // libvips writes no Software tag, converts only pictures with no alpha, and copies a scanner's description.
+    let is_suspect = match code {
+        LIBVIPS_JPEG2000 => !bio_formats && !directory.has(Tag::Software),
+        _ => compression == Compression::Jpeg && writer == Writer::Unknown,
+    };
+    encoding.may_be_libvips = is_suspect && colour == ColourTag::Rgb && samples == 3;
     encoding.predictor = match directory.integer(Tag::Predictor)?.unwrap_or(1) {
         _ if transform_coded => false,
         1 => false,
@@ -81,9 +108,10 @@ fn compression(code: u64) -> Result<Compression> {
     Err(Error::unsupported(format!("{name} compression (code {code})")))
 }
 
-fn refuse_unusual_samples(directory: &Directory) -> Result<()> {
+fn depth(directory: &Directory) -> Result<Depth> {
     let bits = directory.integers(Tag::BitsPerSample)?;
-    let odd_bits = if bits.is_empty() { Some(1) } else { bits.into_iter().find(|&bits| bits != 8) };
+    let first = bits.first().copied().unwrap_or(1);
+    let odd_bits = if matches!(first, 8 | 16) { bits.into_iter().find(|&bits| bits != first) } else { Some(first) };
     // SampleFormat 4 is "undefined", which the standard says to read as unsigned.
     let kind =
         match directory.integers(Tag::SampleFormat)?.into_iter().find(|format| !matches!(format, 1 | 4)) {
@@ -93,10 +121,21 @@ fn refuse_unusual_samples(directory: &Directory) -> Result<()> {
             Some(_) => " complex",
         };
     if odd_bits.is_some() || !kind.is_empty() {
-        return Err(Error::unsupported(format!("{}-bit{kind} samples", odd_bits.unwrap_or(8))));
+        return Err(Error::unsupported(format!("{}-bit{kind} samples", odd_bits.unwrap_or(first))));
+    }
+    Ok(match first {
+        8 => Depth::Eight,
+        _ if directory.file.is_big_endian() => Depth::SixteenBig,
+        _ => Depth::SixteenLittle,
+    })
+}
+
+fn check_layout(directory: &Directory, warnings: &mut Vec<String>) -> Result<()> {
+    // Annotations are drawn on what OpenSlide shows, and it does not turn the picture.
+    if let Some(value) = directory.integer(Tag::Orientation)?.filter(|&value| value > 1) {
+        warnings.push(format!("Orientation is {value}, but pixels are returned as stored, as OpenSlide does"));
     }
     for (tag, name, meaning) in [
-        (Tag::Orientation, "Orientation", "a rotated or mirrored image"),
         (Tag::FillOrder, "FillOrder", "reversed bits"),
         (IMAGE_DEPTH, "ImageDepth", "a volume"),
     ] {
@@ -150,7 +189,7 @@ fn alpha(directory: &Directory, samples: u64, colours: u64) -> Result<Alpha> {
         (Some(1), Some(1)) => Ok(Alpha::Premultiplied),
         (Some(1), Some(2)) => Ok(Alpha::Straight),
         _ => Err(Error::unsupported(format!(
-            "a multi-channel image: {samples} samples a pixel that are not grey or RGB with one declared alpha"
+            "a multi-channel (fluorescence or multiplex) image: {samples} samples a pixel that are not grey or RGB with one declared alpha"
         ))),
     }
 }

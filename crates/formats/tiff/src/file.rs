@@ -73,6 +73,10 @@ impl Layout {
         if self.big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rev().fold(0, push) }
     }
 
+    fn encode(self, value: u64, width: usize) -> Vec<u8> {
+        if self.big_endian { value.to_be_bytes()[8 - width..].to_vec() } else { value.to_le_bytes()[..width].to_vec() }
+    }
+
     /// A one-pixel TIFF of this layout.
     ///
     /// `Decoder::new` insists on a first image that it could decode, so it refuses slides with no
@@ -96,12 +100,7 @@ impl Layout {
         }
         fields.push((0, offset));
         let mut bytes = if self.big_endian { b"MM".to_vec() } else { b"II".to_vec() };
-        for (value, width) in fields {
-            match self.big_endian {
-                true => bytes.extend(&u64::to_be_bytes(value)[8 - width..]),
-                false => bytes.extend(&u64::to_le_bytes(value)[..width]),
-            }
-        }
+        bytes.extend(fields.into_iter().flat_map(|(value, width)| self.encode(value, width)));
         bytes
     }
 }
@@ -184,13 +183,23 @@ impl TiffFile {
         self.spend(len)?;
         self.tags.set(self.tags.get() + count);
         limits::TIFF_TAGS.check(self.tags.get())?;
+        let mut stored = memory::zeroed(len as usize - count_width)?;
+        self.source.read_at(offset + count_width as u64, &mut stored)?;
+        let (stored, link) = stored.split_at(stored.len() - offset_width);
+        // A reader must skip a field whose type it does not know. In a BigTIFF the crate would lose its place after
+        // one, so it is given a copy without them.
+        let is_known = |entry: &&[u8]| Type::from_u16(self.layout.unsigned(&entry[2..4]) as u16).is_some();
+        let known: Vec<_> = stored.chunks(4 + 2 * offset_width).filter(is_known).collect();
+        let copy = [&self.layout.encode(known.len() as u64, count_width), &known.concat(), link].concat();
         let mut decoder = self.decoder.borrow_mut();
-        let entries = decoder.read_directory(IfdPointer(offset)).map_err(translate)?;
-        // In a BigTIFF the crate loses its place after an entry of unknown type, and misreads the rest.
-        if decoder.inner().stream_position().map_err(|cause| translate(cause.into()))? != offset + len {
-            return Err(Error::malformed("an entry has an unknown field type"));
-        }
-        Ok(entries)
+        let file = std::mem::replace(decoder.inner(), Box::new(Cursor::new(copy)));
+        let entries = decoder.read_directory(IfdPointer(0));
+        *decoder.inner() = file;
+        entries.map_err(translate)
+    }
+
+    pub fn is_big_endian(&self) -> bool {
+        self.layout.big_endian
     }
 
     /// The main chain of directories; there is at least one.

@@ -1,4 +1,4 @@
-//! Metadata and tile locations of Aperio, Philips, OME and generic TIFF slides.
+//! Metadata and tile locations of Aperio, Motic, Philips, Akoya, OME and generic TIFF slides.
 //!
 //! Use this crate to learn what a TIFF holds and where each tile's bytes are. It decodes nothing, and
 //! opening a slide reads no tile.
@@ -22,16 +22,19 @@ mod file;
 mod generic;
 mod image;
 mod ome;
+mod ome_series;
 mod padding;
 mod philips;
 mod properties;
+mod qptiff;
+mod shape;
 mod slide;
 mod xml;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Container, Result, Source};
+use slidegate_core::{Container, Part, Result, Source};
 
 pub use crate::claims::check_claims;
 use crate::file::{Layout, TiffFile};
@@ -60,14 +63,20 @@ pub fn detect(source: &Source) -> Result<bool> {
 /// The file cannot be read, is a damaged TIFF, or uses something unsupported. The message does not
 /// repeat `path`.
 pub fn open(path: &Path) -> Result<Detected> {
+    open_part(path, Part::default())
+}
+
+/// As [`open`], for any series and focal plane.
+pub fn open_part(path: &Path, part: Part) -> Result<Detected> {
     let Some(file) = TiffFile::new(Arc::new(slidegate_storage::open(path)?))? else {
         return Ok(Detected::NotTiff);
     };
     let dialect = dialects::detect(&file)?;
     let Some(read) = dialect.read else { return Ok(Detected::Vendor(dialect.name)) };
     let chain = file.chain()?;
-    let mut slide = Builder::new(dialect.name, &chain[0])?;
+    let mut slide = Builder::new(dialect.name, &chain[0], part)?;
     read(&chain, &mut slide)?;
+    part.check(&slide.info)?;
     Ok(Detected::Slide(Box::new(slide.finish(path))))
 }
 

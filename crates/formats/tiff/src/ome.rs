@@ -1,12 +1,19 @@
-//! OME-TIFF that holds one RGB or grey picture, as Bio-Formats, QuPath, libvips and tifffile write it.
+//! OME-TIFF of RGB or grey pictures, as Bio-Formats, QuPath, libvips and tifffile write it.
 
-use slidegate_core::{Error, Mpp, Result, Size};
+use std::cmp::Reverse;
+
+use slidegate_core::{Error, Mpp, Result, limits};
 use tiff::tags::Tag;
 
 use crate::file::Directory;
-use crate::properties;
+use crate::generic::passes_for_level;
+use crate::ome_series::{Series, microns};
 use crate::slide::{Builder, several_images};
 use crate::xml::{self, Element};
+use crate::{properties, shape};
+
+/// The role of a NanoZoomer's map of the scanned area, which is left out.
+const MASK: &str = "macro mask";
 
 pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
     let root =
@@ -16,144 +23,133 @@ pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
     }
     slide.bio_formats |= root.get("Creator").is_some_and(|creator| creator.contains("Bio-Formats"));
 
-    let uuid = root.get("UUID");
     let images: Vec<_> = root.named("Image").collect();
-    let role = |image| associated_name(image).filter(|_| images.len() > 1);
-    let scans: Vec<_> = (0..images.len()).filter(|&index| role(images[index]).is_none()).collect();
-    let scan = match scans[..] {
-        [scan] => scan,
-        [] => return Err(Error::malformed("OME-XML: it describes no main Image")),
-        _ => return Err(Error::unsupported(format!("an OME-TIFF of {} series", scans.len()))),
-    };
-    let (pixels, base) = locate(uuid, images[scan], scan, chain)?;
-
-    let mut others = vec![true; chain.len()];
-    others[base] = false;
-    for (index, image) in images.iter().enumerate() {
-        let Some(name) = role(image) else { continue };
-        match locate(uuid, image, index, chain) {
-            Ok((_, found)) => {
-                others[found] = false;
-                slide.associate(name, &chain[found])?;
+    limits::DIRECTORIES.check(images.len() as u64)?;
+    let (mut scans, mut refusal, mut next) = (Vec::new(), None, 0);
+    let mut unclaimed = vec![true; chain.len()];
+    for image in &images {
+        let role = role(image).filter(|_| images.len() > 1);
+        let series = Series::locate(root.get("UUID"), image, next, chain);
+        next += series.as_ref().map_or(1, |series| series.places.len());
+        series.iter().flat_map(|series| &series.places).for_each(|&place| unclaimed[place] = false);
+        match (role, series) {
+            (_, Err(error)) if !error.is_bad_data() => return Err(error),
+            (Some(MASK), _) => {}
+            (Some(name), Ok(series)) => {
+                let channels: Vec<_> = series.places.iter().map(|&place| &chain[place]).collect();
+                slide.associate_channels(name, &channels)?;
             }
-            Err(error) if error.is_bad_data() && slide.has_associated(name) => {}
-            Err(error) => slide.insert_associated(name, Err(error.context(name)))?,
+            (Some(name), Err(_)) if slide.has_associated(name) => {}
+            (Some(name), Err(error)) => slide.insert_associated(name, Err(error.context(name)))?,
+            (None, Ok(series)) => scans.push(series),
+            (None, Err(error)) => refusal = refusal.or(Some(error)),
         }
     }
+    // Opening the others could show a side picture as the slide.
+    refusal.map_or(Ok(()), Err)?;
+    let pyramids = pyramids(scans, chain)?;
+    if pyramids.is_empty() {
+        return Err(Error::malformed("OME-XML: it describes no main Image"));
+    }
+    let sizes: Vec<_> = pyramids.iter().map(|pyramid| pyramid[0].size).collect();
+    slide.info.set_series(&sizes, slide.part.series);
+    slide.part.check(&slide.info)?;
+    let pyramid = &pyramids[slide.part.series as usize];
+    let base = &chain[pyramid[0].places[0]];
 
-    let base = &chain[base];
-    let children = base.descendants()?;
-    // Bio-Formats stores a small level in strips, so any SubIFD may be a level.
-    let mut candidates: Vec<_> = children.iter().collect();
-    for (directory, _) in chain.iter().zip(others).filter(|(_, other)| *other) {
-        if directory.is_tiled() && directory.subfile_type()? == 1 && children.is_empty() {
-            candidates.push(directory);
-        } else if directory.size()? == base.size()? {
+    let mut loose = Vec::new();
+    for (directory, _) in chain.iter().zip(unclaimed).filter(|(_, unclaimed)| *unclaimed) {
+        let is_marked = directory.is_tiled() && directory.subfile_type()? == 1;
+        let may_have_more = pyramids.len() == 1 && pyramid.len() == 1 && pyramid[0].places.len() == 1;
+        if directory.size()? == base.size()? && !is_marked {
             return Err(several_images(base.size()?, base.size()?));
+        } else if may_have_more && !base.has(Tag::SubIfd) && (is_marked || passes_for_level(base, directory)?) {
+            loose.push(directory);
         } else {
             slide.ignore(directory);
         }
     }
+    read_scale(pyramid[0].pixels, base, slide)?;
+    push_levels(pyramid, &loose, chain, slide)
+}
+
+/// Groups the series into pyramids, largest first. Unless it is told `-noflat`, Bio-Formats writes each level as a
+/// series, straight after the finer one.
+fn pyramids<'a>(scans: Vec<Series<'a>>, chain: &[Directory]) -> Result<Vec<Vec<Series<'a>>>> {
+    let mut pyramids: Vec<Vec<Series>> = Vec::new();
+    for series in scans {
+        match pyramids.last_mut() {
+            Some(pyramid) if is_next_level(pyramid, &series, chain)? => pyramid.push(series),
+            _ => pyramids.push(vec![series]),
+        }
+    }
+    pyramids.sort_by_key(|pyramid| Reverse(pyramid[0].size.pixels()));
+    Ok(pyramids)
+}
+
+fn is_next_level(pyramid: &[Series], series: &Series, chain: &[Directory]) -> Result<bool> {
+    let (base, finer) = (&pyramid[0], &pyramid[pyramid.len() - 1]);
+    let (first, own) = (&chain[base.places[0]], &chain[series.places[0]]);
+    // A second scanned region has pixels of the first one's size, whatever its shape.
+    let ratio = f64::from(base.size.width) / f64::from(series.size.width);
+    let scales = microns(series.pixels, "PhysicalSizeX").zip(microns(base.pixels, "PhysicalSizeX"));
+    let is_scaled = scales.is_none_or(|(coarse, fine)| (coarse / fine / ratio - 1.0).abs() < 0.1);
+    Ok(is_scaled
+        && series.size.pixels() < finer.size.pixels()
+        && series.places.len() == base.places.len()
+        && !first.has(Tag::SubIfd)
+        && !own.has(Tag::SubIfd)
+        && first.integer(Tag::SamplesPerPixel)? == own.integer(Tag::SamplesPerPixel)?
+        && shape::is_reduction(base.size, series.size))
+}
+
+/// `loose` are reduced images in the main chain that no series claims.
+fn push_levels(pyramid: &[Series], loose: &[&Directory], chain: &[Directory], slide: &mut Builder) -> Result<()> {
+    let places = &pyramid[0].places;
+    let children = places.iter().map(|&place| chain[place].descendants()).collect::<Result<Vec<_>>>()?;
+    // Each channel's directories, finest first. Bio-Formats stores a small level in strips, so any SubIFD may be one.
+    let mut channels = Vec::new();
+    for (channel, children) in children.iter().enumerate() {
+        let flat = pyramid[1..].iter().map(|series| &chain[series.places[channel]]);
+        let candidates: Vec<_> = children.iter().chain(flat).chain(loose.iter().copied()).collect();
+        let base = &chain[places[channel]];
+        let reductions = slide.reductions(base, &candidates)?;
+        let reduced = reductions.iter().map(|level| (level.directory, level.downsample));
+        channels.push([(base, None)].into_iter().chain(reduced).collect::<Vec<_>>());
+    }
+    if channels.iter().any(|levels| levels.len() != channels[0].len()) {
+        return Err(Error::unsupported("a multi-channel OME-TIFF whose channels have different levels"));
+    }
+    if channels.len() > 1 {
+        slide.warn("the three grey channels are read as red, green and blue");
+    }
+    for (level, &(_, downsample)) in channels[0].iter().enumerate() {
+        let directories: Vec<_> = channels.iter().map(|levels| levels[level].0).collect();
+        let image = slide.next_level_of_channels(&directories)?;
+        slide.push_level(image, downsample);
+    }
+    Ok(())
+}
+
+fn read_scale(pixels: &Element, base: &Directory, slide: &mut Builder) -> Result<()> {
     slide.info.mpp = match (microns(pixels, "PhysicalSizeX"), microns(pixels, "PhysicalSizeY")) {
         (None, None) => properties::resolution(base)?,
         (x, y) => x.zip(y).and_then(|(x, y)| Mpp::new(x, y)).or_else(|| {
-            slide.warn(
-                "PhysicalSizeX and PhysicalSizeY are not both positive lengths, so the scale is unknown",
-            );
+            slide.warn("PhysicalSizeX and PhysicalSizeY are not both positive lengths, so the scale is unknown");
             None
         }),
     };
-    slide.push_pyramid(base, &candidates)
+    Ok(())
 }
 
 /// Bio-Formats carries a scanner's side pictures over as series called "label image" and "macro image".
-fn associated_name(image: &Element) -> Option<&'static str> {
+fn role(image: &Element) -> Option<&'static str> {
     let name = image.get("Name")?.to_lowercase();
     match name.trim().trim_end_matches("image").trim_end_matches([' ', '_']) {
         "label" => Some("label"),
         "macro" | "overview" => Some("macro"),
         "thumbnail" => Some("thumbnail"),
+        "macro mask" => Some(MASK),
         _ => None,
     }
-}
-
-/// Checks that the `index`th series is a single picture in the file of this `uuid`, and gives its `Pixels` and its
-/// place in the chain.
-fn locate<'a>(
-    uuid: Option<&str>,
-    image: &'a Element,
-    index: usize,
-    chain: &[Directory],
-) -> Result<(&'a Element, usize)> {
-    let pixels =
-        image.named("Pixels").next().ok_or_else(|| Error::malformed("OME-XML: an Image has no Pixels"))?;
-    for (name, what) in [("SizeZ", "focal planes"), ("SizeT", "time points")] {
-        if let Some(count) = number(pixels, name)?.filter(|&count| count > 1) {
-            return Err(Error::unsupported(format!("an OME-TIFF of {count} {what} ({name})")));
-        }
-    }
-    let data = pixels.named("TiffData").next();
-    // Files are often renamed, so the UUID decides and the FileName beside it does not.
-    let owner = data.and_then(|data| data.named("UUID").next());
-    if owner.zip(uuid).is_some_and(|(owner, own)| ![own, ""].contains(&owner.text.trim())) {
-        return Err(Error::unsupported("a multi-file OME-TIFF: the pixels are in another file"));
-    }
-    let place = match data {
-        Some(data) => number(data, "IFD")?.unwrap_or(0) as usize,
-        None => index,
-    };
-    let directory = chain.get(place).ok_or_else(|| {
-        Error::malformed(format!(
-            "OME-XML: TiffData names directory {place}, but the file has {}",
-            chain.len()
-        ))
-    })?;
-    let samples = directory.integer(Tag::SamplesPerPixel)?.unwrap_or(1);
-    if let Some(channels) = number(pixels, "SizeC")?.filter(|&channels| u64::from(channels) > samples) {
-        return Err(Error::unsupported(format!(
-            "a multi-channel OME-TIFF: {channels} channels that are not one RGB triple"
-        )));
-    }
-    let stored = directory.size()?;
-    let stated = Size::new(
-        number(pixels, "SizeX")?.unwrap_or(stored.width),
-        number(pixels, "SizeY")?.unwrap_or(stored.height),
-    );
-    if stated != stored {
-        return Err(Error::malformed(format!(
-            "OME-XML gives a size of {stated}, but the {directory} holds {stored}"
-        )));
-    }
-    // Wider types are refused, by their width, with the directory's other tags.
-    if pixels.get("Type") == Some("int8") {
-        return Err(Error::unsupported("8-bit signed samples"));
-    }
-    Ok((pixels, place))
-}
-
-fn number(element: &Element, name: &str) -> Result<Option<u32>> {
-    let parse = |text: &str| {
-        text.trim()
-            .parse()
-            .map_err(|_| Error::malformed(format!("OME-XML: {name} is {text:?}, not a whole number")))
-    };
-    element.get(name).map(parse).transpose()
-}
-
-/// A physical size in microns, if it is stated; NaN if its number or its unit is not a length's.
-fn microns(pixels: &Element, name: &str) -> Option<f64> {
-    let value = pixels.get(name)?.trim().parse().unwrap_or(f64::NAN);
-    Some(match pixels.get(&format!("{name}Unit")).unwrap_or("um") {
-        "m" => value * 1e6,
-        "dm" => value * 1e5,
-        "cm" => value * 1e4,
-        "mm" => value * 1e3,
-        "\u{b5}m" | "\u{3bc}m" | "um" => value,
-        "nm" => value / 1e3,
-        "\u{c5}" | "\u{212b}" => value / 1e4,
-        "pm" => value / 1e6,
-        "in" => value * 25_400.0,
-        "thou" => value * 25.4,
-        _ => f64::NAN,
-    })
 }

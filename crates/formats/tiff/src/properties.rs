@@ -18,7 +18,8 @@ const TEXTS: [(&str, Tag); 9] = [
     ("Model", Tag::Model),
     ("Software", Tag::Software),
 ];
-const NUMBERS: [(&str, Tag); 4] = [
+const NUMBERS: [(&str, Tag); 5] = [
+    ("Orientation", Tag::Orientation),
     ("XPosition", Tag::Unknown(286)),
     ("XResolution", Tag::XResolution),
     ("YPosition", Tag::Unknown(287)),

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Container, Error, Family, Level, Result, Size, SlideInfo, TiledImage, limits};
+use slidegate_core::{Container, Error, Family, Level, Part, Result, Size, SlideInfo, TiledImage, limits};
 use tiff::tags::Tag;
 
+use crate::encoding::Writer;
 use crate::file::Directory;
-use crate::{encoding, image, padding, properties};
+use crate::{encoding, image, padding, properties, shape};
 
 /// A directory that is a reduced copy of level 0.
 pub(crate) struct Reduction<'d, 'f> {
@@ -22,6 +23,8 @@ pub(crate) struct Reduction<'d, 'f> {
 pub(crate) struct Builder {
     pub info: SlideInfo,
     pub levels: Vec<Arc<TiledImage>>,
+    /// The series and plane that are wanted.
+    pub part: Part,
     /// Bio-Formats wrote the file, which changes the meaning of compression 33003.
     pub bio_formats: bool,
     associated: BTreeMap<String, Result<Arc<TiledImage>>>,
@@ -31,12 +34,13 @@ pub(crate) struct Builder {
 
 impl Builder {
     /// A slide with the standard tags of its `first` directory, and no image yet.
-    pub fn new(format: &str, first: &Directory) -> Result<Self> {
+    pub fn new(format: &str, first: &Directory, part: Part) -> Result<Self> {
         let mut info = SlideInfo::new(format, Vec::new());
         info.properties = properties::standard(first)?;
         Ok(Self {
             info,
             levels: Vec::new(),
+            part,
             bio_formats: first.text(Tag::Software)?.contains("Bio-Formats"),
             associated: BTreeMap::new(),
             icc_profile: None,
@@ -55,21 +59,39 @@ impl Builder {
 
     fn image(&mut self, directory: &Directory, name: &str, id: u32) -> Result<TiledImage> {
         let mut warnings = Vec::new();
-        let image = encoding::read(directory, self.bio_formats, &mut warnings)
+        let is_scanners = !matches!(self.info.format.as_str(), "generic-tiff" | "ome-tiff");
+        let writer = match self.bio_formats {
+            true => Writer::BioFormats,
+            false if is_scanners => Writer::Scanner,
+            false => Writer::Unknown,
+        };
+        let image = encoding::read(directory, writer, &mut warnings)
             .and_then(|encoding| image::read(directory, encoding, id, &mut warnings));
         self.info.warnings.extend(warnings.iter().map(|warning| format!("{name}: {warning}")));
         image.map_err(|error| error.context(name))
     }
 
+    /// The image of one directory, or of three that are its red, green and blue.
+    fn joined(&mut self, channels: &[&Directory], name: &str, id: u32) -> Result<TiledImage> {
+        let &[red, green, blue] = channels else { return self.image(channels[0], name, id) };
+        let images = [self.image(red, name, id)?, self.image(green, name, id)?, self.image(blue, name, id)?];
+        image::join_channels(images).map_err(|error| error.context(name))
+    }
+
     /// Reads a directory as the next level, for [`Self::push_level`].
     pub fn next_level(&mut self, directory: &Directory) -> Result<TiledImage> {
-        let number = self.levels.len();
+        self.next_level_of_channels(&[directory])
+    }
+
+    /// The same for one directory, or for three that are red, green and blue.
+    pub fn next_level_of_channels(&mut self, channels: &[&Directory]) -> Result<TiledImage> {
+        let (number, directory) = (self.levels.len(), channels[0]);
         limits::LEVELS.check(number as u64 + 1)?;
-        let image = self.image(directory, &format!("level {number}"), number as u32)?;
+        let mut image = self.joined(channels, &format!("level {number}"), number as u32)?;
+        // A TIFF has either several series or several planes.
+        image.id.1 = self.part.series.max(self.part.plane.focal);
+        image.encoding.wide_strips = !directory.is_tiled() && image.has_wide_strips();
         if number == 0 {
-            if !directory.is_tiled() {
-                return Err(Error::unsupported("a TIFF whose main image is stored in strips, not tiled"));
-            }
             self.icc_profile = Some(directory.bytes(Tag::IccProfile)?).filter(|profile| !profile.is_empty());
         }
         Ok(image)
@@ -105,7 +127,7 @@ impl Builder {
         let mut levels = Vec::new();
         for &directory in candidates {
             let (size, downsample) = (directory.size()?, padding::downsample(base, directory)?);
-            if downsample.is_some() || same_shape(full, size) {
+            if downsample.is_some() || shape::is_similar(full, size) {
                 levels.push(Reduction { directory, size, downsample });
             } else {
                 self.ignore(directory);
@@ -130,12 +152,17 @@ impl Builder {
 
     /// Adds a directory as an associated image, unless that name is taken.
     pub fn associate(&mut self, name: &str, directory: &Directory) -> Result<()> {
+        self.associate_channels(name, &[directory])
+    }
+
+    /// The same for one directory, or for three that are red, green and blue.
+    pub fn associate_channels(&mut self, name: &str, channels: &[&Directory]) -> Result<()> {
         if self.has_associated(name) {
-            self.ignore(directory);
+            self.ignore(channels[0]);
             return Ok(());
         }
         // Counted down from the top, so that no level shares a cache key with it.
-        let image = self.image(directory, name, u32::MAX - self.associated.len() as u32);
+        let image = self.joined(channels, name, u32::MAX - self.associated.len() as u32);
         self.insert_associated(name, image)
     }
 
@@ -175,16 +202,7 @@ impl Builder {
 /// The refusal of an image of `other` pixels that stands beside one of `size`, not under it.
 pub(crate) fn several_images(size: Size, other: Size) -> Error {
     Error::unsupported(format!(
-        "a multi-channel, multi-plane or multi-scene TIFF: an image of {size} is followed by one of {other}"
+        "a multi-channel, multi-plane or multi-scene TIFF, such as a fluorescence or multiplex image: an image of \
+         {size} is followed by one of {other}"
     ))
-}
-
-/// Whether one factor takes `base` to `size`, give or take two pixels of rounding and 5% of padding.
-fn same_shape(base: Size, size: Size) -> bool {
-    let scales = |full: u32, side: u32| {
-        let (full, side) = (f64::from(full), f64::from(side));
-        ((side * 0.95 - 2.0) / full, (side + 2.0) / full)
-    };
-    let (x, y) = (scales(base.width, size.width), scales(base.height, size.height));
-    x.0 <= y.1 && y.0 <= x.1
 }

@@ -15,9 +15,15 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
         };
         match slidegate_storage::list(&path.with_extension("")) {
             Ok(listed) => files.extend(listed.into_iter().filter(is_data)),
-            // There is no such folder, and OpenSlide will refuse the slide.
             Err(error) if error.class() == ErrorClass::Caller => {}
             Err(error) => return Err(error),
+        }
+        if !files.iter().any(|file| file.file_name().is_some_and(|name| name == "Slidedat.ini")) {
+            return Err(slidegate_core::Error::malformed(format!(
+                "the data folder of this MIRAX slide is missing or misnamed: a folder {:?} must lie beside the file, \
+                 and hold Slidedat.ini and the .dat files",
+                path.file_stem().unwrap_or_default()
+            )));
         }
     }
     Ok(files)

@@ -30,6 +30,9 @@ pub const ROUTE: Route = Route { declaration: DECLARATION, decoders, bind: Engin
 
 fn decoders(image: &TiledImage) -> Result<&'static [Decoder]> {
     match image.encoding.compression {
+        _ if image.encoding.wide_strips => {
+            Err(Error::new(ErrorKind::CodecUnsupported, "wide strips are decoded once and kept, on the CPU"))
+        }
         Compression::Jpeg | Compression::Jpeg2000 if image.encoding.planar => {
             Err(Error::new(ErrorKind::CodecUnsupported, "no GPU decoder reads colour planes stored apart"))
         }

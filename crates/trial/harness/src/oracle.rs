@@ -34,6 +34,8 @@ pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
             info.format == "aperio" && levels[..levels.len() - 1].iter().any(has_hole),
             "zero-length Aperio tiles below the coarsest level",
         ),
+        (matches!(info.format.as_str(), "motic" | "qptiff"), "a layout that it takes for generic TIFF"),
+        (info.series > 1, "several series or scanned regions"),
         (info.format == "ome-tiff", "OME metadata and SubIFD levels"),
     ];
     traits.iter().find(|(present, _)| *present).map(|(_, name)| *name)

@@ -207,3 +207,33 @@ fn a_rounded_spacing_does_not_skew_a_whole_downsample() {
         assert!((downsample(width) - 455.0 / 227.0).abs() < 1e-9, "{width}");
     }
 }
+
+#[test]
+fn a_region_that_was_scanned_apart_is_never_a_level() {
+    use rand::{Rng, SeedableRng};
+    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(3);
+    for _ in 0..30 {
+        let (width, height) = (8 * rng.random_range(8..40), 8 * rng.random_range(8..40));
+        let (levels, by_uid) = (rng.random_range(1..4), rng.random());
+        let far = if by_uid { 0.0 } else { rng.random_range(0.5..30.0) };
+        let mut file = |level: u32| {
+            let is_apart = level == levels;
+            let x = 10.0 + if is_apart { far } else { rng.random_range(0.0..0.002) };
+            let origin = DataSet::default()
+                .text(tags::X_OFFSET_IN_SLIDE_COORDINATE_SYSTEM, b"DS", format!("{x:.5}"))
+                .text(tags::Y_OFFSET_IN_SLIDE_COORDINATE_SYSTEM, b"DS", 40);
+            let set = DataSet::level(&format!("1.{level}"), width >> level, height >> level)
+                .items(tags::TOTAL_PIXEL_MATRIX_ORIGIN_SEQUENCE, [origin]);
+            if by_uid { set.text(tags::PYRAMID_UID, b"UI", u8::from(is_apart)) } else { set }.file()
+        };
+        let folder = folder(&(0..=levels).rev().map(&mut file).collect::<Vec<_>>());
+        let open = |series| {
+            slidegate_dicom::open_part(folder.path(), slidegate_core::Part { series, plane: Plane::default() })
+        };
+        let right: Vec<_> = (0..=levels).map(|level| (width >> level, height >> level)).collect();
+        assert_eq!(sizes(&open(0).unwrap()), right[..levels as usize]);
+        assert_eq!(sizes(&open(1).unwrap()), right[levels as usize..]);
+        assert_warns(&open(0).unwrap(), "series 0 of 2");
+        assert_error(open(2).unwrap_err(), ErrorKind::Request, "series 2 does not exist");
+    }
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use slidegate_core::{ColourTag, Size};
 
 use crate::writer::*;
-use crate::{assert_warns, mpp, refusals, sizes, slide};
+use crate::{assert_warns, mpp, sizes, slide};
 
 pub fn svs(pairs: &str) -> Vec<Image> {
     let description = format!("Aperio Image Library v12\r\n128x64 (32x16) JPEG/RGB Q=70{pairs}");
@@ -58,7 +58,7 @@ fn the_scale_is_never_guessed() {
 fn empty_tiles_are_absent_at_level_0_and_rebuilt_above_it() {
     let mut images = svs("");
     images[0].tiles[3].clear();
-    assert!(slide(&images).levels.iter().all(|level| level.rebuild_from.is_none()));
+    assert_warns(&slide(&images), "level 1: 1 of 4 tiles lie above a zero-length tile");
     images[2].tiles[1].clear();
     let slide = slide(&images);
     assert!(!slide.levels[0].is_stored(3));
@@ -84,10 +84,6 @@ fn aperio_label_damaged() {
     let slide = slide(&images);
     assert!(slide.associated["label"].as_ref().unwrap_err().to_string().contains("StripOffsets"));
     assert_warns(&slide, "cannot be read: label");
-}
-
-refusals! {
-    aperio_levels_z_stack: [svs("").remove(0), Image::tiled(128, 64)] => Unsupported, "multi-plane";
 }
 
 /// The right values are those of OpenSlide 4.0.1.

@@ -76,7 +76,8 @@ fn bigtiff_count_huge() {
 
 #[test]
 fn bigtiff_type_unknown() {
-    assert_refused(&BIG.write(&[base().claim(300, 99, 1, 2, &[1])]), Malformed, "unknown field type");
+    let slide = slide_of(&BIG.write(&[base().claim(300, 99, 1, 2, &[1])]));
+    assert_eq!(slide.levels[0].read(9, 0).unwrap(), b"tile 9");
 }
 
 #[test]
@@ -162,7 +163,8 @@ fn mutated_files_never_panic() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (mut opened, mut refused) = (0, 0);
     let generic = vec![base(), Image::tiled(50, 30).reduced()];
-    for images in [aperio::svs("|MPP = 0.5"), philips::sample(), ome::sample(), generic] {
+    let usual = [aperio::svs("|MPP = 0.5"), philips::sample(), ome::sample(), generic];
+    for images in usual.into_iter().chain(crate::everyday::samples()) {
         for layout in [Layout::default(), Layout { big_tiff: true, big_endian: true }] {
             let original = layout.write(&images);
             file.as_file().set_len(original.len() as u64).unwrap();

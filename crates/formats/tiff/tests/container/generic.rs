@@ -76,7 +76,7 @@ fn sub_ifds_are_levels() {
 fn images_that_are_not_levels_are_ignored_aloud() {
     let mask = base().with(SUBFILE_TYPE, &[4]);
     let slide =
-        slide(&[base(), mask, Image::stripped(50, 30), Image::tiled(50, 30), Image::tiled(20, 50).reduced()]);
+        slide(&[base(), mask, Image::stripped(40, 24), Image::tiled(50, 26), Image::tiled(20, 50).reduced()]);
     assert_eq!(sizes(&slide), [(100, 60)]);
     assert_warns(&slide, "ignored 4 image(s)");
 }
@@ -154,7 +154,7 @@ fn a_missing_photometric_and_empty_tables_open_with_warnings() {
 }
 
 refusals! {
-    generic_samples_16_bit: [base().with(BITS, &[16; 3])] => Unsupported, "16-bit samples";
+    generic_samples_16_bit: [base().with(BITS, &[16]).with(SAMPLES, &[1]).with(PHOTOMETRIC, &[1])] => Unsupported, "fluorescence";
     generic_samples_bilevel: [base().without(BITS)] => Unsupported, "1-bit samples";
     generic_samples_float: [base().with(BITS, &[32; 3]).with(339, &[3; 3])] => Unsupported, "32-bit floating-point";
     generic_samples_signed: [base().with(339, &[2; 3])] => Unsupported, "8-bit signed";
@@ -173,13 +173,11 @@ refusals! {
     generic_predictor_float: [base().with(317, &[3])] => Unsupported, "Predictor 3";
     generic_predictor_uncompressed: [base().with(COMPRESSION, &[1]).with(317, &[2])] => Unsupported, "Predictor on";
     generic_tables_garbled: [base().with(COMPRESSION, &[7]).bytes(347, b"garbled")] => Malformed, "JPEGTables";
-    generic_orientation_rotated: [base().with(274, &[3])] => Unsupported, "Orientation 3";
     generic_fill_order_reversed: [base().with(266, &[2])] => Unsupported, "FillOrder 2";
     generic_depth_volume: [base().with(32997, &[5])] => Unsupported, "ImageDepth 5";
-    generic_image_stripped: [Image::stripped(100, 60)] => Unsupported, "not tiled";
     generic_pages_stacked: [base(), base()] => Unsupported, "multi-channel, multi-plane";
     generic_levels_repeated:
         [base(), Image::tiled(50, 30).reduced(), Image::tiled(50, 30).reduced()] => Unsupported, "multi-plane";
-    generic_level_16_bit:
-        [base(), Image::tiled(50, 30).reduced().with(BITS, &[16; 3])] => Unsupported, "level 1: unsupported: 16-bit";
+    generic_level_12_bit:
+        [base(), Image::tiled(50, 30).reduced().with(BITS, &[12; 3])] => Unsupported, "level 1: unsupported: 12-bit";
 }

@@ -2,9 +2,11 @@
 
 mod aperio;
 mod damage;
+mod everyday;
 mod generic;
 mod ome;
 mod philips;
+mod pictures;
 mod public;
 mod vendors;
 mod writer;

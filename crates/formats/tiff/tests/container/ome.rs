@@ -5,11 +5,11 @@ use slidegate_core::ColourTag;
 use crate::writer::*;
 use crate::{assert_warns, mpp, refusals, sizes, slide};
 
-fn series(name: &str, pixels: &str, inside: &str) -> String {
+pub fn series(name: &str, pixels: &str, inside: &str) -> String {
     format!(r#"<Image Name="{name}"><Pixels {pixels}>{inside}</Pixels></Image>"#)
 }
 
-fn described(image: Image, body: &str) -> Image {
+pub fn described(image: Image, body: &str) -> Image {
     let head = r#"<?xml version="1.0"?><!-- OME-XML --><OME Creator="OME Bio-Formats 7" UUID="urn:uuid:1">"#;
     image.text(DESCRIPTION, &format!("{head}{body}</OME>"))
 }
@@ -74,13 +74,11 @@ refusals! {
     ome_pixels_z_stack: [ome(r#"SizeZ="5""#)] => Unsupported, "5 focal planes";
     ome_pixels_time_series: [ome(r#"SizeT="2""#)] => Unsupported, "2 time points";
     ome_pixels_channels_apart:
-        [ome(r#"SizeC="3""#).with(SAMPLES, &[1]).with(PHOTOMETRIC, &[1])] => Unsupported, "multi-channel";
-    ome_pixels_16_bit: [ome(r#"Type="uint16""#).with(BITS, &[16; 3])] => Unsupported, "16-bit";
+        [ome(r#"SizeC="4""#).with(SAMPLES, &[1]).with(PHOTOMETRIC, &[1])] => Unsupported, "multi-channel";
     ome_pixels_signed: [ome(r#"Type="int8""#)] => Unsupported, "signed";
     ome_pixels_other_size: [ome(r#"SizeX="99""#)] => Malformed, "99 x 64";
     ome_pixels_not_a_number: [ome(r#"SizeZ="many""#)] => Malformed, "SizeZ";
     ome_planes_undeclared: [ome(""), Image::tiled(128, 64)] => Unsupported, "multi-plane";
-    ome_series_several: body(&series("a", "", "").repeat(2)) => Unsupported, "2 series";
     ome_series_none: body("") => Malformed, "no main Image";
     ome_metadata_in_companion: body("<BinaryOnly/>") => Unsupported, "companion file";
     ome_data_in_another_file:

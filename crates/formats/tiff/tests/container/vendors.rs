@@ -52,8 +52,8 @@ fn other_formats_are_not_tiff() {
 }
 
 #[test]
-fn a_brightfield_qptiff_is_generic() {
-    assert_eq!(slide(&[base().text(DESCRIPTION, QPTIFF)]).info.format, "generic-tiff");
+fn a_brightfield_qptiff_is_read() {
+    assert_eq!(slide(&[base().text(DESCRIPTION, QPTIFF)]).info.format, "qptiff");
 }
 
 refusals! {

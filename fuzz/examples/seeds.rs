@@ -43,8 +43,14 @@ fn hollow(path: &Path, images: &[&TiledImage]) -> Result<Vec<u8>> {
     Ok([&input, &bytes[at..]].concat())
 }
 
-/// The smallest tile of the coarsest level, if it is JPEG or JPEG 2000.
+/// The smallest tile of the coarsest level, if its codec has a target.
 fn save_tile(name: &str, image: &TiledImage) -> Result<()> {
+    if let Some(codec) =
+        slidegate_fuzz::PICTURE_CODECS.iter().position(|&codec| codec == image.encoding.compression)
+    {
+        let choices = [codec as u8, image.tile.width as u8, image.tile.height as u8];
+        return save("picture", name, &[&choices[..], &image.read(0, 0)?].concat());
+    }
     let target = match image.encoding.compression {
         Compression::Jpeg => "jpeg",
         Compression::Jpeg2000 => "jpeg2000",

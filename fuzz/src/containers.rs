@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use slidegate_core::{Container, Plan, Plane, Region, TiledImage};
+use slidegate_core::{Container, Part, Plan, Plane, Region, TiledImage};
 use slidegate_tiff::Detected;
 
 /// This and a little-endian 16-bit count stand for that many zeros.
@@ -59,15 +59,25 @@ pub fn tiff(input: &[u8]) {
     let folder = Folder::new();
     let path = folder.write("slide", input);
     match slidegate_tiff::open(&path) {
-        Ok(Detected::Slide(slide)) => check(&slide),
+        Ok(Detected::Slide(slide)) => {
+            check(&slide);
+            let plane = Plane { focal: slide.info.focal_planes - 1, optical_path: 0 };
+            let last = Part { series: slide.info.series - 1, plane };
+            if let Ok(Detected::Slide(slide)) = slidegate_tiff::open_part(&path, last) {
+                check(&slide);
+            }
+        }
         Ok(Detected::Vendor(_)) => drop(slidegate_tiff::check_claims(&path)),
         _ => {}
     }
 }
 
-/// Opens the input as a DICOM series: its first plane, and its last.
+/// Opens the input as a DICOM series, or a zip of one: its first plane, and its last.
 pub fn dicom(input: &[u8]) {
     let folder = Folder::new();
+    if input.starts_with(b"PK") {
+        return slidegate_dicom::open(&folder.write("zip", input), Plane::default()).iter().for_each(check);
+    }
     for (number, file) in split(input, NEXT_FILE).take(MOST_FILES).enumerate() {
         folder.write(&format!("{number}.dcm"), file);
     }

@@ -4,7 +4,7 @@ mod containers;
 mod streams;
 
 pub use containers::{HOLE, NEXT_FILE, dicom, tiff};
-pub use streams::{jpeg, jpeg2000};
+pub use streams::{PICTURE_CODECS, jpeg, jpeg2000, picture};
 
 /// The body of a target's program. Built without `cargo fuzz`, it replays the files that it is given.
 #[macro_export]

@@ -1,4 +1,4 @@
-//! The JPEG and JPEG 2000 targets. An input is one byte of choices, then a tile's stream.
+//! The codecs' targets. An input is a few bytes of choices, then a tile's stream.
 
 use slidegate_codec::{JpegScan, Stream, decode_tile, load_stream, single_tile, with_tile};
 use slidegate_codestream::{MAX_PLANES, Parser, Picture};
@@ -100,4 +100,17 @@ fn check_blocks(picture: &Picture, len: usize) -> usize {
         }
     }
     picture.blocks.len()
+}
+
+/// The codecs of [`picture`], in the order in which an input's first byte names them.
+pub const PICTURE_CODECS: [Compression; 5] =
+    [Compression::Zstd, Compression::WebP, Compression::Png, Compression::JpegLs, Compression::JpegXl];
+
+/// Decodes the input as an RGB tile. Its first three bytes are the codec, the width and the height.
+pub fn picture(input: &[u8]) {
+    let Some((&[codec, width, height], bytes)) = input.split_first_chunk() else { return };
+    let size = Size::new(width.max(1).into(), height.max(1).into());
+    let encoding = Encoding::new(PICTURE_CODECS[usize::from(codec) % PICTURE_CODECS.len()], ColourTag::Rgb);
+    let decoded = decode_tile(&single_tile(bytes.to_vec(), size, encoding), 0);
+    assert!(decoded.map_or_else(|error| error.is_bad_data(), |picture| picture.size == size));
 }

@@ -45,7 +45,11 @@ class Form:
         mpp: _checks.Mpp | None = None,
         slide_mpp: _checks.Mpp | None = None,
         transform: Transform | None = None,
+        interpolation: str = "bilinear",
     ) -> None:
+        if interpolation not in ("bilinear", "nearest"):
+            raise ValueError(f"interpolation must be 'bilinear' or 'nearest', not {interpolation!r}")
+        self.interpolation = interpolation
         self.size = _checks.size(size)
         self.level = _checks.whole("level", level, 0)
         self.mpp = _checks.mpp("mpp", mpp)
@@ -60,10 +64,11 @@ class Form:
         else:
             raise TypeError(f"transform must be a slidegate.Transform, not {type(transform).__name__}")
         self.dtype: np.dtype[Any] = np.dtype(np.uint8 if transform is None else np.float16)
-        self.native = _native.Form(self.size, self.level, self.mpp, self.slide_mpp, transform)
+        nearest = interpolation == "nearest"
+        self.native = _native.Form(self.size, self.level, self.mpp, self.slide_mpp, transform, nearest)
 
     def shape(self, count: int) -> tuple[int, int, int, int]:
         return (count, *self.patch_shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Form, (self.size, self.level, self.mpp, self.slide_mpp, self.transform)
+        return Form, (self.size, self.level, self.mpp, self.slide_mpp, self.transform, self.interpolation)

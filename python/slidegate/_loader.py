@@ -152,6 +152,7 @@ class Loader:
         mpp: _checks.Mpp | None = None,
         slide_mpp: Sequence[_checks.Mpp | None] | None = None,
         transform: Transform | None = None,
+        interpolation: str = "bilinear",
         augment: bool = False,
         device: Device = None,
         route: str | None = None,
@@ -179,6 +180,10 @@ class Loader:
         if not all(map(_checks.is_path, paths)):
             raise TypeError("paths must be paths or addresses; only slidegate.open takes a file object")
         self._paths = tuple(map(_checks.path, paths))
+        if coordinates is None and slide_mpp is None:
+            # A folder of several DICOM series stands for each of them.
+            listed = (_native.slides_in(path) if os.path.isdir(path) else [path] for path in self._paths)
+            self._paths = tuple(path for slides in listed for path in slides)
         self._names = tuple(map(_native.without_secrets, self._paths))
         self._options = _Options(
             batch_size=_checks.whole("batch_size", batch_size, 1),
@@ -193,7 +198,7 @@ class Loader:
             prefetch=None if prefetch is None else _checks.whole("prefetch", prefetch, 1, 256),
             prefetch_bytes=_checks.whole("prefetch_bytes", prefetch_bytes, 1, sys.maxsize),
         )
-        self._form = Form(size, level, mpp, None, transform)
+        self._form = Form(size, level, mpp, None, transform, interpolation)
         self._settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
         stated = [None] * len(self._paths) if slide_mpp is None else slide_mpp
         self._scales = [_checks.mpp("slide_mpp", one) for one in self._one_each("slide_mpp", stated)]

@@ -83,8 +83,13 @@ class Slide:
     """A slide from `slidegate.open`. Any number of threads may read it at once, and it can be pickled."""
 
     def __init__(
-        self, source: str | FileObject, settings: Settings, slide_mpp: tuple[float, float] | None
+        self,
+        source: str | FileObject,
+        settings: Settings,
+        slide_mpp: tuple[float, float] | None,
+        part: tuple[int, int] = (0, 0),
     ) -> None:
+        self._part = part
         self._source, self._settings, self._slide_mpp = source, settings, slide_mpp
         self._path = _native.without_secrets(source) if isinstance(source, str) else source.name
         # Each place that pixels are wanted in has its own choice of routes.
@@ -105,7 +110,7 @@ class Slide:
         if gpu not in opened:
             reader = self._settings._replace(gpu=gpu).reader()
             if isinstance(self._source, str):
-                slide = reader.open(self._source)
+                slide = reader.open(self._source, *self._part)
             else:
                 slide = reader.open_object(self._path, self._source.size, self._source.read)
             info = json.loads(slide.info())
@@ -236,6 +241,7 @@ class Slide:
         device: Device = None,
         out: None = None,
         transform: Transform | None = None,
+        interpolation: str = "bilinear",
         turns: ArrayLike | None = None,
         stream: object = None,
     ) -> NDArray[Any] | DeviceArray: ...
@@ -250,6 +256,7 @@ class Slide:
         device: Device = None,
         out: _Out,
         transform: Transform | None = None,
+        interpolation: str = "bilinear",
         turns: ArrayLike | None = None,
         stream: object = None,
     ) -> _Out: ...
@@ -263,6 +270,7 @@ class Slide:
         device: Device = None,
         out: Any = None,
         transform: Transform | None = None,
+        interpolation: str = "bilinear",
         turns: ArrayLike | None = None,
         stream: object = None,
     ) -> Any:
@@ -272,11 +280,12 @@ class Slide:
         (N, H, W, 3), or float16 of shape (N, 3, S, S) with a `transform`. It is a NumPy array on the host and
         a `DeviceArray` on a GPU, or `out` itself. Without `device`, it goes where `out` is, or else to the
         slide's device. What lies outside the slide is white.
+        Read a label mask with `interpolation="nearest"`.
 
         `turns` has a number for each patch: 1 mirrors left and right, 2 mirrors top and bottom, 4 then swaps
         rows and columns, and they add up. Work that is queued on `stream` after the call sees the pixels.
         """
-        form = Form(size, level, mpp, self._slide_mpp, transform)
+        form = Form(size, level, mpp, self._slide_mpp, transform, interpolation)
         corners = _checks.corners(coordinates)
         count = len(corners)
         request = (form.native, corners.tobytes(), _checks.turns(turns, count))
@@ -356,6 +365,8 @@ def open(
     batch_size: int | None = None,
     slide_mpp: _checks.Mpp | None = None,
     storage: Storage | None = None,
+    series: int = 0,
+    focal_plane: int = 0,
 ) -> Slide:
     """Opens a slide: a file or a folder of DICOM files, by its path or address, or a seekable file object.
 
@@ -363,13 +374,17 @@ def open(
     fails; otherwise the first that works is chosen, among those that `policy` accepts, for reads of
     `batch_size` patches. `threads` is how many decode one read, and 0 means one for each core. `slide_mpp`
     overrides the scale that the file states. `storage` has the settings for an address.
+    `series` chooses an OME series or scanned region, largest first, and `focal_plane` a plane of a z-stack.
     """
     settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
+    part = (_checks.whole("series", series, 0), _checks.whole("focal_plane", focal_plane, 0))
     source: str | FileObject
     if _checks.is_path(path):
         source = _checks.path(path)
         if not _native.is_address(source):
             os.stat(path)
+    elif part != (0, 0):
+        raise ValueError("series and focal_plane need a path or an address, not a file object")
     else:
         source = FileObject(cast(BinaryIO, path))
-    return Slide(source, settings, _checks.mpp("slide_mpp", slide_mpp))
+    return Slide(source, settings, _checks.mpp("slide_mpp", slide_mpp), part)

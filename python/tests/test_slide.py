@@ -241,3 +241,17 @@ def test_a_read_releases_the_gil(slide):
         half_written = 0 < probes.count(0) < len(probes)
     read.join()
     assert half_written
+
+
+def test_nearest_invents_no_class_in_a_mask(tmp_path):
+    classes = np.random.default_rng(1).choice([0, 100, 200], (256, 320, 1)).astype(np.uint8).repeat(3, -1)
+    made_slides.write(tmp_path / "mask.tif", classes, levels=1, mpp=(0.25, 0.25))
+    mask = slidegate.open(tmp_path / "mask.tif")
+    assert len(np.unique(mask.read_patches([(7, 9)], 40, mpp=0.75))) > 3
+    nearest = mask.read_patches([(7, 9)], 40, mpp=0.75, interpolation="nearest")
+    assert_array_equal(nearest[0], classes[10:130:3, 8:128:3])
+    with pytest.raises(ValueError, match="interpolation"):
+        mask.read_patches([(0, 0)], 8, interpolation="cubic")
+    for choice in ("series", "focal_plane"):
+        with pytest.raises(ValueError, match="1 does not exist"):
+            slidegate.open(tmp_path / "mask.tif", **{choice: 1})

@@ -21,6 +21,16 @@ pub enum Compression {
     PackBits,
     /// DICOM's RLE Lossless: a header, then one PackBits segment for each sample.
     DicomRle,
+    /// Zstandard frames.
+    Zstd,
+    /// A WebP picture.
+    WebP,
+    /// A PNG picture.
+    Png,
+    /// JPEG-LS, lossless or nearly so.
+    JpegLs,
+    /// JPEG XL, bare or boxed.
+    JpegXl,
 }
 
 /// What the container claims that the colour components are. The stream can overrule it.

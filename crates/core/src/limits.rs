@@ -52,6 +52,10 @@ limits! {
     REGIONS = 1 << 10, Data, "the number of scanned regions";
     /// Image directories of a TIFF; instances, or focal planes and optical paths, of a DICOM series.
     DIRECTORIES = 1 << 16, Data, "the number of images in one slide";
+    /// Files and folders that are looked at to find a DICOM series, under a folder or in a zip.
+    SEARCHED_FILES = 1 << 20, Data, "the number of files under one folder or in one zip";
+    /// The compressed members of a zip have no random access, so they are held in memory.
+    INFLATED_BYTES = 1 << 31, Data, "the size of a zip's compressed files in bytes";
     /// Entries of all of a TIFF's directories.
     TIFF_TAGS = 1 << 22, Data, "the number of tags in one TIFF";
     /// Depth of nested sequences, SubIFDs or XML elements.

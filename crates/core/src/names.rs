@@ -144,6 +144,16 @@ pub enum Codec {
     Deflate,
     /// PackBits, or DICOM's RLE.
     RunLength,
+    /// Zstandard.
+    Zstd,
+    /// WebP.
+    Webp,
+    /// PNG.
+    Png,
+    /// JPEG-LS.
+    JpegLs,
+    /// JPEG XL.
+    JpegXl,
 }
 
 impl Codec {
@@ -166,7 +176,20 @@ fn files_and_the_command_line_spell_every_name_alike() {
     use serde::de::value::{Error, StrDeserializer};
 
     let stored = |name: &'static str| -> StrDeserializer<'static, Error> { name.into_deserializer() };
-    let codecs = ["uncompressed", "jpeg", "jpeg2000", "htj2k", "lzw", "deflate", "run-length"];
+    let codecs = [
+        "uncompressed",
+        "jpeg",
+        "jpeg2000",
+        "htj2k",
+        "lzw",
+        "deflate",
+        "run-length",
+        "zstd",
+        "webp",
+        "png",
+        "jpeg-ls",
+        "jpeg-xl",
+    ];
     for (&codec, name) in Codec::ALL.iter().zip(codecs) {
         assert_eq!((codec.as_str(), Codec::deserialize(stored(name))), (name, Ok(codec)));
     }

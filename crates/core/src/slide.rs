@@ -91,7 +91,8 @@ impl Part {
         ] {
             if number >= count {
                 let count = if count == 1 { format!("only one {what}") } else { count.to_string() };
-                let message = format!("{what} {number} does not exist: the slide has {count}, counted from 0");
+                let message =
+                    format!("{what} {number} does not exist: the slide has {count}, counted from 0");
                 return Err(Error::request(message));
             }
         }
@@ -188,11 +189,17 @@ pub enum Family {
     Tiff,
     /// DICOM whole-slide images.
     Dicom,
+    /// Plain PNG and JPEG files.
+    Picture,
 }
 
 impl std::fmt::Display for Family {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(if *self == Self::Tiff { "TIFF" } else { "DICOM" })
+        f.pad(match self {
+            Self::Tiff => "TIFF",
+            Self::Dicom => "DICOM",
+            Self::Picture => "PNG or JPEG",
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use slidegate::{Corner, GridOptions, Mpp, PatchSpec, Scale, Size, Transform};
+use slidegate::{Corner, GridOptions, Interpolation, Mpp, PatchSpec, Scale, Size, Transform};
 
 use crate::errors::bad_argument;
 
@@ -52,9 +52,11 @@ impl Form {
         target_mpp: Option<[f64; 2]>,
         slide_mpp: Option<[f64; 2]>,
         transform: Option<TransformArguments>,
+        nearest: bool,
     ) -> PyResult<Self> {
         let mut spec = PatchSpec::new(Size::new(size[0], size[1]));
         spec.scale = mpp(target_mpp).map_or(Scale::Level(level), Scale::Mpp);
+        spec.interpolation = if nearest { Interpolation::Nearest } else { Interpolation::Bilinear };
         spec.transform = transform.map(|TransformArguments { size, colour, mean, std }| {
             let mut transform = Transform::imagenet(size);
             (transform.colour, transform.mean, transform.std) = (colour, mean, std);

@@ -39,6 +39,16 @@ fn without_secrets(path: PathBuf) -> OsString {
     slidegate::without_secrets(&path).into()
 }
 
+/// A file of each series in a folder of several, or else the folder itself. Opening that reports what is wrong with it.
+#[pyfunction]
+fn slides_in(py: Python<'_>, folder: PathBuf) -> PyResult<Vec<OsString>> {
+    let paths = fork::detached(py, || match slidegate::slides_in(&folder) {
+        Err(error) if error.is_bad_data() => Ok(vec![folder.clone()]),
+        listed => listed,
+    })?;
+    Ok(paths.into_iter().map(OsString::from).collect())
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -52,7 +62,7 @@ mod _native {
         memory::{DeviceMemory, HostMemory},
         search_sites, set_max_open_files,
         slide::{Reader, Slide},
-        without_secrets,
+        slides_in, without_secrets,
     };
 
     #[pymodule_export]

@@ -115,9 +115,10 @@ impl Reader {
         Ok(Self { reader: Arc::new(Local::new(slidegate::Reader::new(options))) })
     }
 
-    fn open(&self, py: Python<'_>, path: PathBuf) -> PyResult<Slide> {
+    fn open(&self, py: Python<'_>, path: PathBuf, series: u32, focal: u32) -> PyResult<Slide> {
         let origin = if slidegate::is_address(&path) { Origin::Address } else { Origin::FileSystem };
-        let slide = origin.brief(py, || self.reader.open(path))?;
+        let plane = slidegate::Plane { focal, optical_path: 0 };
+        let slide = origin.brief(py, || self.reader.open_series(path, series, plane))?;
         Ok(Slide { slide: Local::new(slide), origin, _reader: self.clone() })
     }
 

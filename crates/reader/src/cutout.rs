@@ -27,7 +27,8 @@ impl<'a> Cutout<'a> {
 
     /// Whether it is its source, pixel for pixel.
     pub fn is_plain(&self) -> bool {
-        self.turn == Turn::default() && self.view == View::whole(self.source.size(), self.source.size())
+        let whole = View::whole(self.source.size(), self.source.size());
+        self.turn == Turn::default() && self.view == View { interpolation: self.view.interpolation, ..whole }
     }
 }
 

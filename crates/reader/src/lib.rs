@@ -45,12 +45,13 @@ pub use reader::Reader;
 pub use scaled::ScaledRegion;
 pub use select::{Rejection, Selection};
 pub use slide::Slide;
-pub use slidegate_codec::{Transform, Turn};
+pub use slidegate_codec::{Interpolation, Transform, Turn};
 pub use slidegate_core::{
     Backend, Cause, Codec, DecodedBy, DecoderName, DeviceSpan, Error, ErrorClass, ErrorKind, Interrupt,
     Ledger, Level, Mpp, Outcome, PatchStatus, Plane, Region, Result, RgbImage, RouteName, Size, SlideInfo,
     Source, SourceId, Stages, Stats, Target,
 };
 pub use slidegate_cuda::DeviceBuffer;
+pub use slidegate_formats::slides_in;
 pub use slidegate_storage::{StorageOptions, is_address, set_max_open_files, without_secrets};
 pub use tissue::GridOptions;

@@ -1,6 +1,6 @@
 //! Patches as a pipeline asks for them: all of one size and scale, each at a corner in level-0 pixels.
 
-use slidegate_codec::{Transform, Turn};
+use slidegate_codec::{Interpolation, Transform, Turn};
 use slidegate_core::{Mpp, Outcome, Patch, Region, Result, Size, Target, limits};
 
 use crate::cutout::Cutout;
@@ -30,18 +30,26 @@ pub struct PatchSpec {
     pub scale: Scale,
     /// Makes them fp16 NCHW. Without it they are packed RGB8.
     pub transform: Option<Transform>,
+    /// How they are resampled, to an MPP or to the transform's size.
+    pub interpolation: Interpolation,
 }
 
 impl PatchSpec {
     /// RGB8 patches of level 0.
     pub fn new(size: Size) -> Self {
-        Self { size, scale: Scale::Level(0), transform: None }
+        Self { size, scale: Scale::Level(0), transform: None, interpolation: Interpolation::default() }
     }
 
     /// The same at another level or MPP.
     #[must_use]
     pub fn scale(self, scale: Scale) -> Self {
         Self { scale, ..self }
+    }
+
+    /// The same with another filter.
+    #[must_use]
+    pub fn interpolation(self, interpolation: Interpolation) -> Self {
+        Self { interpolation, ..self }
     }
 
     /// The same as a model's input.
@@ -70,6 +78,7 @@ pub(crate) struct Cutter {
     pub slide: Slide,
     pub size: Size,
     sampling: Sampling,
+    interpolation: Interpolation,
 }
 
 impl Cutter {
@@ -80,7 +89,8 @@ impl Cutter {
             Scale::Level(level) => Sampling::Stored { level, downsample: slide.level(level)?.downsample },
             Scale::Mpp(mpp) => Sampling::Resampled(Resampling::new(slide, mpp)?),
         };
-        let cutter = Self { slide: slide.clone(), size: spec.size, sampling };
+        let cutter =
+            Self { slide: slide.clone(), size: spec.size, sampling, interpolation: spec.interpolation };
         slide.selection(cutter.level())?;
         Ok(cutter)
     }
@@ -126,16 +136,18 @@ impl Cutter {
 
     pub fn cutout(&self, corner: Corner, turn: Turn) -> Result<Cutout<'_>> {
         let size = self.size;
-        match self.sampling {
+        let mut cutout = match self.sampling {
             Sampling::Stored { level, downsample } => {
                 // The nearest pixel, so that a corner that was scaled up to level 0 comes back to where it was.
                 let [x, y] = corner.map(|at| (at as f64 / downsample + 0.5).floor() as i64);
-                Ok(Cutout::whole(&self.slide, Region::new(level, x, y, size.width, size.height), turn))
+                Cutout::whole(&self.slide, Region::new(level, x, y, size.width, size.height), turn)
             }
             Sampling::Resampled(resampling) => {
-                resampling.cutout(&self.slide, ScaledRegion { x: corner[0], y: corner[1], size }, turn)
+                resampling.cutout(&self.slide, ScaledRegion { x: corner[0], y: corner[1], size }, turn)?
             }
-        }
+        };
+        cutout.view.interpolation = self.interpolation;
+        Ok(cutout)
     }
 
     /// Whether any of the patch at `corner` lies on the slide.

@@ -78,7 +78,9 @@ impl Reader {
 
     /// Opens one plane of one of a file's OME series or scanned regions. They count from 0, largest first.
     pub fn open_series(&self, path: impl AsRef<Path>, series: u32, plane: Plane) -> Result<Slide> {
-        fork::reading(|| self.open_in(Opening::new(path.as_ref(), &self.0.options.storage), Part { series, plane }))
+        fork::reading(|| {
+            self.open_in(Opening::new(path.as_ref(), &self.0.options.storage), Part { series, plane })
+        })
     }
 
     /// Opens a slide that is one file on storage of your own. Messages call it `name`.

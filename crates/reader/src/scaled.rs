@@ -70,10 +70,9 @@ impl Resampling {
         let (x, width) = source_span(start[0], region.size.width, scale[0], level.width, edge[0])?;
         let (y, height) = source_span(start[1], region.size.height, scale[1], level.height, edge[1])?;
         let view = View {
-            source: Size::new(width, height),
-            output: region.size,
             origin: [(start[0] - x as f64) as f32, (start[1] - y as f64) as f32],
             scale: scale.map(|scale| scale as f32),
+            ..View::whole(Size::new(width, height), region.size)
         };
         Ok(Cutout { slide, source: Region::new(self.level, x, y, width, height), view, turn })
     }

@@ -143,6 +143,23 @@ pub fn the_tensor_kernel_matches_the_cpu(name: &str) {
     assert!(
         floats(&buffer.to_vec().unwrap()).iter().zip(floats(&right)).all(|(a, b)| (a - b).abs() <= 0.002)
     );
+
+    // Nearest interpolation does no sums on the samples, so the two agree to the bit.
+    let slide = slide.with_mpp(slidegate::Mpp::new(0.25, 0.25));
+    let corners: Vec<_> = regions.iter().map(|(region, turn)| ([region.x, region.y], *turn)).collect();
+    for mpp in [0.1, 0.5, 0.7] {
+        let scale = slidegate::Scale::Mpp(slidegate::Mpp { x: mpp, y: mpp });
+        let blended = slidegate::PatchSpec::new(slidegate::Size::new(33, 33)).scale(scale);
+        let spec = blended.interpolation(slidegate::Interpolation::Nearest);
+        let [nearest, bilinear] = [spec, blended].map(|spec| {
+            let mut pixels = vec![0; spec.bytes(corners.len()).unwrap()];
+            slide.read_patches(&spec, &corners, Target::Host(&mut pixels)).unwrap();
+            pixels
+        });
+        let buffer = reader.device_buffer(nearest.len()).unwrap();
+        slide.read_patches(&spec, &corners, Target::Device(buffer.span())).unwrap();
+        assert!(buffer.to_vec().unwrap() == nearest && nearest != bilinear, "{mpp}");
+    }
 }
 
 pub fn threads_and_prefetch_get_their_own_pixels(decoder: Decoder, name: &str) {

@@ -140,12 +140,13 @@ fn results_that_are_written_again_unchanged_are_not_set_aside() {
 fn a_folder_of_the_users_slides_is_tried_and_its_path_stays_out_of_the_results() {
     let lab = Lab::new(SMALL);
     std::fs::create_dir_all(lab.path("ward-7/inner")).unwrap();
-    for (name, to) in [("svs-gt450", "a.svs"), ("tiff-jpeg-444", "inner/a.svs"), ("tiff-16-bit", "deep.tif")]
+    for (name, to) in
+        [("svs-gt450", "a.svs"), ("tiff-jpeg-444", "inner/a.svs"), ("tiff-lab-colour", "lab.tif")]
     {
         std::fs::copy(fixture(name).path, lab.path("ward-7").join(to)).unwrap();
     }
     let (status, text) = lab.run("trial small.toml --slide ward-7 --only gates,viewer --disclose --out out");
-    assert!(status == 0 && text.contains("deep.tif") && text.contains("16-bit"), "{text}");
+    assert!(status == 0 && text.contains("lab.tif") && text.contains("Lab colour"), "{text}");
     let results = Results::load(&lab.path("out")).unwrap();
     let slides: Vec<_> = results.fixtures.iter().map(|slide| (slide.name.as_str(), slide.origin)).collect();
     assert_eq!(slides, [("a.svs", Origin::User), ("a.svs (2)", Origin::User)]);

@@ -38,7 +38,9 @@ pub(crate) enum Evidence {
 /// colour transform on, and version 8.15.0 tags its JPEG as RGB from Q 90 up.
 pub(crate) fn sign_of_libvips(evidence: Evidence) -> Option<&'static str> {
     match evidence {
-        Evidence::ColourTransform => Some("the form that libvips writes, with YCbCr under the colour transform"),
+        Evidence::ColourTransform => {
+            Some("the form that libvips writes, with YCbCr under the colour transform")
+        }
         Evidence::LumaAndChromaTables => Some("luma and chroma tables, as libvips 8.15.0 writes YCbCr"),
         _ => None,
     }

@@ -27,11 +27,14 @@ mod jpeg_header;
 mod jpeg_huffman;
 mod jpeg_idct;
 mod jpeg_intervals;
+mod jpeg_ls;
+mod jpeg_ls_scan;
 mod jpeg_progressive;
 mod jpeg_scan;
 mod library;
 mod lossless;
 mod lzw;
+mod picture;
 mod planes;
 mod rebuild;
 mod resample;
@@ -44,8 +47,9 @@ pub use check::check_stream;
 pub use colour::Colour;
 pub use jpeg_header::jpeg_size;
 pub use jpeg_scan::{JpegComponent, JpegScan};
+pub use picture::{PngHeader, png_header};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
-pub use resample::{Transform, Turn, View};
+pub use resample::{Interpolation, Transform, Turn, View};
 pub use stored::{StoredPart, StoredTile};
 pub use stream::{
     Sampling, Stream, is_plain, load_stream, plain_layout, prepare_stream, stream_room, survey,

@@ -1,11 +1,13 @@
-//! The byte-oriented codecs: none, LZW, Deflate, PackBits and DICOM's RLE.
+//! The byte-oriented codecs: none, LZW, Deflate, Zstandard, PackBits and DICOM's RLE.
 //!
 //! Damage in the wanted rows may show only at the end of a stream, as a wrong checksum or length. So each reads on
 //! to that end, where LZW and the run-length codecs only count, and Deflate has to inflate.
 
 use std::fmt::Display;
+use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
+use ruzstd::decoding::StreamingDecoder;
 use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, TiledImage, memory};
 
 use crate::Stream;
@@ -34,6 +36,8 @@ pub(crate) struct Shape {
     visible: usize,
     /// The bytes of all its rows. A tile has rows below the image's edge, and the last strip has none.
     whole: usize,
+    /// The bytes of a tile's or a strip's full height.
+    padded: usize,
 }
 
 impl Shape {
@@ -42,11 +46,11 @@ impl Shape {
         let is_strip = image.tile.width == image.size.width;
         let rows = if is_strip { stream.size.height } else { image.tile.height };
         let (visible, whole) = (row * stream.size.height as usize, row * rows as usize);
-        Self { samples: stream.components, row, visible, whole }
+        Self { samples: stream.components, row, visible, whole, padded: row * image.tile.height as usize }
     }
 }
 
-fn corrupt(codec: Codec, cause: impl Display) -> Error {
+pub(crate) fn corrupt(codec: Codec, cause: impl Display) -> Error {
     Error::malformed(format!("the {codec} data is corrupt: {cause}"))
 }
 
@@ -81,7 +85,7 @@ impl Decoders {
 
     /// Undoes the compression alone.
     fn expand(&mut self, encoding: &Encoding, bytes: &[u8], shape: Shape, out: &mut [u8]) -> Result<()> {
-        let Shape { samples, row, visible, whole } = shape;
+        let Shape { samples, row, visible, whole, .. } = shape;
         let len = match encoding.compression {
             Compression::Lzw => match self.lzw.decode(bytes, out, whole)? {
                 (len, true) if len > whole && len % row != 0 => {
@@ -90,6 +94,7 @@ impl Decoders {
                 (len, _) => len,
             },
             Compression::Deflate => self.deflate(bytes, out, shape)?,
+            Compression::Zstd => zstd(bytes, out, shape).map_err(|cause| corrupt(Codec::Zstd, cause))?,
             Compression::PackBits => pack_bits(bytes, out.iter_mut()),
             Compression::DicomRle => dicom_rle(bytes, samples, out)?,
             _ => {
@@ -129,6 +134,25 @@ impl Decoders {
             room = &mut self.unwanted;
         }
     }
+}
+
+/// Gives the length of all that `bytes` hold, of which `out` takes the start.
+fn zstd(mut bytes: &[u8], mut out: &mut [u8], shape: Shape) -> io::Result<usize> {
+    // A last strip may be padded to the height of the others.
+    let (mut len, most) = (0, shape.padded as u64);
+    while !bytes.is_empty() {
+        let mut frame = StreamingDecoder::new(&mut bytes).map_err(io::Error::other)?;
+        len += io::copy(&mut frame.by_ref().take(out.len() as u64), &mut out)?;
+        len += io::copy(&mut frame.by_ref().take(most + 1 - len), &mut io::sink())?;
+        if len > most {
+            return Err(io::Error::other("it holds more than its rows"));
+        }
+        let stated = frame.decoder.get_checksum_from_data();
+        if stated.is_some() && stated != frame.decoder.get_calculated_checksum() {
+            return Err(io::Error::other("its checksum is wrong"));
+        }
+    }
+    Ok(len as usize)
 }
 
 /// The 8-bit sample that is nearest to a 16-bit one.

@@ -29,6 +29,17 @@ impl Turn {
     }
 }
 
+/// How an output pixel is made from the source pixels under it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// Antialiased bilinear weights.
+    #[default]
+    Bilinear,
+    /// The source pixel under its centre. Use it for label masks, where a blend of two classes is a third.
+    Nearest,
+}
+
 /// How patches become a model's input: fp16, channels first, `size` pixels on a side.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -98,13 +109,15 @@ pub struct View {
     pub origin: [f32; 2],
     /// Source pixels for each output pixel, along x and y.
     pub scale: [f32; 2],
+    /// The filter.
+    pub interpolation: Interpolation,
 }
 
 impl View {
     /// All of `source`, stretched to `output`.
     pub fn whole(source: Size, output: Size) -> Self {
         let scale = [source.width as f32 / output.width as f32, source.height as f32 / output.height as f32];
-        Self { source, output, origin: [0.0; 2], scale }
+        Self { source, output, origin: [0.0; 2], scale, interpolation: Interpolation::default() }
     }
 
     /// The same part of the source, under a grid of another size.
@@ -126,6 +139,11 @@ impl View {
     /// The first source pixel under output pixel `at`, and the weights from there, which sum to 1.
     fn taps(&self, axis: usize, at: u32) -> (usize, Vec<f32>) {
         let side = [self.source.width, self.source.height][axis] as usize;
+        if self.interpolation == Interpolation::Nearest {
+            // One rounding, as in the kernel, so that both take the same pixel where the centre is on an edge.
+            let centre = (at as f32 + 0.5).mul_add(self.scale[axis], self.origin[axis]);
+            return ((centre as usize).min(side - 1), vec![1.0]);
+        }
         let (centre, reach) =
             (self.origin[axis] + (at as f32 + 0.5) * self.scale[axis], self.scale[axis].max(1.0));
         let first = ((centre - reach + 0.5) as usize).min(side - 1);

@@ -139,6 +139,10 @@ pub(crate) fn check_length(codec: Codec, len: usize, samples: u64) -> Result<()>
         Codec::Jpeg => 512,
         Codec::Deflate => 1032,
         Codec::Lzw => 4096,
+        // Four bytes for a block of 128 KiB.
+        Codec::Zstd => 32768,
+        // Deflate, over one bit for each pixel of a palette.
+        Codec::Png => 1032 * 32,
         _ => return Ok(()),
     };
     if samples.div_ceil(most_samples_a_byte) <= len as u64 {
@@ -178,6 +182,12 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Str
         Compression::Lzw => plain(Codec::Lzw),
         Compression::Deflate => plain(Codec::Deflate),
         Compression::PackBits | Compression::DicomRle => plain(Codec::RunLength),
+        Compression::Zstd => plain(Codec::Zstd),
+        // The headers of these are checked against the tile as they are decoded.
+        Compression::Png => plain(Codec::Png),
+        Compression::JpegLs => plain(Codec::JpegLs),
+        Compression::WebP => Header { lossless: false, ..plain(Codec::Webp) },
+        Compression::JpegXl => Header { lossless: false, ..plain(Codec::JpegXl) },
     };
     let Header { codec, size, components, sampling, lossless, .. } = header;
     let fits = |side: fn(Size) -> u32| (side(visible)..=side(image.tile)).contains(&side(size));

@@ -80,6 +80,9 @@ fn the_strips_used_longest_ago_make_room() {
     for tile in [0, 1, 2, 3, 0, 4] {
         kept.place(key(tile), BUDGET_BYTES / 4);
     }
-    assert_eq!([0, 1, 2, 3, 4].map(|tile| kept.entries.contains_key(&key(tile))), [true, false, false, true, true]);
+    assert_eq!(
+        [0, 1, 2, 3, 4].map(|tile| kept.entries.contains_key(&key(tile))),
+        [true, false, false, true, true]
+    );
     assert_eq!(kept.bytes, BUDGET_BYTES / 4 * 3);
 }

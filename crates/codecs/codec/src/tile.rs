@@ -11,7 +11,8 @@ use slidegate_core::{
 
 use crate::strips::{self, Strip};
 use crate::{
-    Layout, PlaneLayout, Planes, StoredTile, Stream, htj2k, jpeg, jpeg2000, lossless, rebuild, stream,
+    Layout, PlaneLayout, Planes, StoredTile, Stream, htj2k, jpeg, jpeg2000, lossless, picture, rebuild,
+    stream,
 };
 
 #[derive(Default)]
@@ -62,6 +63,9 @@ impl Scratch {
             Codec::Jpeg2000 => jpeg2000::decode(bytes, stream, window, &layout, out)?,
             Codec::Htj2k => (self.htj2k.decode(bytes, stream, window, &layout, out))
                 .unwrap_or_else(|| jpeg2000::decode(bytes, stream, window, &layout, out))?,
+            Codec::Png | Codec::Webp | Codec::JpegLs | Codec::JpegXl => {
+                picture::decode(bytes, stream, image.tile, out)?
+            }
             _ => {
                 let row = layout.planes[0].stride;
                 let rows = &mut out[..row * window.bottom() as usize];

@@ -34,6 +34,8 @@ pub(crate) fn read(object: &InMemDicomObject, syntax: &str) -> Result<Encoding> 
         | uids::HTJ2K_LOSSLESS
         | uids::HTJ2K_LOSSLESS_RPCL
         | uids::HTJ2K => Compression::Jpeg2000,
+        uids::JPEGLS_LOSSLESS | uids::JPEGLS_NEAR_LOSSLESS => Compression::JpegLs,
+        uids::JPEGXL_LOSSLESS | uids::JPEGXLJPEG_RECOMPRESSION | uids::JPEGXL => Compression::JpegXl,
         other => return Err(unsupported_syntax(other)),
     };
     let allocated = object.required_count(tags::BITS_ALLOCATED)?;
@@ -54,6 +56,10 @@ pub(crate) fn read(object: &InMemDicomObject, syntax: &str) -> Result<Encoding> 
         "RGB" => ColourTag::Rgb,
         "MONOCHROME1" => ColourTag::InvertedGrey,
         "MONOCHROME2" => ColourTag::Grey,
+        // These name what a JPEG XL stream holds inside. Its decoder gives RGB.
+        "XYB" | "YBR_RCT" | "YBR_ICT" | "YBR_FULL" | "YBR_FULL_422" if compression == Compression::JpegXl => {
+            ColourTag::Rgb
+        }
         "YBR_FULL" => ColourTag::YCbCr,
         "YBR_FULL_422" if self_describing => ColourTag::YCbCr,
         "YBR_ICT" if self_describing => ColourTag::Ict,

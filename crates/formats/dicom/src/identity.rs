@@ -6,7 +6,7 @@ use slidegate_core::{Error, Result, Source};
 use crate::encoding;
 use crate::walk::{Named, Scope, Walker};
 
-const MARK_OFFSET: u64 = 128;
+pub(crate) const MARK_OFFSET: u64 = 128;
 
 /// What an instance is for, from the third value of ImageType.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,15 +49,16 @@ pub(crate) fn is_stub(source: &Source) -> Result<bool> {
     Ok(cut_tiff || start.iter().all(|&byte| byte == 0))
 }
 
-/// True also for a damaged file that gets as far as naming the class, so that its damage is reported.
-pub(crate) fn is_whole_slide(source: &Source) -> Result<bool> {
-    if !has_mark(source)? {
-        return Ok(false);
-    }
+/// A file's SOP class; empty if it is not DICOM. A damaged file that gets as far as naming its class has that class,
+/// so that its damage is reported.
+pub(crate) fn class(source: &Source) -> Result<String> {
     let mut class = String::new();
+    if !has_mark(source)? {
+        return Ok(class);
+    }
     match scan(source, &mut class) {
         Err(error) if !error.is_bad_data() => Err(error),
-        _ => Ok(class == uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE),
+        _ => Ok(class),
     }
 }
 

@@ -29,7 +29,10 @@ impl<'a> Instance<'a> {
     }
 
     fn read(member: &'a Member) -> Result<Self> {
-        let source = Arc::new(slidegate_storage::open(&member.path)?);
+        let source = match &member.in_zip {
+            Some(source) => Arc::clone(source),
+            None => Arc::new(slidegate_storage::open(&member.path)?),
+        };
         if source.id() != member.id {
             return Err(Error::new(ErrorKind::Changed, "the file changed while the slide was being opened"));
         }

@@ -26,19 +26,34 @@ mod pyramid;
 mod regions;
 mod series;
 mod walk;
+mod zip;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use dicom_dictionary_std::uids;
 use slidegate_core::{Container, Part, Plane, Result, Source};
 
-/// Whether a file has the `DICM` mark and the whole-slide SOP class.
+/// Whether a file has the `DICM` mark and the whole-slide SOP class, or is a DICOMDIR or a zip.
 ///
 /// Ask this before trying a file as a TIFF, because one file can be both.
 pub fn detect(source: &Source) -> Result<bool> {
-    identity::is_whole_slide(source)
+    let classes = [uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE, uids::MEDIA_STORAGE_DIRECTORY_STORAGE];
+    Ok(classes.contains(&identity::class(source)?.as_str()) || zip::detect(source)?)
 }
 
-/// Opens one focal plane and optical path of the series in a folder, or of the series that a file is part of.
+/// The paths by which to open each slide at `path`: a file of each series if it is a folder of several DICOM series,
+/// or else `path` itself.
+pub fn slides_in(path: &Path) -> Result<Vec<PathBuf>> {
+    let series = if slidegate_storage::metadata(path)?.is_dir() {
+        series::one_file_of_each(path)?
+    } else {
+        Vec::new()
+    };
+    Ok(if series.len() > 1 { series } else { vec![path.to_owned()] })
+}
+
+/// Opens one focal plane and optical path of the series under a folder, beside a DICOMDIR or in a zip, or of the
+/// series that a file is part of.
 ///
 /// # Errors
 ///
@@ -52,5 +67,9 @@ pub fn open(path: &Path, plane: Plane) -> Result<Container> {
 pub fn open_part(path: &Path, part: Part) -> Result<Container> {
     let mut warnings = Vec::new();
     let series = series::gather(path, &mut warnings)?;
-    pyramid::assemble(&series, part, warnings)
+    let mut container = pyramid::assemble(&series, part, warnings)?;
+    if series.members[0].in_zip.is_some() {
+        container.files = vec![path.to_owned()];
+    }
+    Ok(container)
 }

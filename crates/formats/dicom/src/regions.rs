@@ -20,11 +20,14 @@ fn origin(instance: &Instance) -> Option<[f64; 2]> {
 
 /// How far apart two instances start, in millimetres, or `None` if they are of different regions.
 fn distance(base: &Instance, other: &Instance) -> Option<f64> {
-    if let (Some(own), Some(others)) = (base.object().text(tags::PYRAMID_UID), other.object().text(tags::PYRAMID_UID)) {
+    if let (Some(own), Some(others)) =
+        (base.object().text(tags::PYRAMID_UID), other.object().text(tags::PYRAMID_UID))
+    {
         return (own == others).then_some(0.0);
     }
     let Some(([x, y], [other_x, other_y])) = origin(base).zip(origin(other)) else { return Some(0.0) };
-    let pixel = [base, other].iter().filter_map(|instance| instance.mpp()).fold(0.0, |most, mpp| mpp.x.max(most));
+    let pixel =
+        [base, other].iter().filter_map(|instance| instance.mpp()).fold(0.0, |most, mpp| mpp.x.max(most));
     let distance = (x - other_x).hypot(y - other_y);
     (distance <= SAME_ORIGIN_MILLIMETRES + SAME_ORIGIN_PIXELS * pixel / 1000.0).then_some(distance)
 }
@@ -33,7 +36,9 @@ fn distance(base: &Instance, other: &Instance) -> Option<f64> {
 pub(crate) fn split(matrices: Vec<Matrix<'_>>) -> Result<Vec<Vec<Matrix<'_>>>> {
     let mut regions: Vec<Vec<Matrix>> = Vec::new();
     for matrix in matrices {
-        let near = regions.iter_mut().filter_map(|region| Some((distance(region[0].first(), matrix.first())?, region)));
+        let near = regions
+            .iter_mut()
+            .filter_map(|region| Some((distance(region[0].first(), matrix.first())?, region)));
         match near.min_by(|a, b| a.0.total_cmp(&b.0)) {
             Some((_, region)) => region.push(matrix),
             None => regions.push(vec![matrix]),

@@ -1,22 +1,29 @@
-//! Finds the files of one series, from a folder or from any one of them.
+//! Finds the files of one series, under a folder, in a zip, or from any one of them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use dicom_dictionary_std::uids;
 use slidegate_core::{Cause, Error, ErrorKind, Result, Source, SourceId, limits};
 
 use crate::identity::{self, Identity};
 use crate::losses::Unreadable;
+use crate::zip;
 
 /// How many series the error about a mixed folder lists.
 const LISTED_SERIES: usize = 20;
+/// Archives nest a series under its collection, patient and study, and users add a few folders of their own.
+const DEEPEST_FOLDER: usize = 8;
 
 /// A file of the series. It is not held open.
 pub(crate) struct Member {
     pub path: PathBuf,
     pub identity: Identity,
     pub id: SourceId,
+    /// Its bytes, if `path` leads into a zip.
+    pub in_zip: Option<Arc<Source>>,
     size: u64,
     /// It is the file that the caller named.
     named: bool,
@@ -29,8 +36,14 @@ fn file_name(path: &Path) -> String {
 impl Member {
     /// Reads a file that has the `DICM` mark. `None` for anything but a whole-slide instance.
     fn read(path: &Path, source: &Source, named: bool) -> Result<Option<Self>> {
-        let member =
-            |identity| Self { path: path.to_owned(), identity, id: source.id(), size: source.size(), named };
+        let member = |identity| Self {
+            path: path.to_owned(),
+            identity,
+            id: source.id(),
+            in_zip: None,
+            size: source.size(),
+            named,
+        };
         Ok(identity::read(source)?.map(member))
     }
 
@@ -56,6 +69,7 @@ pub(crate) struct Series {
 enum Entry {
     Instance(Member),
     Unreadable(Unreadable),
+    Folder,
     Unrelated,
 }
 
@@ -69,50 +83,115 @@ fn is_out_of_reach(error: &Error) -> bool {
     matches!(error.known_cause(), Some(Cause::Os(EACCES | ELOOP | ENOENT | ENOTDIR | EPERM)))
 }
 
-fn open_if_regular(path: &Path) -> Result<Option<Source>> {
-    slidegate_storage::metadata(path)?.is_file().then(|| slidegate_storage::open(path)).transpose()
+fn unreadable(path: &Path, why: Error, marked: bool) -> Entry {
+    Entry::Unreadable(Unreadable { path: path.to_owned(), why: why.context(file_name(path)), marked })
 }
 
 /// Fails only if the system does, which must not drop a level from a sound slide.
 fn examine(path: &Path) -> Result<Entry> {
-    let unreadable = |why: Error, marked| {
-        let why = why.context(file_name(path));
-        Entry::Unreadable(Unreadable { path: path.to_owned(), why, marked })
-    };
-    let source = match open_if_regular(path) {
-        Ok(Some(source)) => source,
-        Ok(None) => return Ok(Entry::Unrelated),
-        Err(error) if is_out_of_reach(&error) => return Ok(unreadable(Error::malformed(error), false)),
-        Err(error) => return Err(error),
-    };
-    if !identity::has_mark(&source)? {
-        let suspect = crate::losses::is_named_dicom(path) || identity::is_stub(&source)?;
-        return Ok(if suspect { unreadable(no_mark(), false) } else { Entry::Unrelated });
+    let entry = slidegate_storage::metadata(path).and_then(|metadata| match metadata.is_file() {
+        true => examine_file(path, &slidegate_storage::open(path)?),
+        false => Ok(if metadata.is_dir() { Entry::Folder } else { Entry::Unrelated }),
+    });
+    match entry {
+        Err(error) if is_out_of_reach(&error) => Ok(unreadable(path, Error::malformed(error), false)),
+        other => other,
     }
-    match Member::read(path, &source, false) {
+}
+
+fn examine_file(path: &Path, source: &Source) -> Result<Entry> {
+    if !identity::has_mark(source)? {
+        let suspect = crate::losses::is_named_dicom(path) || identity::is_stub(source)?;
+        return Ok(if suspect { unreadable(path, no_mark(), false) } else { Entry::Unrelated });
+    }
+    match Member::read(path, source, false) {
         Ok(member) => Ok(member.map_or(Entry::Unrelated, Entry::Instance)),
-        Err(error) if error.is_bad_data() => Ok(unreadable(error, true)),
+        Err(error) if error.is_bad_data() => Ok(unreadable(path, error, true)),
         Err(error) => Err(error),
     }
 }
 
-fn read_named(path: &Path) -> Result<Member> {
-    let source = slidegate_storage::open(path)?;
-    if !identity::has_mark(&source)? {
+fn read_named(path: &Path, source: &Source) -> Result<Member> {
+    if !identity::has_mark(source)? {
         return Err(no_mark());
     }
-    Member::read(path, &source, true)?
+    Member::read(path, source, true)?
         .ok_or_else(|| Error::unsupported("a DICOM file that is not a whole-slide image"))
 }
 
-pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Series> {
-    let mut members = Vec::new();
-    let mut candidates = if slidegate_storage::metadata(path)?.is_dir() {
-        slidegate_storage::list(path)?
-    } else {
-        members.push(read_named(path)?);
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let siblings = match slidegate_storage::list(folder.unwrap_or(Path::new("."))) {
+/// macOS leaves a "._" file of attributes beside each file that it copies to a foreign disk or into a zip.
+fn is_attributes(path: &Path) -> bool {
+    file_name(path).starts_with("._")
+}
+
+/// What a search has come upon.
+#[derive(Default)]
+struct Found {
+    members: Vec<Member>,
+    unreadable: Vec<Unreadable>,
+    folders: Vec<PathBuf>,
+    examined: u64,
+}
+
+impl Found {
+    fn add(&mut self, path: PathBuf, entry: Entry) -> Result<()> {
+        match entry {
+            Entry::Instance(member) => self.members.push(member),
+            Entry::Unreadable(file) => self.unreadable.push(file),
+            Entry::Folder => self.folders.push(path),
+            Entry::Unrelated => {}
+        }
+        self.examined += 1;
+        limits::SEARCHED_FILES.check(self.examined)
+    }
+
+    fn examine(&mut self, paths: Vec<PathBuf>) -> Result<()> {
+        for path in paths.into_iter().filter(|path| !is_attributes(path)) {
+            let entry = examine(&path).map_err(|error| error.context(file_name(&path)))?;
+            self.add(path, entry)?;
+        }
+        Ok(())
+    }
+
+    /// The files of a folder or, if none is a whole-slide instance, of the folders under it.
+    fn under(folder: &Path) -> Result<Self> {
+        let mut found = Self::default();
+        found.examine(slidegate_storage::list(folder)?)?;
+        if !found.members.is_empty() {
+            return Ok(found);
+        }
+        for _ in 0..DEEPEST_FOLDER {
+            for folder in std::mem::take(&mut found.folders) {
+                match slidegate_storage::list(&folder) {
+                    Ok(paths) => found.examine(paths)?,
+                    Err(error) if is_out_of_reach(&error) => {}
+                    Err(error) => return Err(error.context(file_name(&folder))),
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn in_zip(path: &Path, archive: Source) -> Result<Self> {
+        let mut found = Self::default();
+        for (name, source) in zip::files(&Arc::new(archive))? {
+            let path = path.join(name.trim_start_matches('/'));
+            let entry = match examine_file(&path, &source)? {
+                _ if is_attributes(&path) => Entry::Unrelated,
+                Entry::Instance(member) => Entry::Instance(Member { in_zip: Some(source), ..member }),
+                other => other,
+            };
+            found.add(path, entry)?;
+        }
+        Ok(found)
+    }
+
+    /// The file at `path`, and those beside it that are of its series.
+    fn beside(path: &Path, source: &Source, warnings: &mut Vec<String>) -> Result<Self> {
+        let named = read_named(path, source)?;
+        let wanted = named.identity.series.clone();
+        let mut found = Self { members: vec![named], ..Self::default() };
+        let siblings = match slidegate_storage::list(folder_of(path)) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 warnings
                     .push(format!("this file is opened alone, so it may not be the finest level: {error}"));
@@ -120,46 +199,71 @@ pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Series> 
             }
             listed => listed.map_err(|error| error.context("looking for the other files of the series"))?,
         };
-        siblings.into_iter().filter(|sibling| sibling.file_name() != path.file_name()).collect()
-    };
-    // macOS leaves a "._" file of attributes beside each file that it copies to a foreign disk.
-    candidates.retain(|candidate| !file_name(candidate).starts_with("._"));
-    let wanted = members.first().map(|named| named.identity.series.clone());
+        found.examine(
+            siblings.into_iter().filter(|sibling| sibling.file_name() != path.file_name()).collect(),
+        )?;
+        found.members.retain(|member| member.identity.series == wanted);
+        Ok(found)
+    }
 
-    let mut unreadable = Vec::new();
-    for candidate in candidates {
-        match examine(&candidate).map_err(|error| error.context(file_name(&candidate)))? {
-            Entry::Instance(member)
-                if wanted.as_ref().is_none_or(|series| *series == member.identity.series) =>
-            {
-                members.push(member);
-                limits::DIRECTORIES.check(members.len() as u64)?;
-            }
-            Entry::Unreadable(file) => unreadable.push(file),
-            Entry::Instance(_) | Entry::Unrelated => {}
+    fn at(path: &Path, warnings: &mut Vec<String>) -> Result<Self> {
+        if slidegate_storage::metadata(path)?.is_dir() {
+            return Self::under(path);
+        }
+        let source = slidegate_storage::open(path)?;
+        match identity::class(&source)?.as_str() {
+            // A DICOMDIR lies at the top of its file set, and says nothing that the files do not.
+            uids::MEDIA_STORAGE_DIRECTORY_STORAGE => Self::under(folder_of(path)),
+            "" if zip::detect(&source)? => Self::in_zip(path, source),
+            _ => Self::beside(path, &source, warnings),
         }
     }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The first file of each series under a folder.
+pub(crate) fn one_file_of_each(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (members, mut seen) = (Found::under(folder)?.members, HashSet::new());
+    let firsts = members.into_iter().filter(|member| seen.insert(member.identity.series.clone()));
+    Ok(firsts.map(|member| member.path).collect())
+}
+
+pub(crate) fn gather(path: &Path, warnings: &mut Vec<String>) -> Result<Series> {
+    let Found { members, mut unreadable, .. } = Found::at(path, warnings)?;
     if members.is_empty() {
         let damaged = unreadable.into_iter().find(Unreadable::may_be_dicom).map(|file| file.why);
-        return Err(
-            damaged.unwrap_or_else(|| Error::unsupported("a folder that holds no DICOM whole-slide image"))
-        );
+        return Err(damaged
+            .unwrap_or_else(|| Error::unsupported("a folder or zip that holds no DICOM whole-slide image")));
     }
-    refuse_several_series(&members)?;
+    refuse_several_series(path, &members)?;
+    limits::DIRECTORIES.check(members.len() as u64)?;
+    // A damaged file in some other folder is no level of this slide.
+    let folders: HashSet<_> = members.iter().map(|member| folder_of(&member.path)).collect();
+    unreadable.retain(|file| file.marked || folders.contains(folder_of(&file.path)));
     Ok(Series { members: without_copies(members, warnings), unreadable })
 }
 
-fn refuse_several_series(members: &[Member]) -> Result<()> {
+fn refuse_several_series(path: &Path, members: &[Member]) -> Result<()> {
     let series: BTreeMap<_, _> =
         members.iter().rev().map(|member| (&member.identity.series, member)).collect();
     if series.len() == 1 {
         return Ok(());
     }
-    let describe =
-        |(uid, member): (&&String, &&Member)| format!("{} ({})", uid.escape_debug(), member.name());
+    let describe = |(uid, member): (&&String, &&Member)| {
+        format!(
+            "{} ({})",
+            uid.escape_debug(),
+            member.path.strip_prefix(path).unwrap_or(&member.path).display()
+        )
+    };
+    let (holder, remedy) =
+        if members[0].in_zip.is_some() { ("zip", "unzip it, and open") } else { ("folder", "open") };
     let listed: Vec<_> = series.iter().take(LISTED_SERIES).map(describe).collect();
     Err(Error::request(format!(
-        "the folder holds {} series; open a file of the one you want: {}{}",
+        "the {holder} holds {} series; {remedy} a file of the one you want: {}{}",
         series.len(),
         listed.join(", "),
         if series.len() > listed.len() { ", and more" } else { "" }

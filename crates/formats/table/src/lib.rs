@@ -14,6 +14,7 @@
 //! # Ok::<(), slidegate_core::Error>(())
 //! ```
 
+mod picture;
 mod scale;
 
 use std::path::Path;
@@ -21,6 +22,7 @@ use std::path::Path;
 use slidegate_core::{Container, Part, Plane, Result, Source};
 
 pub use scale::{drop_false_scale, why_false};
+pub use slidegate_dicom::slides_in;
 
 /// What a path turned out to be.
 #[derive(Debug)]
@@ -60,7 +62,11 @@ pub struct Format {
 pub static FORMATS: &[Format] = &[
     Format { name: "DICOM", is_series: true, detect: slidegate_dicom::detect, open: open_dicom },
     Format { name: "TIFF", is_series: false, detect: slidegate_tiff::detect, open: open_tiff },
+    Format { name: PICTURE, is_series: false, detect: picture::detect, open: picture::open },
 ];
+
+/// The name of the format of plain pictures.
+pub const PICTURE: &str = "PNG or JPEG";
 
 fn open_dicom(path: &Path, part: Part) -> Result<Opened> {
     Ok(Opened::Container(Box::new(slidegate_dicom::open_part(path, part)?)))
@@ -82,7 +88,7 @@ pub fn detect(path: &Path) -> Result<Option<&'static Format>> {
     let source = slidegate_storage::open(path)?;
     for format in FORMATS {
         if (format.detect)(&source)? {
-            return Ok(Some(format));
+            return Ok((format.name != PICTURE || !picture::is_mirax(path)).then_some(format));
         }
     }
     Ok(None)

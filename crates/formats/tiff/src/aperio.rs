@@ -52,7 +52,9 @@ fn levels_of_plane<'d, 'f>(
             levels.push(stack[focal]);
         } else {
             let count = stack.len();
-            slide.warn(format!("the level of {width} x {height} is left out: it has {count} of {planes} focal planes"));
+            slide.warn(format!(
+                "the level of {width} x {height} is left out: it has {count} of {planes} focal planes"
+            ));
         }
     }
     let own = levels[0].text(Tag::ImageDescription)?;
@@ -64,7 +66,8 @@ fn levels_of_plane<'d, 'f>(
 
 fn push_level(directory: &Directory, downsample: Option<f64>, slide: &mut Builder) -> Result<()> {
     let mut image = slide.next_level(directory)?;
-    let (level, total, finer) = (slide.levels.len(), image.grid.pixels(), slide.levels.last().map(Arc::clone));
+    let (level, total, finer) =
+        (slide.levels.len(), image.grid.pixels(), slide.levels.last().map(Arc::clone));
     // Some ScanScope slides in TCGA have tiles of length zero where there is tissue.
     let empty = total - image.stored_tiles().count() as u64;
     if empty > 0 {

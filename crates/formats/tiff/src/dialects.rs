@@ -36,7 +36,11 @@ static DIALECTS: &[Dialect] = &[
         detect: |clues| Ok(clues.description.starts_with("Aperio")),
         read: Some(aperio::read),
     },
-    Dialect { name: "motic", detect: |clues| Ok(clues.description.starts_with("Motic")), read: Some(aperio::read) },
+    Dialect {
+        name: "motic",
+        detect: |clues| Ok(clues.description.starts_with("Motic")),
+        read: Some(aperio::read),
+    },
     Dialect { name: "qptiff", detect: |clues| Ok(clues.xml_root == qptiff::ROOT), read: Some(qptiff::read) },
     Dialect { name: "ome-tiff", detect: |clues| Ok(clues.xml_root == "OME"), read: Some(ome::read) },
     Dialect {

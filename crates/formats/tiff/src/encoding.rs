@@ -33,8 +33,11 @@ pub(crate) fn read(directory: &Directory, writer: Writer, warnings: &mut Vec<Str
         2 => true,
         other => return Err(Error::unsupported(format!("PlanarConfiguration {other}"))),
     };
+    let is_picture = matches!(compression, Compression::Png | Compression::WebP | Compression::JpegXl);
     let colour = match (photometric(directory, compression, samples, warnings)?, code) {
         (grey @ (ColourTag::Grey | ColourTag::InvertedGrey), _) => grey,
+        // These decoders give RGB, whatever the stream holds.
+        (ColourTag::YCbCr, _) if is_picture && !planar => ColourTag::Rgb,
         // Bio-Formats tags every JPEG as YCbCr, even where it stores red, green and blue apart as grey pictures.
         (ColourTag::YCbCr, _) if planar && bio_formats && compression == Compression::Jpeg => ColourTag::Rgb,
         // No ScanScope stores colour planes apart.
@@ -47,10 +50,12 @@ pub(crate) fn read(directory: &Directory, writer: Writer, warnings: &mut Vec<Str
     let mut encoding = Encoding::new(compression, colour);
     encoding.alpha = alpha(directory, samples, encoding.samples() as u64)?;
     encoding.planar = planar;
-    let transform_coded = matches!(compression, Compression::Jpeg | Compression::Jpeg2000);
+    let transform_coded = is_picture || matches!(compression, Compression::Jpeg | Compression::Jpeg2000);
     if depth != Depth::Eight {
         if colour != ColourTag::Rgb {
-            return Err(Error::unsupported("16-bit samples that are not RGB, as in a fluorescence or multiplex image"));
+            return Err(Error::unsupported(
+                "16-bit samples that are not RGB, as in a fluorescence or multiplex image",
+            ));
         }
         if transform_coded {
             return Err(Error::unsupported(format!("16-bit samples under compression code {code}")));
@@ -94,15 +99,15 @@ fn compression(code: u64) -> Result<Compression> {
         8 | 32946 => return Ok(Compression::Deflate),
         32773 => return Ok(Compression::PackBits),
         APERIO_YCBCR..=APERIO_RGB | 34712 => return Ok(Compression::Jpeg2000),
+        34933 => return Ok(Compression::Png),
+        34926 | 50000 => return Ok(Compression::Zstd),
+        34927 | 50001 => return Ok(Compression::WebP),
+        50002 | 52546 => return Ok(Compression::JpegXl),
         2..=4 => "CCITT fax",
         6 => "old-style JPEG",
         22610 | 34934 => "JPEG XR",
         34887 => "LERC",
         34925 => "LZMA",
-        34933 => "PNG",
-        34926 | 50000 => "Zstandard",
-        34927 | 50001 => "WebP",
-        50002 | 52546 => "JPEG XL",
         _ => "unknown",
     };
     Err(Error::unsupported(format!("{name} compression (code {code})")))
@@ -111,7 +116,8 @@ fn compression(code: u64) -> Result<Compression> {
 fn depth(directory: &Directory) -> Result<Depth> {
     let bits = directory.integers(Tag::BitsPerSample)?;
     let first = bits.first().copied().unwrap_or(1);
-    let odd_bits = if matches!(first, 8 | 16) { bits.into_iter().find(|&bits| bits != first) } else { Some(first) };
+    let odd_bits =
+        if matches!(first, 8 | 16) { bits.into_iter().find(|&bits| bits != first) } else { Some(first) };
     // SampleFormat 4 is "undefined", which the standard says to read as unsigned.
     let kind =
         match directory.integers(Tag::SampleFormat)?.into_iter().find(|format| !matches!(format, 1 | 4)) {
@@ -133,12 +139,12 @@ fn depth(directory: &Directory) -> Result<Depth> {
 fn check_layout(directory: &Directory, warnings: &mut Vec<String>) -> Result<()> {
     // Annotations are drawn on what OpenSlide shows, and it does not turn the picture.
     if let Some(value) = directory.integer(Tag::Orientation)?.filter(|&value| value > 1) {
-        warnings.push(format!("Orientation is {value}, but pixels are returned as stored, as OpenSlide does"));
+        warnings
+            .push(format!("Orientation is {value}, but pixels are returned as stored, as OpenSlide does"));
     }
-    for (tag, name, meaning) in [
-        (Tag::FillOrder, "FillOrder", "reversed bits"),
-        (IMAGE_DEPTH, "ImageDepth", "a volume"),
-    ] {
+    for (tag, name, meaning) in
+        [(Tag::FillOrder, "FillOrder", "reversed bits"), (IMAGE_DEPTH, "ImageDepth", "a volume")]
+    {
         if let Some(value) = directory.integer(tag)?.filter(|&value| value > 1) {
             return Err(Error::unsupported(format!("{name} {value} ({meaning})")));
         }

@@ -74,7 +74,11 @@ impl Layout {
     }
 
     fn encode(self, value: u64, width: usize) -> Vec<u8> {
-        if self.big_endian { value.to_be_bytes()[8 - width..].to_vec() } else { value.to_le_bytes()[..width].to_vec() }
+        if self.big_endian {
+            value.to_be_bytes()[8 - width..].to_vec()
+        } else {
+            value.to_le_bytes()[..width].to_vec()
+        }
     }
 
     /// A one-pixel TIFF of this layout.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use slidegate_core::{ColourTag, Compression, Encoding, Error, Extent, Result, Size, TileIndex, TiledImage, memory};
+use slidegate_core::{
+    ColourTag, Compression, Encoding, Error, Extent, Result, Size, TileIndex, TiledImage, memory,
+};
 use tiff::tags::Tag;
 
 use crate::file::Directory;
@@ -30,7 +32,8 @@ pub(crate) fn read(
         (Size::new(size.width, rows as u32), Tag::StripOffsets, Tag::StripByteCounts)
     };
     // Rows of plain samples can be found by themselves, so even a strip of gigabytes is cut into small ones.
-    let row_bytes = u64::from(size.width) * (encoding.samples() / encoding.streams() * encoding.depth.bytes()) as u64;
+    let row_bytes =
+        u64::from(size.width) * (encoding.samples() / encoding.streams() * encoding.depth.bytes()) as u64;
     let is_cut = !directory.is_tiled()
         && encoding.compression == Compression::None
         && row_bytes * u64::from(tile.height) > LARGEST_PLAIN_STRIP;
@@ -50,19 +53,23 @@ pub(crate) fn read(
     let source = &directory.file.source;
     let (mut cut_off, mut unplaced) = (0, 0);
     if is_cut && row_bytes.saturating_mul(size.height.into()) / 2 > source.size() {
-        return Err(Error::malformed(format!("the file is truncated: it cannot hold {size} uncompressed pixels")));
+        return Err(Error::malformed(format!(
+            "the file is truncated: it cannot hold {size} uncompressed pixels"
+        )));
     }
     let mut extents = Vec::new();
     memory::reserve(&mut extents, tiles * streams)?;
     for tile in 0..tiles {
         // TIFF lists one colour plane after another; the index keeps a tile's planes together.
-        let (strip, row) = if is_cut { (tile / rows_stored as usize, tile % rows_stored as usize) } else { (tile, 0) };
+        let (strip, row) =
+            if is_cut { (tile / rows_stored as usize, tile % rows_stored as usize) } else { (tile, 0) };
         for stored in (0..streams).map(|stream| stream * listed + strip) {
             let (mut offset, mut len) = (offsets[stored], lengths[stored]);
             if is_cut && offset > 0 && len > 0 {
                 // A row past the strip's end keeps one byte, so that it fails as truncated and is not absent.
                 let skipped = row as u64 * row_bytes;
-                (offset, len) = (offset.saturating_add(skipped), len.saturating_sub(skipped).clamp(1, row_bytes));
+                (offset, len) =
+                    (offset.saturating_add(skipped), len.saturating_sub(skipped).clamp(1, row_bytes));
             }
             if offset == 0 && len > 0 {
                 unplaced += 1;
@@ -99,9 +106,15 @@ pub(crate) fn read(
 /// Makes one RGB image of three grey ones.
 pub(crate) fn join_channels(channels: [TiledImage; 3]) -> Result<TiledImage> {
     let red = &channels[0];
-    let is_like_red = |other: &TiledImage| (other.size, other.tile, &other.encoding) == (red.size, red.tile, &red.encoding);
-    if red.encoding.samples() != 1 || red.encoding.colour != ColourTag::Grey || !channels.iter().all(is_like_red) {
-        return Err(Error::unsupported("a multi-channel image whose three channels are not stored alike, as grey"));
+    let is_like_red =
+        |other: &TiledImage| (other.size, other.tile, &other.encoding) == (red.size, red.tile, &red.encoding);
+    if red.encoding.samples() != 1
+        || red.encoding.colour != ColourTag::Grey
+        || !channels.iter().all(is_like_red)
+    {
+        return Err(Error::unsupported(
+            "a multi-channel image whose three channels are not stored alike, as grey",
+        ));
     }
     let mut extents = Vec::new();
     memory::reserve(&mut extents, 3 * red.grid.pixels() as usize)?;

@@ -63,7 +63,8 @@ pub(crate) fn read(chain: &[Directory], slide: &mut Builder) -> Result<()> {
         let may_have_more = pyramids.len() == 1 && pyramid.len() == 1 && pyramid[0].places.len() == 1;
         if directory.size()? == base.size()? && !is_marked {
             return Err(several_images(base.size()?, base.size()?));
-        } else if may_have_more && !base.has(Tag::SubIfd) && (is_marked || passes_for_level(base, directory)?) {
+        } else if may_have_more && !base.has(Tag::SubIfd) && (is_marked || passes_for_level(base, directory)?)
+        {
             loose.push(directory);
         } else {
             slide.ignore(directory);
@@ -104,7 +105,12 @@ fn is_next_level(pyramid: &[Series], series: &Series, chain: &[Directory]) -> Re
 }
 
 /// `loose` are reduced images in the main chain that no series claims.
-fn push_levels(pyramid: &[Series], loose: &[&Directory], chain: &[Directory], slide: &mut Builder) -> Result<()> {
+fn push_levels(
+    pyramid: &[Series],
+    loose: &[&Directory],
+    chain: &[Directory],
+    slide: &mut Builder,
+) -> Result<()> {
     let places = &pyramid[0].places;
     let children = places.iter().map(|&place| chain[place].descendants()).collect::<Result<Vec<_>>>()?;
     // Each channel's directories, finest first. Bio-Formats stores a small level in strips, so any SubIFD may be one.
@@ -135,7 +141,9 @@ fn read_scale(pixels: &Element, base: &Directory, slide: &mut Builder) -> Result
     slide.info.mpp = match (microns(pixels, "PhysicalSizeX"), microns(pixels, "PhysicalSizeY")) {
         (None, None) => properties::resolution(base)?,
         (x, y) => x.zip(y).and_then(|(x, y)| Mpp::new(x, y)).or_else(|| {
-            slide.warn("PhysicalSizeX and PhysicalSizeY are not both positive lengths, so the scale is unknown");
+            slide.warn(
+                "PhysicalSizeX and PhysicalSizeY are not both positive lengths, so the scale is unknown",
+            );
             None
         }),
     };

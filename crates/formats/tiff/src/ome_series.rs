@@ -18,8 +18,10 @@ impl<'a> Series<'a> {
     /// Checks that `image` is a single picture in the file of this `uuid`. Unless it names its directories, they
     /// start at `next`.
     pub fn locate(uuid: Option<&str>, image: &'a Element, next: usize, chain: &[Directory]) -> Result<Self> {
-        let pixels =
-            image.named("Pixels").next().ok_or_else(|| Error::malformed("OME-XML: an Image has no Pixels"))?;
+        let pixels = image
+            .named("Pixels")
+            .next()
+            .ok_or_else(|| Error::malformed("OME-XML: an Image has no Pixels"))?;
         for (name, what) in [("SizeZ", "focal planes"), ("SizeT", "time points")] {
             if let Some(count) = number(pixels, name)?.filter(|&count| count > 1) {
                 return Err(Error::unsupported(format!("an OME-TIFF of {count} {what} ({name})")));
@@ -50,7 +52,9 @@ impl<'a> Series<'a> {
             number(pixels, "SizeY")?.unwrap_or(stored.height),
         );
         if size != stored {
-            return Err(Error::malformed(format!("OME-XML gives a size of {size}, but the {directory} holds {stored}")));
+            return Err(Error::malformed(format!(
+                "OME-XML gives a size of {size}, but the {directory} holds {stored}"
+            )));
         }
         // Wider types are judged with the directory's other tags.
         if pixels.get("Type") == Some("int8") {
@@ -67,12 +71,13 @@ const PRIMARIES: [(&str, u32); 3] = [("red", 0xFF_0000), ("green", 0xFF00), ("bl
 fn may_be_primary((channel, (primary, colour)): (&Element, (&str, u32))) -> bool {
     let name = channel.get("Name").unwrap_or_default().to_lowercase();
     let word = name.trim_matches(|letter: char| !letter.is_alphabetic());
-    let is_white_or_primary = |text: &str| {
-        text.parse::<i64>().is_ok_and(|rgba| [colour, 0xFF_FFFF].contains(&(rgba as u32 >> 8)))
-    };
+    let is_white_or_primary =
+        |text: &str| text.parse::<i64>().is_ok_and(|rgba| [colour, 0xFF_FFFF].contains(&(rgba as u32 >> 8)));
     ["", "c", "ch", "channel", primary, &primary[..1]].contains(&word)
         && channel.get("Color").is_none_or(is_white_or_primary)
-        && ["Fluor", "EmissionWavelength", "ExcitationWavelength"].iter().all(|key| channel.get(key).is_none())
+        && ["Fluor", "EmissionWavelength", "ExcitationWavelength"]
+            .iter()
+            .all(|key| channel.get(key).is_none())
         && channel.get("ContrastMethod") != Some("Fluorescence")
         && channel.get("IlluminationType") != Some("Epifluorescence")
 }
@@ -89,7 +94,9 @@ fn place_of_channel(pixels: &Element, channel: u32, next: usize, chain: &[Direct
     let (distance, first) = nearest.unwrap_or((channel, next));
     let (place, count) = (first + distance as usize, chain.len());
     if place >= count {
-        return Err(Error::malformed(format!("OME-XML: TiffData names directory {place}, but the file has {count}")));
+        return Err(Error::malformed(format!(
+            "OME-XML: TiffData names directory {place}, but the file has {count}"
+        )));
     }
     Ok(place)
 }

@@ -4,7 +4,7 @@
 
 #include "simt.h"
 
-enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4 };
+enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4, NEAREST = 8 };
 
 // Mirrors `Warp` in src/transform.rs.
 typedef struct {
@@ -21,8 +21,16 @@ typedef struct {
     float centre, reach;
 } Taps;
 
-DEVICE Taps taps(unsigned at, unsigned source, float origin, float scale) {
+DEVICE Taps taps(unsigned at, unsigned source, float origin, float scale, unsigned nearest) {
     Taps found;
+    if (nearest) {
+        found.first = (int)fmaxf(fmaf((float)at + 0.5f, scale, origin), 0.0f);
+        if (found.first >= (int)source) found.first = (int)source - 1;
+        found.end = found.first + 1;
+        found.centre = (float)found.first + 0.5f;
+        found.reach = 1.0f;
+        return found;
+    }
     found.centre = origin + ((float)at + 0.5f) * scale;
     found.reach = fmaxf(scale, 1.0f);
     found.first = (int)fmaxf(found.centre - found.reach + 0.5f, 0.0f);
@@ -46,8 +54,8 @@ KERNEL(transform, 256, Warp *, warps) {
             unsigned x = warp.turn & TRANSPOSE ? row : column, y = warp.turn & TRANSPOSE ? column : row;
             if (warp.turn & FLIP_X) x = warp.width - 1 - x;
             if (warp.turn & FLIP_Y) y = warp.height - 1 - y;
-            Taps across = taps(x, warp.source_width, warp.origin[0], warp.scale[0]);
-            Taps down = taps(y, warp.source_height, warp.origin[1], warp.scale[1]);
+            Taps across = taps(x, warp.source_width, warp.origin[0], warp.scale[0], warp.turn & NEAREST);
+            Taps down = taps(y, warp.source_height, warp.origin[1], warp.scale[1], warp.turn & NEAREST);
             float rgb[3] = {0.0f, 0.0f, 0.0f}, total = 0.0f;
             for (int j = down.first; j < down.end; j++) {
                 const unsigned char *line = warp.source + (unsigned long long)j * warp.source_width * 3;

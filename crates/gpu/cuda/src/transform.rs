@@ -1,6 +1,6 @@
 //! Resamples and turns a batch of RGB8 patches on the device, to RGB8 or to a model's input, in one launch.
 
-use slidegate_codec::{Transform, Turn, View};
+use slidegate_codec::{Interpolation, Transform, Turn, View};
 use slidegate_core::{DeviceSpan, Error, Result, Size};
 
 use crate::{Device, DeviceBuffer};
@@ -12,6 +12,7 @@ struct Warp {
     out: u64,
     source_size: [u32; 2],
     size: [u32; 2],
+    /// The bits of a `Turn`, and 8 for nearest interpolation.
     turn: u32,
     tensor: u32,
     origin: [f32; 2],
@@ -42,7 +43,7 @@ impl Device {
                 out: out.address() + written as u64,
                 source_size: [view.source.width, view.source.height],
                 size: [view.output.width, view.output.height],
-                turn: turn.bits().into(),
+                turn: u32::from(turn.bits()) | u32::from(view.interpolation == Interpolation::Nearest) << 3,
                 tensor: transform.is_some().into(),
                 origin: view.origin,
                 scale: view.scale,

@@ -15,7 +15,7 @@ use slidegate_engine::{Level, Route};
 /// What the route reads and needs.
 pub const DECLARATION: Declaration = Declaration {
     name: RouteName::PinnedCpu,
-    containers: &[Family::Tiff, Family::Dicom],
+    containers: &[Family::Tiff, Family::Dicom, Family::Picture],
     codecs: Codec::ALL,
     output: "pinned host memory, uploaded as it is decoded; ordinary host memory without a GPU",
     needs: "nothing",

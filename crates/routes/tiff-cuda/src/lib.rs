@@ -1,6 +1,6 @@
 //! The `tiff-cuda` route: TIFF tiles go up compressed, and are decoded and composed on the GPU.
 //!
-//! Uncompressed tiles are composed on the device. LZW, Deflate and PackBits tiles are decoded on the CPU on their
+//! Uncompressed tiles are composed on the device. Tiles that no GPU decoder reads are decoded on the CPU on their
 //! way there, and are counted as CPU decoding.
 //!
 //! ```

@@ -84,6 +84,15 @@ impl Search<'_> {
         }
         self.seen.insert(inode);
         for entry in slidegate_storage::list(path).map_err(named)? {
+            // The pictures that lie beside slides are their thumbnails and masks.
+            if !is_address(&entry)
+                && slidegate_formats::detect(&entry).is_ok_and(|format| {
+                    format.is_some_and(|format| format.name == slidegate_formats::PICTURE)
+                })
+            {
+                (self.tell)(&format!("left out: {}: it is a plain picture", entry.display()));
+                continue;
+            }
             match self.visit(&entry) {
                 Ok(()) => found = Ok(()),
                 Err(error) if is_storage_failure(&error) => return Err(error),
@@ -106,6 +115,11 @@ impl Search<'_> {
         } else {
             let files;
             (path, files) = resolve(given).map_err(named)?;
+            let folders: HashSet<_> = files.iter().filter_map(|file| file.parent()).collect();
+            if folders.len() == 1 && folders.iter().all(|folder| *folder != path && folder.starts_with(&path))
+            {
+                return Err(named(Error::request("its series is known by the folder that holds the files")));
+            }
             self.reader.open(&path)?;
             let sources: slidegate::Result<_> =
                 files.iter().map(|file| slidegate_storage::open(file)).collect();

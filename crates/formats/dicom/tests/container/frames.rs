@@ -115,7 +115,7 @@ fn the_syntax_and_the_photometric_choose_the_encoding() {
 }
 
 refusals! {
-    dicom_syntax_jpeg_ls: [base().file_in(uids::JPEGLS_LOSSLESS, false)] => Unsupported, "JPEG-LS";
+    dicom_syntax_jpeg_lossless: [base().file_in(uids::JPEG_LOSSLESS, false)] => Unsupported, "JPEG Lossless";
     dicom_syntax_big_endian: [base().file_in("1.2.840.10008.1.2.2", false)] => Unsupported, "Big Endian";
     dicom_syntax_unknown: [base().file_in("1.2.3", false)] => Unsupported, "unknown transfer syntax";
     dicom_samples_16_bit: [base().short(tags::BITS_ALLOCATED, 16).file()] => Unsupported, "16-bit";

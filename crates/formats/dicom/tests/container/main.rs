@@ -1,6 +1,7 @@
 //! Metadata rules, frame locations and bad files, on instances that the tests write themselves.
 
 mod damage;
+mod delivered;
 mod frames;
 mod losses;
 mod planes;

@@ -228,7 +228,10 @@ fn a_region_that_was_scanned_apart_is_never_a_level() {
         };
         let folder = folder(&(0..=levels).rev().map(&mut file).collect::<Vec<_>>());
         let open = |series| {
-            slidegate_dicom::open_part(folder.path(), slidegate_core::Part { series, plane: Plane::default() })
+            slidegate_dicom::open_part(
+                folder.path(),
+                slidegate_core::Part { series, plane: Plane::default() },
+            )
         };
         let right: Vec<_> = (0..=levels).map(|level| (width >> level, height >> level)).collect();
         assert_eq!(sizes(&open(0).unwrap()), right[..levels as usize]);

@@ -55,7 +55,8 @@ fn levels_need_no_mark_and_may_be_in_strips() {
 #[test]
 fn pixels_are_as_stored_in_every_orientation() {
     for (case, orientation) in cases(16).zip((1..=8).cycle()) {
-        let images: Vec<_> = case.levels(0).into_iter().map(|level| level.with(274, &[orientation])).collect();
+        let images: Vec<_> =
+            case.levels(0).into_iter().map(|level| level.with(274, &[orientation])).collect();
         let slide = case.open(&images);
         case.assert_levels(&slide, 0);
         assert_eq!(slide.info.properties["tiff.Orientation"], orientation.to_string());
@@ -101,7 +102,8 @@ fn only_the_tiles_above_an_aperio_hole_are_rebuilt() {
         let levels = case.sizes.iter().map(|&(width, height)| Image::tiled(width.into(), height.into()));
         let mut images = scanned(levels.collect(), "Aperio");
         let (width, height) = case.sizes[0];
-        let (column, row) = (case.rng.random_range(0..width / 32 - 4), case.rng.random_range(0..height / 16 - 8));
+        let (column, row) =
+            (case.rng.random_range(0..width / 32 - 4), case.rng.random_range(0..height / 16 - 8));
         images[0].tiles[(row * width.div_ceil(32) + column) as usize].clear();
         let slide = case.open(&images);
         for (level, image) in (0..).zip(&slide.levels) {
@@ -144,7 +146,8 @@ fn sixteen_bits_are_scaled_to_eight() {
             let wide: Vec<_> = pixels.iter().map(|&sample| u16::from(sample) * 257 - offset).collect();
             let left = |at: usize| if predictor && at % (3 * width as usize) >= 3 { wide[at - 3] } else { 0 };
             let bytes = if case.layout.big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
-            let stored: Vec<_> = (0..wide.len()).flat_map(|at| bytes(wide[at].wrapping_sub(left(at)))).collect();
+            let stored: Vec<_> =
+                (0..wide.len()).flat_map(|at| bytes(wide[at].wrapping_sub(left(at)))).collect();
             if predictor { deflate(&stored) } else { stored }
         };
         let level = |(seed, &size)| {
@@ -175,7 +178,8 @@ fn a_large_strip_is_decoded_once_or_cut_into_rows() {
 fn bio_formats_planar_jpeg_is_rgb_under_a_ycbcr_tag() {
     for case in cases(6) {
         let plane = |index| {
-            let encode = |pixels: &[u8], width, height| jpeg(&channel(pixels, index), width, height, ColorType::Luma);
+            let encode =
+                |pixels: &[u8], width, height| jpeg(&channel(pixels, index), width, height, ColorType::Luma);
             image(0, case.sizes[0], case.tile, encode)
         };
         let mut level = plane(0).with(COMPRESSION, &[7]).with(PHOTOMETRIC, &[6]).with(PLANAR, &[2]);
@@ -201,12 +205,15 @@ fn three_channels(case: &Case, channels: &str) -> Vec<Image> {
 #[test]
 fn three_grey_channels_are_rgb_unless_they_are_dyes() {
     let listed = r#"<TiffData IFD="2" FirstC="2"/><TiffData IFD="0"/><TiffData IFD="1" FirstC="1"/>"#;
-    let named = r#"<Channel Name="Red" Color="-16776961"/><Channel Name="Channel 2"/><TiffData PlaneCount="3"/>"#;
+    let named =
+        r#"<Channel Name="Red" Color="-16776961"/><Channel Name="Channel 2"/><TiffData PlaneCount="3"/>"#;
     for (case, inside) in cases(12).zip(["", listed, named].into_iter().cycle()) {
         case.assert_levels(&case.open(&three_channels(&case, inside)), 0);
         for dye in [r#"Name="DAPI""#, r#"Fluor="FITC""#, r#"Color="65535""#] {
             let images = three_channels(&case, &format!("<Channel {dye}/>"));
-            assert!(case.open_part(&images, Part::default()).unwrap_err().to_string().contains("fluorescence"));
+            assert!(
+                case.open_part(&images, Part::default()).unwrap_err().to_string().contains("fluorescence")
+            );
         }
     }
 }
@@ -245,7 +252,10 @@ fn qptiff(case: &Case) -> Vec<Image> {
     let mut images = vec![typed(case.levels(0).remove(0), "FullResolution")];
     images.push(typed(plain(9, case.sizes[1], (0, 8)), "Thumbnail"));
     for (seed, &size) in (0..).zip(&case.sizes).skip(1) {
-        images.push(typed(plain(seed, size, if size.0 < 60 { (0, 50) } else { case.tile }), "ReducedResolution"));
+        images.push(typed(
+            plain(seed, size, if size.0 < 60 { (0, 50) } else { case.tile }),
+            "ReducedResolution",
+        ));
     }
     images.extend(["Overview", "Label"].map(|kind| typed(plain(8, (20, 30), (0, 30)), kind)));
     images
@@ -264,4 +274,15 @@ fn a_qptiff_names_its_images() {
 pub fn samples() -> Vec<Vec<Image>> {
     let case = Case { sizes: vec![(16, 12), (8, 6)], tile: (16, 16), ..cases(1).next().unwrap() };
     vec![z_stack(&case, 2, false), three_channels(&case, ""), flat_series(&case), qptiff(&case)]
+}
+
+#[test]
+fn jpeg_2000_may_be_libvips_only_with_its_code_three_samples_and_no_software() {
+    for case in cases(8) {
+        let may_be = |image: Image| case.open(&[image]).levels[0].encoding.may_be_libvips;
+        let image = case.levels(0).remove(0).with(COMPRESSION, &[33004]);
+        assert!(may_be(image.clone()) && !may_be(image.clone().with(COMPRESSION, &[34712])));
+        assert!(!may_be(image.clone().text(SOFTWARE, "tifffile.py")));
+        assert!(!may_be(image.with(SAMPLES, &[4]).with(338, &[2])));
+    }
 }

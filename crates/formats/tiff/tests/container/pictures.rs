@@ -37,11 +37,18 @@ pub fn colour(seed: u32, x: u32, y: u32) -> [u8; 3] {
 }
 
 /// A picture in tiles, or in strips if the tile's width is 0. `encode` takes a tile's RGB, width and height.
-pub fn image(seed: u32, size: (u32, u32), tile: (u32, u32), encode: impl Fn(&[u8], u32, u32) -> Vec<u8>) -> Image {
+pub fn image(
+    seed: u32,
+    size: (u32, u32),
+    tile: (u32, u32),
+    encode: impl Fn(&[u8], u32, u32) -> Vec<u8>,
+) -> Image {
     let is_stripped = tile.0 == 0;
     let plain = Image::tiled(size.0.into(), size.1.into()).with(COMPRESSION, &[1]);
     let mut image = match is_stripped {
-        true => Image::stripped(size.0.into(), size.1.into()).with(COMPRESSION, &[1]).with(278, &[tile.1.into()]),
+        true => {
+            Image::stripped(size.0.into(), size.1.into()).with(COMPRESSION, &[1]).with(278, &[tile.1.into()])
+        }
         false => plain.with(TILE_WIDTH, &[tile.0.into()]).with(323, &[tile.1.into()]),
     };
     let width = if is_stripped { size.0 } else { tile.0 };
@@ -70,7 +77,9 @@ impl Case {
     pub fn open_part(&self, images: &[Image], part: Part) -> Result<Container> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, self.layout.write(images)).unwrap();
-        let Detected::Slide(slide) = slidegate_tiff::open_part(file.path(), part)? else { panic!("not a slide") };
+        let Detected::Slide(slide) = slidegate_tiff::open_part(file.path(), part)? else {
+            panic!("not a slide")
+        };
         Ok(*slide)
     }
 
@@ -92,10 +101,13 @@ impl Case {
 pub fn error(image: &TiledImage, seed: u32) -> u8 {
     let mut largest = 0;
     for tile in 0..image.grid.pixels() {
-        let (decoded, (column, row)) = (slidegate_codec::decode_tile(image, tile).unwrap(), image.position(tile));
-        for (y, bytes) in (row * image.tile.height..).zip(Rect::whole(decoded.size).rows(decoded.size.width)) {
+        let (decoded, (column, row)) =
+            (slidegate_codec::decode_tile(image, tile).unwrap(), image.position(tile));
+        for (y, bytes) in (row * image.tile.height..).zip(Rect::whole(decoded.size).rows(decoded.size.width))
+        {
             let right = (column * image.tile.width..).flat_map(|x| colour(seed, x, y));
-            largest = decoded.pixels[bytes].iter().zip(right).map(|(a, b)| a.abs_diff(b)).fold(largest, u8::max);
+            largest =
+                decoded.pixels[bytes].iter().zip(right).map(|(a, b)| a.abs_diff(b)).fold(largest, u8::max);
         }
     }
     largest

@@ -72,7 +72,8 @@ fn a_failure_is_the_systems_if_the_storage_fails_and_does_not_last() {
 #[test]
 fn the_files_of_a_mirax_slide_include_its_data_folder() {
     let (folder, path) = write("a.b.mrxs", b"");
-    assert_eq!(slidegate_route_openslide::files(&path).unwrap(), std::slice::from_ref(&path));
+    let error = slidegate_route_openslide::files(&path).unwrap_err();
+    assert!(error.is_bad_data() && error.to_string().contains(r#"misnamed: a folder "a.b""#), "{error}");
     let inside =
         ["Data0000.dat", "Slidedat.ini", "Thumbs.db"].map(|name| folder.path().join("a.b").join(name));
     fs::create_dir(folder.path().join("a.b")).unwrap();

@@ -1,0 +1,4 @@
+//! See [`slidegate_fuzz::picture`].
+#![cfg_attr(fuzzing, no_main)]
+
+slidegate_fuzz::target!(picture);

@@ -1,5 +1,7 @@
 //! Bad tiles and bad slides, with and without skipping.
 
+use std::collections::BTreeSet;
+
 use slidegate::{ErrorClass, GridOptions, Interrupt, Loader, LoaderOptions, LoaderSlide, OnError};
 
 use crate::{at, copy, first_epoch, fixture, options, patches, reader, spoil};
@@ -32,7 +34,9 @@ fn a_bad_coarse_tile_is_an_error_and_when_skipping_never_passes_glass_for_tissue
     }
 
     let loader = Loader::new(&reader(), [LoaderSlide::new(&path)], skipping(32, 8)).unwrap();
-    assert_eq!(loader.slides()[0].corners(), clean);
+    // The patches' own pixels are finer than the coarse level's, so one on the tissue's edge may be judged otherwise.
+    let [clean, judged] = [&clean[..], loader.slides()[0].corners()].map(BTreeSet::from_iter);
+    assert!(clean.symmetric_difference(&judged).count() <= 1 && !judged.contains(&[0, 384]));
     assert!(loader.warnings(0).iter().any(|warning| warning.message.contains("judged from the patches")));
 }
 
@@ -87,7 +91,8 @@ fn each_odd_or_empty_slide_is_warned_of_once() {
     slides.push(at(fixture("dicom-jpeg-tagged-rgb"), [[0, 0]]));
     let loader = Loader::new(&reader(), slides, options(256, 4)).unwrap();
     (0..2).for_each(|number| assert!(!patches(loader.epoch(number).unwrap()).unwrap().is_empty()));
-    let warnings = loader.warnings(0);
+    let mut warnings = loader.warnings(0);
+    warnings.sort_by_key(|warning| warning.slide);
     assert_eq!(warnings.iter().map(|warning| warning.slide).collect::<Vec<_>>(), [1, 2, 3], "{warnings:?}");
     for (warning, words) in warnings.iter().zip(["tagged RGB", "smaller than one", "tagged RGB"]) {
         let path = loader.slides()[warning.slide].path.to_str().unwrap();

@@ -21,6 +21,7 @@
 //! # Ok::<(), slidegate_core::Error>(())
 //! ```
 
+mod arena;
 mod batch;
 mod cpu;
 mod decoders;
@@ -28,6 +29,7 @@ mod external;
 mod fetch;
 mod gpu;
 mod group;
+mod host_cache;
 mod level;
 mod probe;
 mod recent;

@@ -9,7 +9,7 @@ use slidegate_core::{DecoderName, Error, Memo, Result, Workers};
 use slidegate_cuda::{Device, DeviceCache, DeviceDecoder};
 
 use crate::Decoder;
-use crate::cpu::HostCache;
+use crate::host_cache::HostCache;
 use crate::recent::RecentTiles;
 
 /// How an [`Engine`] is set up.

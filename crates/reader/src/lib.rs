@@ -14,6 +14,7 @@
 //! # Ok::<(), slidegate::Error>(())
 //! ```
 
+mod admission;
 mod batch;
 mod cutout;
 pub mod fork;
@@ -26,6 +27,7 @@ mod patches;
 mod policy;
 mod prefetch;
 mod reader;
+mod resources;
 mod scaled;
 mod select;
 mod slide;

@@ -9,7 +9,7 @@ use slidegate_formats::Opened;
 use slidegate_route_openslide::OpenSlide;
 use slidegate_storage::{Opening, Watch};
 
-use crate::reader::Resources;
+use crate::resources::Resources;
 
 const ONLY_PATHS: &str = "OpenSlide reads only from the file system: copy the file to a disk or a mount";
 

@@ -5,15 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use slidegate_core::{Codec, DecoderName, Error, ErrorClass, ErrorKind, Result, RouteName};
-
-use crate::Options;
+use slidegate_core::{Codec, DecoderName, Error, ErrorClass, Result, RouteName};
 
 /// The newest version of the file.
 const SCHEMA: u32 = 1;
 
 /// This project's own verdicts, which guide the choice when the caller brings none.
-static BUILT_IN: LazyLock<Policy> = LazyLock::new(|| {
+pub(crate) static BUILT_IN: LazyLock<Policy> = LazyLock::new(|| {
     Policy::parse(include_str!("../../../ADRs/policy.json")).expect("the project's own policy is valid")
 });
 
@@ -41,18 +39,18 @@ struct StoredRule {
 }
 
 #[derive(Debug)]
-struct Rule {
-    format: &'static str,
-    codec: Codec,
-    route: RouteName,
-    decoder: Option<DecoderName>,
-    verdict: &'static str,
-    break_even_batch: Option<usize>,
+pub(crate) struct Rule {
+    pub format: &'static str,
+    pub codec: Codec,
+    pub route: RouteName,
+    pub decoder: Option<DecoderName>,
+    pub verdict: &'static str,
+    pub break_even_batch: Option<usize>,
 }
 
 /// Which GPU routes a team's trials have accepted: the `policy.json` that `slidegate decide` writes.
 #[derive(Clone, Debug)]
-pub struct Policy(Arc<[Rule]>);
+pub struct Policy(pub(crate) Arc<[Rule]>);
 
 /// A CUDA route that could read a level.
 #[derive(Clone, Copy)]
@@ -109,7 +107,7 @@ impl Policy {
         text.and_then(parse).map_err(|error| error.context(path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
             schema: u32,
@@ -137,7 +135,7 @@ impl Policy {
         }
     }
 
-    fn rule(&self, candidate: Candidate<'_>) -> Option<&Rule> {
+    pub(crate) fn rule(&self, candidate: Candidate<'_>) -> Option<&Rule> {
         let Candidate { format, codec, route, decoder } = candidate;
         let rules = self.0.iter().filter(|rule| rule.format == format && rule.route == route);
         let rules = rules.filter(|rule| rule.is_about(codec, decoder));
@@ -145,121 +143,11 @@ impl Policy {
     }
 
     /// The rules that accept `decoder`, or any decoder, on `codec` in any format.
-    fn accepted(&self, codec: Option<Codec>, decoder: Option<DecoderName>) -> impl Iterator<Item = &Rule> {
+    pub(crate) fn accepted(
+        &self,
+        codec: Option<Codec>,
+        decoder: Option<DecoderName>,
+    ) -> impl Iterator<Item = &Rule> {
         self.0.iter().filter(move |rule| rule.is_about(codec, decoder) && rule.verdict == "accept")
-    }
-}
-
-/// Refuses a candidate that the evidence speaks against.
-pub(crate) fn allow(options: &Options, candidate: Candidate<'_>) -> Result<()> {
-    allow_by(&BUILT_IN, options, candidate)
-}
-
-fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> Result<()> {
-    let refuse = |why: String| Err(Error::new(ErrorKind::RuledOut, why));
-    let codec = candidate.codec.map_or("an unknown codec", Codec::as_str);
-    let (format, policy) = (candidate.format, options.policy.as_ref().unwrap_or(built_in));
-    let rule = policy.rule(candidate);
-    let verdict = rule.map(|rule| rule.verdict);
-    if options.policy.is_some() && verdict != Some("accept") {
-        return refuse(format!(
-            "the policy's verdict for {format} {codec} is {}",
-            verdict.unwrap_or("missing")
-        ));
-    }
-    if options.decoder.is_some() {
-        return Ok(());
-    }
-    let native = candidate.decoder == Some(DecoderName::Native);
-    let name_it = format!("name the {} to use it anyway", if native { "decoder" } else { "route" });
-    if native && policy.accepted(candidate.codec, candidate.decoder).next().is_none() {
-        return refuse(format!("no trial has accepted `native` on {codec}; name the decoder to use it"));
-    }
-    if verdict == Some("keep-cpu") && (native || options.route.is_none()) {
-        return refuse(format!("the trials' verdict for {format} {codec} is keep-cpu; {name_it}"));
-    }
-    if options.route.is_some() {
-        return Ok(());
-    }
-    // With nothing to decode, the GPU has no work to win back the time of its copies.
-    if candidate.codec == Some(Codec::Uncompressed) && verdict != Some("accept") {
-        return refuse(format!("no trial has accepted it on uncompressed {format} tiles; {name_it}"));
-    }
-    let Some(batch) = options.batch else { return Ok(()) };
-    // Without a break-even of its own, a decoder would take every batch that the format's other one has lost.
-    let own = rule.and_then(|rule| rule.break_even_batch);
-    let same_format = policy.accepted(candidate.codec, None).filter(|rule| rule.format == format);
-    match own.or_else(|| same_format.filter_map(|rule| rule.break_even_batch).max()) {
-        Some(least) if batch < least => {
-            let who = if own.is_some() { "it" } else { "the GPU" };
-            refuse(format!(
-                "on {format} {codec} {who} was measured to beat the CPU from batches of {least}, and the batch size is {batch}; name the route to use it anyway"
-            ))
-        }
-        _ => Ok(()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use DecoderName::{Native, NvImageCodec};
-
-    use super::*;
-
-    /// The first decoder that is allowed, under evidence of each kind.
-    fn first(options: &Options, format: &str, codec: Codec) -> Option<DecoderName> {
-        let rules = [
-            ("aperio", "jpeg", "native", "accept", Some(1)),
-            ("aperio", "jpeg", "nvimgcodec", "accept", Some(32)),
-            ("ome-tiff", "jpeg", "native", "keep-cpu", Some(1)),
-            ("ome-tiff", "jpeg", "nvimgcodec", "accept", Some(32)),
-            ("aperio", "jpeg2000", "native", "accept", Some(8)),
-            ("aperio", "jpeg2000", "nvimgcodec", "undecided", None),
-            ("aperio", "htj2k", "native", "keep-cpu", None),
-            ("aperio", "htj2k", "nvimgcodec", "keep-cpu", Some(32)),
-        ];
-        let rules = rules.map(|(format, codec, decoder, verdict, break_even_batch)| Rule {
-            format,
-            codec: codec.parse().unwrap(),
-            route: RouteName::TiffCuda,
-            decoder: decoder.parse().ok(),
-            verdict,
-            break_even_batch,
-        });
-        let built_in = Policy(rules.into());
-        let decoders = options.decoder.map_or(vec![Native, NvImageCodec], |only| vec![only]);
-        decoders.into_iter().find(|&decoder| {
-            let candidate =
-                Candidate { format, codec: Some(codec), route: RouteName::TiffCuda, decoder: Some(decoder) };
-            allow_by(&built_in, options, candidate).is_ok()
-        })
-    }
-
-    #[test]
-    fn native_is_taken_on_a_codec_on_which_it_was_accepted_or_by_name() {
-        let plain = Options::default();
-        assert_eq!(["aperio", "philips"].map(|format| first(&plain, format, Codec::Jpeg)), [Some(Native); 2]);
-        assert_eq!(first(&plain, "philips", Codec::Htj2k), Some(NvImageCodec));
-        assert_eq!(first(&plain.decoder(Native), "aperio", Codec::Htj2k), Some(Native));
-    }
-
-    #[test]
-    fn what_was_kept_off_is_taken_only_by_name() {
-        let (plain, named) = (Options::default, Options::default().route(RouteName::TiffCuda));
-        for options in [plain(), plain().batch(128)] {
-            assert_eq!(first(&options, "aperio", Codec::Htj2k), None);
-            assert_eq!(first(&options, "ome-tiff", Codec::Jpeg), Some(NvImageCodec));
-        }
-        assert_eq!(first(&named, "aperio", Codec::Htj2k), Some(NvImageCodec));
-        assert_eq!(first(&named, "ome-tiff", Codec::Jpeg), Some(NvImageCodec));
-    }
-
-    #[test]
-    fn a_break_even_holds_for_every_decoder_of_its_own_format_and_no_other() {
-        let batch = |size| Options::default().batch(size);
-        assert_eq!(first(&batch(7), "aperio", Codec::Jpeg2000), None);
-        assert_eq!(first(&batch(8), "aperio", Codec::Jpeg2000), Some(Native));
-        assert_eq!(first(&batch(7).route(RouteName::TiffCuda), "aperio", Codec::Jpeg2000), Some(Native));
-        assert_eq!(first(&batch(7), "philips", Codec::Jpeg2000), Some(Native));
     }
 }

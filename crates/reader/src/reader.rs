@@ -8,13 +8,8 @@ use slidegate_cuda::DeviceBuffer;
 use slidegate_engine::{Engine, Request, Settings};
 use slidegate_storage::Opening;
 
+use crate::resources::Resources;
 use crate::{Batch, Options, Slide, fork};
-
-/// What the slides of one reader share.
-pub(crate) struct Resources {
-    pub options: Options,
-    pub engine: Engine,
-}
 
 /// Opens slides. Clones share their threads, caches and pools, and any thread may use them.
 #[derive(Clone)]
@@ -89,7 +84,7 @@ impl Reader {
     }
 
     fn open_in(&self, opening: Opening, part: Part) -> Result<Slide> {
-        Slide::open(self.clone(), &opening, part).map_err(|error| error.context(opening.name().display()))
+        Slide::open(self.0.clone(), &opening, part).map_err(|error| error.context(opening.name().display()))
     }
 
     /// As [`Slide::read_into`], for regions of any of this reader's slides. They may differ in format, codec and
@@ -127,7 +122,7 @@ impl Reader {
         fork::reading(|| {
             let mut requests = Vec::with_capacity(patches.len());
             for (slide, &patch) in slides.zip(patches) {
-                if !Arc::ptr_eq(&slide.reader().0, &self.0) {
+                if !Arc::ptr_eq(slide.resources(), &self.0) {
                     return Err(Error::request(format!("{slide:?} was opened by another reader")));
                 }
                 requests.push(Request { level: &slide.chosen(patch.region().level)?.level, patch });
@@ -144,5 +139,33 @@ impl Reader {
     /// The device and pinned allocations made so far. Once reads of every size have run, it stops growing.
     pub fn allocations(&self) -> u64 {
         self.0.engine.opened_device().map_or(0, |device| device.allocations())
+    }
+}
+
+impl Slide {
+    pub(crate) fn reader(&self) -> Reader {
+        Reader(self.resources().clone())
+    }
+
+    fn each(&self, regions: &[Region]) -> Vec<(&Self, Region)> {
+        regions.iter().map(|&region| (self, region)).collect()
+    }
+
+    /// Reads regions of any sizes and levels into `target`, one after another, as packed RGB8.
+    ///
+    /// A bad tile fails only the patches that touch it: see [`Outcome::check`]. `Err` means that nothing can be
+    /// used, as when storage has failed, or the file has changed since it was opened.
+    pub fn read_into(&self, regions: &[Region], target: Target<'_>) -> Result<Outcome> {
+        self.reader().read_into(&self.each(regions), target)
+    }
+
+    /// Reads regions into new host memory.
+    pub fn read(&self, regions: &[Region]) -> Result<Batch> {
+        self.reader().read(&self.each(regions))
+    }
+
+    /// Reads regions into device memory from the reader's pool. It returns once the work is queued.
+    pub fn read_device(&self, regions: &[Region]) -> Result<Batch<DeviceBuffer>> {
+        self.reader().read_device(&self.each(regions))
     }
 }

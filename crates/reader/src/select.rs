@@ -12,9 +12,10 @@ use slidegate_engine::{Decoder, Level, Route};
 use slidegate_route_openslide::OpenSlideLevel;
 use slidegate_storage::Watch;
 
+use crate::admission;
 use crate::open::Content;
-use crate::policy::{self, Candidate};
-use crate::reader::Resources;
+use crate::policy::Candidate;
+use crate::resources::Resources;
 
 /// The routes that read our own containers, best first. OpenSlide reads what those do not.
 const ROUTES: [Route; 3] =
@@ -132,7 +133,7 @@ impl Chooser<'_> {
         let (name, codec) = (route.declaration.name, self.selection.codec);
         if name.is_cuda() {
             let decoder = decoder.map(|decoder| decoder.name);
-            policy::allow(
+            admission::allow(
                 &self.resources.options,
                 Candidate { format: self.subject.format, codec, route: name, decoder },
             )?;

@@ -1,18 +1,17 @@
-//! An open slide, and its plain reads.
+//! An open slide: its metadata, its routes and its associated images.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use slidegate_core::{
-    Error, Level, Memo, Mpp, Outcome, Part, Patch, Region, Result, RgbImage, SlideInfo, Target, TiledImage,
-    memory,
+    Error, Level, Memo, Mpp, Part, Patch, Region, Result, RgbImage, SlideInfo, Target, TiledImage, memory,
 };
-use slidegate_cuda::DeviceBuffer;
 use slidegate_storage::{Opening, Watch};
 
 use crate::open::{self, Content};
+use crate::resources::Resources;
 use crate::select::{self, Chosen, Subject};
-use crate::{Batch, Reader, Selection, fork};
+use crate::{Selection, fork};
 
 struct Inner {
     /// Each level's route, or why the slide itself allows none.
@@ -22,7 +21,7 @@ struct Inner {
     /// The files that OpenSlide was given. It opens them again by name whenever it likes.
     watches: Arc<[Watch]>,
     path: PathBuf,
-    reader: Reader,
+    resources: Arc<Resources>,
 }
 
 /// An open slide. Clones share it, and any number of threads may read at once.
@@ -40,18 +39,18 @@ impl std::fmt::Debug for Slide {
 }
 
 impl Slide {
-    pub(crate) fn open(reader: Reader, opening: &Opening, part: Part) -> Result<Self> {
-        let (content, info, watches) = open::open(&reader.0, opening, part)?;
+    pub(crate) fn open(resources: Arc<Resources>, opening: &Opening, part: Part) -> Result<Self> {
+        let (content, info, watches) = open::open(&resources, opening, part)?;
         let routes = info.levels.iter().map(|_| Memo::default()).collect();
         let (watches, path) = (watches.into(), opening.name().to_owned());
-        let inner = Inner { routes, content, info, watches, path, reader };
+        let inner = Inner { routes, content, info, watches, path, resources };
         let slide = Self { inner: Arc::new(inner), true_mpp: None };
         slide.chosen(0)?;
         Ok(slide)
     }
 
-    pub(crate) fn reader(&self) -> &Reader {
-        &self.inner.reader
+    pub(crate) fn resources(&self) -> &Arc<Resources> {
+        &self.inner.resources
     }
 
     /// The path that it was opened by. An address is given without its secrets: see [`crate::without_secrets`].
@@ -95,9 +94,9 @@ impl Slide {
     /// A level's route, which is chosen when it is first asked for.
     pub(crate) fn chosen(&self, level: u32) -> Result<&Chosen> {
         self.level(level)?;
-        let Inner { routes, content, info, watches, path, reader } = &*self.inner;
+        let Inner { routes, content, info, watches, path, resources } = &*self.inner;
         let subject = Subject { content, format: &info.format, watches, path, level };
-        routes[level as usize].get_or_make(|| select::choose(&reader.0, &subject))
+        routes[level as usize].get_or_make(|| select::choose(resources, &subject))
     }
 
     /// The metadata and warnings.
@@ -108,28 +107,6 @@ impl Slide {
     /// The route of a level, and the rejected candidates. It is chosen once, when the level is first used.
     pub fn selection(&self, level: u32) -> Result<&Selection> {
         fork::reading(|| self.chosen(level)).map(|chosen| &chosen.selection)
-    }
-
-    fn each(&self, regions: &[Region]) -> Vec<(&Self, Region)> {
-        regions.iter().map(|&region| (self, region)).collect()
-    }
-
-    /// Reads regions of any sizes and levels into `target`, one after another, as packed RGB8.
-    ///
-    /// A bad tile fails only the patches that touch it: see [`Outcome::check`]. `Err` means that nothing can be
-    /// used, as when storage has failed, or the file has changed since it was opened.
-    pub fn read_into(&self, regions: &[Region], target: Target<'_>) -> Result<Outcome> {
-        self.reader().read_into(&self.each(regions), target)
-    }
-
-    /// Reads regions into new host memory.
-    pub fn read(&self, regions: &[Region]) -> Result<Batch> {
-        self.reader().read(&self.each(regions))
-    }
-
-    /// Reads regions into device memory from the reader's pool. It returns once the work is queued.
-    pub fn read_device(&self, regions: &[Region]) -> Result<Batch<DeviceBuffer>> {
-        self.reader().read_device(&self.each(regions))
     }
 
     /// Gives what OpenSlide has just read, unless its files have changed.
@@ -162,7 +139,7 @@ impl Slide {
         sound.map_err(Error::caused_by_file)?;
         let mut pixels = memory::zeroed(size.rgb_bytes())?;
         let level = slidegate_engine::Level::on_cpu(image).uncached();
-        let engine = &self.reader().0.engine;
+        let engine = &self.resources().engine;
         engine.read_level(&level, &Patch::pack(&[region])?, Target::Host(&mut pixels))?.check()?;
         Ok(RgbImage { size, pixels })
     }

@@ -11,17 +11,13 @@ use slidegate_core::{Backend, Error, ErrorClass, Result, Source, SourceId};
 use crate::descriptors::{self, Slot};
 use crate::latency::Latency;
 use crate::retry::retry;
-use crate::watch::Watch;
+use crate::watch::{Watch, metadata};
 
 #[derive(Debug)]
 pub(crate) struct LocalFile {
     watch: Watch,
     slot: Arc<Slot>,
     latency: &'static Latency,
-}
-
-pub(crate) fn metadata(path: &Path) -> Result<Metadata> {
-    retry(path, || path.metadata()).map_err(|cause| Error::io("cannot open the file", cause))
 }
 
 fn open_with_metadata(path: &Path) -> io::Result<(Arc<File>, Metadata)> {

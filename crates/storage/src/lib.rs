@@ -82,7 +82,7 @@ pub fn open(path: &Path) -> Result<Source> {
 pub fn metadata(path: &Path) -> Result<Metadata> {
     Ok(match opening::entry(path)? {
         None => {
-            let facts = file::metadata(path)?;
+            let facts = watch::metadata(path)?;
             let id = SourceId::of(&(facts.dev(), facts.ino()));
             Metadata { is_file: facts.is_file(), is_dir: facts.is_dir(), id }
         }

@@ -12,6 +12,10 @@ use slidegate_core::{Error, ErrorKind, Result};
 
 use crate::retry::retry;
 
+pub(crate) fn metadata(path: &Path) -> Result<Metadata> {
+    retry(path, || path.metadata()).map_err(|cause| Error::io("cannot open the file", cause))
+}
+
 /// What tells one content of a file from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Version {
@@ -37,7 +41,7 @@ pub struct Watch {
 impl Watch {
     /// Notes the file at `path` as it is now.
     pub fn new(path: &Path) -> Result<Self> {
-        crate::file::metadata(path).map(|facts| Self::of(path, &facts))
+        metadata(path).map(|facts| Self::of(path, &facts))
     }
 
     pub(crate) fn of(path: &Path, facts: &Metadata) -> Self {

@@ -8,7 +8,7 @@
 use multiversion::multiversion;
 use slidegate_core::{Alpha, Rect};
 
-use crate::{Colour, PlaneLayout, Planes, Sampling, Upsampling};
+use crate::{Colour, Layout, PlaneLayout, Planes, Sampling, Upsampling};
 
 const BLOCK: usize = 32;
 /// Rows are converted this many pixels at a time, so that the working rows fit on the stack.
@@ -194,6 +194,20 @@ pub(crate) fn convert(planes: &Planes, from: Rect, picture: &mut [u8], width: u3
                         [0, 1, 2].map(|channel| over(pixel[channel], opacity, fill[channel], layout.alpha));
                 }
             }
+        }
+    }
+}
+
+impl Planes<'_> {
+    /// Writes the pixels of `from` into the rectangle `to` of a packed RGB8 picture that is `width` wide.
+    /// Transparent pixels are laid over `fill`.
+    pub fn write_rgb(&self, from: Rect, picture: &mut [u8], width: u32, to: Rect, fill: [u8; 3]) {
+        if *self.layout == Layout::rgb(self.layout.size) {
+            for (source, target) in from.rows(self.layout.size.width).zip(to.rows(width)) {
+                picture[target].copy_from_slice(&self.bytes[source]);
+            }
+        } else {
+            convert(self, from, picture, width, to, fill);
         }
     }
 }

@@ -1,18 +1,15 @@
 //! JPEG to component planes. What scanners write goes to our own decoder, and the rarer kinds to `zune-jpeg`.
 
-use slidegate_core::{Alpha, Codec, Error, ErrorKind, Rect, Result, memory};
+use slidegate_core::{Alpha, Codec, ErrorKind, Rect, Result, memory};
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, RawImcuRowStatus};
 
+use crate::jpeg_header::corrupt;
 use crate::{JpegScan, Layout, Stream, jpeg_baseline, jpeg_complete, library};
 
 /// The decoder writes whole rows of coding units, which are at most this many samples on a side.
 pub(crate) const ALIGN: u32 = 32;
-
-pub(crate) fn corrupt(cause: impl std::fmt::Display) -> Error {
-    Error::malformed(format!("the JPEG data is corrupt: {}", cause.to_string().trim()))
-}
 
 /// The scan of a stream that our own decoder reads, or `None` for a valid JPEG of another kind.
 fn baseline(bytes: &[u8]) -> Result<Option<JpegScan>> {

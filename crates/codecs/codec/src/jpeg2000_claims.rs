@@ -5,7 +5,7 @@
 
 use slidegate_core::{Error, Result, Size, limits};
 
-use crate::jpeg2000_header::{number, truncated};
+use crate::jpeg2000_fields::{number, truncated};
 
 /// A tile-part's marker segment.
 const LEAST_TILE_BYTES: u64 = 12;

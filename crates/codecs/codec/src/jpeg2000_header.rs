@@ -5,8 +5,9 @@ use std::ops::Range;
 use slidegate_core::{Codec, Error, Result, Size};
 
 use crate::colour::Evidence;
+use crate::header::{Header, Sampling};
 use crate::jpeg2000_claims::Claims;
-use crate::stream::{Header, Sampling};
+use crate::jpeg2000_fields::{number, truncated};
 
 const START_AND_SIZE: [u8; 4] = [0xFF, 0x4F, 0xFF, 0x51];
 /// The number of a colour space in a `colr` box.
@@ -16,16 +17,6 @@ const COMPONENT_STYLE: u64 = 0xFF53;
 const COMMENT: u64 = 0xFF64;
 const START_OF_TILE: u64 = 0xFF90;
 const START_OF_DATA: u64 = 0xFF93;
-
-pub(crate) fn truncated() -> Error {
-    Error::malformed("the JPEG 2000 stream is truncated")
-}
-
-/// The big-endian number of `len` bytes at `at`.
-pub(crate) fn number(bytes: &[u8], at: usize, len: usize) -> Result<u64> {
-    let field = bytes.get(at..at + len).ok_or_else(truncated)?;
-    Ok(field.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
-}
 
 /// Where the code stream lies, inside JP2 boxes or without them, and whether those say that it holds YCbCr.
 /// They are not taken at their word for RGB, which encoders write for any three components.

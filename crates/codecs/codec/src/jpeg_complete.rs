@@ -5,7 +5,7 @@
 
 use slidegate_core::{Error, Result, memory};
 
-use crate::jpeg::corrupt;
+use crate::jpeg_header::corrupt;
 use crate::jpeg_header::{START_OF_SCAN, segment};
 use crate::jpeg_huffman::{Bits, Fault, Table};
 use crate::jpeg_intervals::{Intervals, ends_early, left_over};

@@ -3,7 +3,7 @@
 use slidegate_core::{Codec, Error, Result, Size};
 
 use crate::colour::Evidence;
-use crate::stream::{Header, Sampling};
+use crate::header::{Header, Sampling};
 
 const START_OF_IMAGE: [u8; 2] = [0xFF, 0xD8];
 const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
@@ -21,6 +21,10 @@ pub(crate) fn check_start(bytes: &[u8]) -> Result<()> {
         true => Ok(()),
         false => Err(Error::malformed("the bytes are not JPEG: they have no start marker")),
     }
+}
+
+pub(crate) fn corrupt(cause: impl std::fmt::Display) -> Error {
+    Error::malformed(format!("the JPEG data is corrupt: {}", cause.to_string().trim()))
 }
 
 fn truncated(place: &str) -> Error {

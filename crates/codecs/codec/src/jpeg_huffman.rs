@@ -5,7 +5,7 @@
 
 use slidegate_core::Error;
 
-use crate::jpeg::corrupt;
+use crate::jpeg_header::corrupt;
 use crate::jpeg_idct::LANES;
 
 /// The bytes that must follow a scan's data. A block is read before it is known to end inside the scan, and takes

@@ -2,7 +2,7 @@
 
 use slidegate_core::{Error, Result, memory};
 
-use crate::jpeg::corrupt;
+use crate::jpeg_header::corrupt;
 use crate::jpeg_huffman::SPARE_BYTES;
 
 const FIRST_RESTART: u8 = 0xD0;

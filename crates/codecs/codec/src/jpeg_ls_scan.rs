@@ -1,6 +1,6 @@
 //! Decodes one JPEG-LS scan of 8-bit samples (ITU-T T.87, annexes A and B). `None` means that it is corrupt.
 
-use crate::picture::Picture;
+use crate::samples::Picture;
 
 const LARGEST: i32 = 255;
 /// The longest code, in bits.

@@ -16,10 +16,12 @@
 mod check;
 mod colour;
 mod convert;
+mod header;
 mod htj2k;
 mod jpeg;
 mod jpeg2000;
 mod jpeg2000_claims;
+mod jpeg2000_fields;
 mod jpeg2000_header;
 mod jpeg_baseline;
 mod jpeg_complete;
@@ -38,6 +40,7 @@ mod picture;
 mod planes;
 mod rebuild;
 mod resample;
+mod samples;
 mod stored;
 mod stream;
 mod strips;
@@ -45,15 +48,14 @@ mod tile;
 
 pub use check::check_stream;
 pub use colour::Colour;
+pub use header::{Sampling, Stream};
 pub use jpeg_header::jpeg_size;
 pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use picture::{PngHeader, png_header};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use resample::{Interpolation, Transform, Turn, View};
 pub use stored::{StoredPart, StoredTile};
-pub use stream::{
-    Sampling, Stream, is_plain, load_stream, plain_layout, prepare_stream, stream_room, survey,
-};
+pub use stream::{is_plain, load_stream, plain_layout, prepare_stream, stream_room, survey};
 pub use tile::{
     FetchedTile, decode_fetched, decode_tile, decode_tile_over, decode_with_openjpeg, single_tile, with_tile,
 };

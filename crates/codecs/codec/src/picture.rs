@@ -8,41 +8,12 @@ use png::{BitDepth, Transformations};
 use slidegate_core::{Codec, Error, Result, Size, limits, memory};
 
 use crate::lossless::{corrupt, narrow};
+use crate::samples::{Bounds, Picture};
 use crate::{Stream, jpeg_ls};
 
 /// What JPEG XL's decoder may allocate: several floating-point copies of each channel, and its tables.
 const JPEG_XL_BYTES_A_PIXEL: usize = 256;
 const JPEG_XL_TABLE_BYTES: usize = 64 << 20;
-
-/// Interleaved 8-bit samples.
-pub(crate) struct Picture {
-    pub size: Size,
-    pub components: usize,
-    pub samples: Vec<u8>,
-}
-
-/// The sizes that a tile's stream may have.
-#[derive(Clone, Copy)]
-pub(crate) struct Bounds {
-    least: Size,
-    tile: Size,
-}
-
-impl Bounds {
-    /// Checks the size that a header claims, and makes room for the samples.
-    pub fn blank(self, size: Size, components: usize) -> Result<Picture> {
-        if size.width != self.tile.width || !(self.least.height..=self.tile.height).contains(&size.height) {
-            return Err(Error::malformed(format!(
-                "the stream holds {size} pixels, but a tile is {}",
-                self.tile
-            )));
-        }
-        if !(1..=4).contains(&components) {
-            return Err(Error::unsupported(format!("a stream of {components} components")));
-        }
-        Ok(Picture { size, components, samples: memory::zeroed(size.pixels() as usize * components)? })
-    }
-}
 
 /// Fills `out` with the rows that `stream` describes.
 pub(crate) fn decode(bytes: &[u8], stream: &Stream, tile: Size, out: &mut [u8]) -> Result<()> {

@@ -106,17 +106,3 @@ pub struct Planes<'a> {
     /// Its samples.
     pub bytes: &'a [u8],
 }
-
-impl Planes<'_> {
-    /// Writes the pixels of `from` into the rectangle `to` of a packed RGB8 picture that is `width` wide.
-    /// Transparent pixels are laid over `fill`.
-    pub fn write_rgb(&self, from: Rect, picture: &mut [u8], width: u32, to: Rect, fill: [u8; 3]) {
-        if *self.layout == Layout::rgb(self.layout.size) {
-            for (source, target) in from.rows(self.layout.size.width).zip(to.rows(width)) {
-                picture[target].copy_from_slice(&self.bytes[source]);
-            }
-        } else {
-            crate::convert::convert(self, from, picture, width, to, fill);
-        }
-    }
-}

@@ -1,11 +1,14 @@
 //! Makes a tile that a coarser level lacks from the level below it. Aperio scanners leave such holes.
 
-use slidegate_core::{Error, Plan, Rect, Result, Stats, TiledImage, limits, memory};
+use slidegate_core::{Error, Plan, PlannedTile, Rect, Result, TiledImage, limits, memory};
 
-use crate::tile::with_tile_counting;
+use crate::Planes;
 
 /// However small a tile is, fetching it costs about as much as this many pixels.
 const LEAST_TILE_PIXELS: u64 = 4096;
+
+/// Decodes a tile of the finer level, which may be rebuilt in its turn, and lends out its planes.
+type DecodeFiner<'a> = dyn FnMut(&PlannedTile, &mut u64, &mut dyn FnMut(Planes<'_>)) -> Result<()> + 'a;
 
 /// The visible part of `tile` as packed RGB8: each pixel is the mean of the finer pixels that it covers.
 pub(crate) fn rebuild(
@@ -13,8 +16,8 @@ pub(crate) fn rebuild(
     finer: &TiledImage,
     tile: u64,
     fill: [u8; 3],
-    cost: &mut Stats,
     rebuilt: &mut u64,
+    decode: &mut DecodeFiner<'_>,
 ) -> Result<Vec<u8>> {
     let (column, row) = image.position(tile);
     let size = image.visible(tile);
@@ -35,7 +38,7 @@ pub(crate) fn rebuild(
     let mut source = memory::zeroed(region.size().rgb_bytes())?;
     source.as_chunks_mut().0.fill(fill);
     for planned in &plan.tiles {
-        with_tile_counting(finer, planned.tile, planned.window, fill, cost, rebuilt, |planes| {
+        decode(planned, rebuilt, &mut |planes| {
             for copy in plan.placements_of(planned) {
                 planes.write_rgb(copy.from, &mut source, region.width, copy.to, fill);
             }

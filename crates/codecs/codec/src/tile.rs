@@ -140,7 +140,9 @@ fn decode_counting<T>(
 ) -> Result<T> {
     let FetchedTile { image, tile, .. } = fetched;
     if let Some(finer) = image.rebuild_from.as_ref().filter(|_| !image.is_stored(tile)) {
-        let bytes = rebuild::rebuild(image, finer, tile, fill, cost, rebuilt)?;
+        let bytes = rebuild::rebuild(image, finer, tile, fill, rebuilt, &mut |planned, rebuilt, consume| {
+            with_tile_counting(finer, planned.tile, planned.window, fill, cost, rebuilt, consume)
+        })?;
         return Ok(consume(Planes { layout: &Layout::rgb(image.visible(tile)), bytes: &bytes }));
     }
     if image.encoding.wide_strips {
@@ -193,7 +195,7 @@ pub fn with_tile<T>(
     with_tile_counting(image, tile, window, fill, cost, &mut 0, consume)
 }
 
-pub(crate) fn with_tile_counting<T>(
+fn with_tile_counting<T>(
     image: &TiledImage,
     tile: u64,
     window: Rect,

@@ -1,8 +1,6 @@
 //! Decodes and composes on the CPU. Each tile is decoded once a batch, only as far as its patches need, and
 //! converted into them while it is still in the processor's cache.
 
-mod arena;
-mod cache;
 mod canvas;
 
 use std::ops::Range;
@@ -11,12 +9,12 @@ use parking_lot::Mutex;
 use slidegate_codec::{FetchedTile, Layout, Planes, StoredTile};
 use slidegate_core::{Error, Outcome, Plan, PlannedTile, Rect, Result, Stats, memory};
 
-pub(crate) use cache::HostCache;
 use canvas::Canvases;
 
 use crate::Engine;
 use crate::fetch::{self, TileFetch};
 use crate::group::Group;
+use crate::host_cache::HostCache;
 
 /// The most bytes that one read holds from slow storage before it decodes them.
 const FETCH_BYTES: usize = 128 << 20;

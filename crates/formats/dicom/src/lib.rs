@@ -25,6 +25,7 @@ mod positions;
 mod pyramid;
 mod regions;
 mod series;
+mod unreadable;
 mod walk;
 mod zip;
 

@@ -9,7 +9,7 @@ use dicom_dictionary_std::uids;
 use slidegate_core::{Cause, Error, ErrorKind, Result, Source, SourceId, limits};
 
 use crate::identity::{self, Identity};
-use crate::losses::Unreadable;
+use crate::unreadable::Unreadable;
 use crate::zip;
 
 /// How many series the error about a mixed folder lists.
@@ -101,7 +101,7 @@ fn examine(path: &Path) -> Result<Entry> {
 
 fn examine_file(path: &Path, source: &Source) -> Result<Entry> {
     if !identity::has_mark(source)? {
-        let suspect = crate::losses::is_named_dicom(path) || identity::is_stub(source)?;
+        let suspect = crate::unreadable::is_named_dicom(path) || identity::is_stub(source)?;
         return Ok(if suspect { unreadable(path, no_mark(), false) } else { Entry::Unrelated });
     }
     match Member::read(path, source, false) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use slidegate_core::{TileCache, TileKey};
 
-use super::arena::{Arena, Piece};
+use crate::arena::{Arena, Piece};
 
 /// What the cache keeps for a tile besides its pixels. With small tiles it is much of the budget.
 const ENTRY_BYTES: usize = 256;

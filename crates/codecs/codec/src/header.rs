@@ -1,0 +1,78 @@
+//! What a tile's own bytes say of it: its codec, size, sampling and colour.
+
+use std::ops::Range;
+
+use slidegate_core::{Codec, Size, Tolerance};
+
+use crate::colour::{Colour, Evidence};
+
+/// How many luma samples share one chroma sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    /// Along a row.
+    pub x: u32,
+    /// Down a column.
+    pub y: u32,
+}
+
+impl Sampling {
+    /// No subsampling: 4:4:4.
+    pub const FULL: Self = Self { x: 1, y: 1 };
+
+    /// The size of a chroma plane whose luma plane is `size`.
+    pub fn chroma(self, size: Size) -> Size {
+        Size::new(size.width.div_ceil(self.x), size.height.div_ceil(self.y))
+    }
+}
+
+/// What a codec's header holds.
+pub(crate) struct Header {
+    pub codec: Codec,
+    pub size: Size,
+    pub components: usize,
+    pub sampling: Sampling,
+    pub evidence: Evidence,
+    pub lossless: bool,
+    /// The stream without any boxes round it or padding after it.
+    pub bytes: Range<usize>,
+}
+
+/// What one tile's stream really is, whatever its container claims.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    /// The codec.
+    pub codec: Codec,
+    /// The stored size, which covers the visible part of the tile.
+    pub size: Size,
+    /// The number of components, alpha included.
+    pub components: usize,
+    /// The subsampling of the second and third components.
+    pub sampling: Sampling,
+    /// What the decoded components mean.
+    pub colour: Colour,
+    /// Whether every correct decoder gives the same components.
+    pub lossless: bool,
+    /// Set when the stream overruled the container's colour tag.
+    pub warning: Option<String>,
+    /// Where the stream lies in the buffer that it was loaded into.
+    pub bytes: Range<usize>,
+}
+
+impl Stream {
+    /// The samples of all its components.
+    pub(crate) fn samples(&self) -> u64 {
+        let chroma = if self.components < 3 { 0 } else { 2 };
+        (self.components as u64 - chroma) * self.size.pixels()
+            + chroma * self.sampling.chroma(self.size).pixels()
+    }
+
+    /// The error that a right decode on the CPU may show against another library's.
+    pub fn tolerance(&self) -> Tolerance {
+        match (self.codec, self.colour) {
+            (Codec::Jpeg, _) => Tolerance::EXACT,
+            (Codec::Jpeg2000 | Codec::Htj2k, Colour::YCbCr) => Tolerance::within(3),
+            _ if self.lossless => Tolerance::EXACT,
+            _ => Tolerance::within(1),
+        }
+    }
+}

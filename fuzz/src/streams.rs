@@ -1,6 +1,6 @@
 //! The codecs' targets. An input is a few bytes of choices, then a tile's stream.
 
-use slidegate_codec::{JpegScan, Stream, decode_tile, load_stream, single_tile, with_tile};
+use slidegate_codec::{JpegScan, TileHeader, decode_tile, load_stream, single_tile, with_tile};
 use slidegate_codestream::{MAX_PLANES, Parser, Picture};
 use slidegate_core::{Codec, ColourTag, Compression, Encoding, Rect, Size, Stats, TiledImage};
 
@@ -8,7 +8,7 @@ use slidegate_core::{Codec, ColourTag, Compression, Encoding, Rect, Size, Stats,
 const LARGEST_TILE: Size = Size::new(512, 512);
 
 /// The stream's header and its bytes as a GPU decoder gets them, and an image that it is the tile of.
-fn load(choices: u8, bytes: &[u8], compression: Compression) -> Option<(Stream, Vec<u8>, TiledImage)> {
+fn load(choices: u8, bytes: &[u8], compression: Compression) -> Option<(TileHeader, Vec<u8>, TiledImage)> {
     let tags = [ColourTag::Rgb, ColourTag::YCbCr, ColourTag::Ict, ColourTag::Grey];
     let encoding = Encoding::new(compression, tags[usize::from(choices % 4)]);
     let image = TiledImage { tile: LARGEST_TILE, ..single_tile(bytes.to_vec(), Size::new(1, 1), encoding) };
@@ -81,7 +81,7 @@ pub fn jpeg2000(input: &[u8]) {
         assert_eq!(first, second);
     }
     let (again, ..) = load(choices, &loaded, Compression::Jpeg2000).expect("a loaded stream loads");
-    assert_eq!(again, Stream { bytes: 0..loaded.len(), ..stream });
+    assert_eq!(again, TileHeader { bytes: 0..loaded.len(), ..stream });
     decode_some(choices, bytes, stream.codec, &image);
 }
 

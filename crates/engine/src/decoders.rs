@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slidegate_codec::Stream;
+use slidegate_codec::TileHeader;
 use slidegate_core::{Codec, DecoderName, Result, Tolerance};
 use slidegate_cuda::{Device, DeviceDecoder};
 
@@ -35,7 +35,7 @@ impl Decoder {
     }
 
     /// The error that it may show on `stream`. On any codec but JPEG, that is what the CPU may show.
-    pub fn tolerance(&self, stream: &Stream) -> Tolerance {
+    pub fn tolerance(&self, stream: &TileHeader) -> Tolerance {
         if stream.codec == Codec::Jpeg { self.jpeg_tolerance } else { stream.tolerance() }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use slidegate_codec::Stream as Header;
+use slidegate_codec::TileHeader;
 use slidegate_core::{
     Error, ErrorClass, ErrorKind, Patch, Region, Result, RgbImage, Stats, Target, TiledImage, memory,
 };
@@ -18,7 +18,7 @@ const CANDIDATES: usize = 64;
 
 struct KnownTile {
     tile: u64,
-    header: Header,
+    header: TileHeader,
     expected: RgbImage,
 }
 

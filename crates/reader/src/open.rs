@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use slidegate_codec::Stream;
+use slidegate_codec::TileHeader;
 use slidegate_core::{Container, Error, ErrorKind, Part, Result, RouteName, SlideInfo, Workers};
 use slidegate_formats::Opened;
 use slidegate_route_openslide::OpenSlide;
@@ -15,7 +15,7 @@ const ONLY_PATHS: &str = "OpenSlide reads only from the file system: copy the fi
 
 pub(crate) enum Content {
     /// One of our containers, and each level's kind of stream where a tile could be read.
-    Ours(Box<Container>, Vec<Option<Stream>>),
+    Ours(Box<Container>, Vec<Option<TileHeader>>),
     /// A slide that OpenSlide reads, and why our containers do not.
     Foreign(Arc<OpenSlide>, Error),
 }
@@ -24,7 +24,7 @@ pub(crate) enum Content {
 type OpenedSlide = (Content, SlideInfo, Vec<Watch>);
 
 /// Reads one tile header of each level, and warns where it overrules the container.
-fn survey(container: &mut Container) -> Result<Vec<Option<Stream>>> {
+fn survey(container: &mut Container) -> Result<Vec<Option<TileHeader>>> {
     let levels = &container.levels;
     let surveyed = vec![OnceLock::new(); levels.len()];
     let survey = |index: usize| surveyed[index].get_or_init(|| slidegate_codec::survey(&levels[index]));

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use common::{device_checks as checks, fixture};
 use slidegate::{DecoderName, ErrorKind, Options, Reader, Region, Result, RouteName, Stats, Target};
-use slidegate_codec::{Layout, Stream as Header};
+use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Ledger, Patch, Rect};
-use slidegate_cuda::{Call, DeviceDecoder, Engine, Job};
+use slidegate_cuda::{Call, DecodedOn, DeviceDecoder, Job};
 use slidegate_engine::{Level, Settings};
 use slidegate_simulator::load_driver;
 
@@ -159,11 +159,11 @@ impl DeviceDecoder for PlanesOnly {
         DecoderName::NvImageCodec
     }
 
-    fn layout(&self, header: &Header) -> Result<Layout> {
+    fn layout(&self, header: &TileHeader) -> Result<Layout> {
         Ok(Layout::planar(header, Alpha::None, 1))
     }
 
-    unsafe fn decode(&self, call: Call<'_>, _: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode(&self, call: Call<'_>, _: &mut Ledger) -> Result<Vec<Result<DecodedOn>>> {
         let Call { jobs, stream, .. } = call;
         let decode = |job: &Job<'_>| {
             let size = job.header.size;
@@ -192,7 +192,7 @@ impl DeviceDecoder for PlanesOnly {
                 },
             )?;
             // SAFETY: the output has room for the layout, and the simulated copy is done when it returns.
-            unsafe { stream.upload(&packed, job.output) }.map(|()| Engine::Hybrid)
+            unsafe { stream.upload(&packed, job.output) }.map(|()| DecodedOn::Hybrid)
         };
         Ok(jobs.iter().map(decode).collect())
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use slidegate_core::{Codec, Result};
 
-use crate::{Stream, htj2k, jpeg, jpeg2000};
+use crate::{TileHeader, htj2k, jpeg, jpeg2000};
 
 thread_local! {
     static HTJ2K: RefCell<htj2k::Decoder> = RefCell::default();
@@ -12,7 +12,7 @@ thread_local! {
 
 /// Fails where decoding a JPEG, JPEG 2000 or HTJ2K stream on the CPU would. Use it in front of a decoder that
 /// overlooks damage. `bytes` are those that `stream` describes.
-pub fn check_stream(bytes: &[u8], stream: &Stream) -> Result<()> {
+pub fn check_stream(bytes: &[u8], stream: &TileHeader) -> Result<()> {
     match stream.codec {
         Codec::Jpeg => jpeg::check(bytes, stream),
         Codec::Htj2k => HTJ2K

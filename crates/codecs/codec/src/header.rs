@@ -39,7 +39,7 @@ pub(crate) struct Header {
 
 /// What one tile's stream really is, whatever its container claims.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stream {
+pub struct TileHeader {
     /// The codec.
     pub codec: Codec,
     /// The stored size, which covers the visible part of the tile.
@@ -58,7 +58,7 @@ pub struct Stream {
     pub bytes: Range<usize>,
 }
 
-impl Stream {
+impl TileHeader {
     /// The samples of all its components.
     pub(crate) fn samples(&self) -> u64 {
         let chroma = if self.components < 3 { 0 } else { 2 };

@@ -6,7 +6,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, RawImcuRowStatus};
 
 use crate::jpeg_header::corrupt;
-use crate::{JpegScan, Layout, Stream, jpeg_baseline, jpeg_complete, library};
+use crate::{JpegScan, Layout, TileHeader, jpeg_baseline, jpeg_complete, library};
 
 /// The decoder writes whole rows of coding units, which are at most this many samples on a side.
 pub(crate) const ALIGN: u32 = 32;
@@ -20,7 +20,7 @@ fn baseline(bytes: &[u8]) -> Result<Option<JpegScan>> {
 }
 
 /// Fails where [`decode`] would.
-pub(crate) fn check(bytes: &[u8], stream: &Stream) -> Result<()> {
+pub(crate) fn check(bytes: &[u8], stream: &TileHeader) -> Result<()> {
     let layout = Layout::planar(stream, Alpha::None, ALIGN);
     let len = if baseline(bytes)?.is_some() { 0 } else { layout.len };
     decode(bytes, stream, Rect { x: 0, y: 0, width: 0, height: 0 }, &layout, &mut memory::zeroed(len)?)
@@ -29,7 +29,7 @@ pub(crate) fn check(bytes: &[u8], stream: &Stream) -> Result<()> {
 /// Checks the whole stream, and writes at least the samples that `window` depends on.
 pub(crate) fn decode(
     bytes: &[u8],
-    stream: &Stream,
+    stream: &TileHeader,
     window: Rect,
     layout: &Layout,
     out: &mut [u8],
@@ -40,7 +40,7 @@ pub(crate) fn decode(
     }
 }
 
-fn decode_other_kind(bytes: &[u8], stream: &Stream, layout: &Layout, out: &mut [u8]) -> Result<()> {
+fn decode_other_kind(bytes: &[u8], stream: &TileHeader, layout: &Layout, out: &mut [u8]) -> Result<()> {
     jpeg_complete::check(bytes)?;
     let options =
         DecoderOptions::default().set_strict_mode(true).set_max_width(1 << 16).set_max_height(1 << 16);

@@ -6,7 +6,7 @@ use jpeg2k::{DecodeArea, DecodeParameters, Image};
 use slidegate_codestream::Parser;
 use slidegate_core::{Codec, Error, ErrorKind, Rect, Result, Size};
 
-use crate::{Layout, Sampling, Stream, library};
+use crate::{Layout, Sampling, TileHeader, library};
 
 thread_local! {
     static PARSER: RefCell<Parser> = RefCell::default();
@@ -14,28 +14,28 @@ thread_local! {
 
 /// Reads every header and packet, and says whether that has checked all that decoding the whole stream would.
 /// Any bytes make an MQ block, but not an HT block.
-fn check_packets(bytes: &[u8], stream: &Stream) -> Result<bool> {
+fn check_packets(bytes: &[u8], stream: &TileHeader) -> Result<bool> {
     match PARSER.with_borrow_mut(|parser| parser.parse(bytes).map(drop)) {
         Err(error) if error.kind() == ErrorKind::CodecUnsupported => Ok(false),
         parsed => parsed.map(|()| stream.codec == Codec::Jpeg2000),
     }
 }
 
-fn open(bytes: &[u8], stream: &Stream, bounds: Option<DecodeArea>) -> Result<Image> {
+fn open(bytes: &[u8], stream: &TileHeader, bounds: Option<DecodeArea>) -> Result<Image> {
     let parameters = DecodeParameters::new().strict(true).decode_area(bounds);
     let corrupt = |cause| Error::malformed(format!("the {} data is corrupt: {cause}", stream.codec));
     library::call(stream.codec, || Image::from_bytes_with(bytes, parameters).map_err(corrupt))
 }
 
 /// Fails where [`decode`] would.
-pub(crate) fn check(bytes: &[u8], stream: &Stream) -> Result<()> {
+pub(crate) fn check(bytes: &[u8], stream: &TileHeader) -> Result<()> {
     if check_packets(bytes, stream)? { Ok(()) } else { open(bytes, stream, None).map(drop) }
 }
 
 /// Checks the whole stream, decodes the code blocks that `window` depends on, and writes that part of each plane.
 pub(crate) fn decode(
     bytes: &[u8],
-    stream: &Stream,
+    stream: &TileHeader,
     window: Rect,
     layout: &Layout,
     out: &mut [u8],

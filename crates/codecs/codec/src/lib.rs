@@ -48,7 +48,7 @@ mod tile;
 
 pub use check::check_stream;
 pub use colour::Colour;
-pub use header::{Sampling, Stream};
+pub use header::{Sampling, TileHeader};
 pub use jpeg_header::jpeg_size;
 pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use picture::{PngHeader, png_header};

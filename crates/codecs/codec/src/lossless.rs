@@ -10,7 +10,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 use ruzstd::decoding::StreamingDecoder;
 use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, TiledImage, memory};
 
-use crate::Stream;
+use crate::TileHeader;
 use crate::lzw::Lzw;
 
 /// Deflate copies its window after each call, so a call should cover a usual tile.
@@ -41,7 +41,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub fn of(image: &TiledImage, stream: &Stream) -> Self {
+    pub fn of(image: &TiledImage, stream: &TileHeader) -> Self {
         let row = stream.size.width as usize * stream.components * image.encoding.depth.bytes();
         let is_strip = image.tile.width == image.size.width;
         let rows = if is_strip { stream.size.height } else { image.tile.height };

@@ -9,14 +9,14 @@ use slidegate_core::{Codec, Error, Result, Size, limits, memory};
 
 use crate::lossless::{corrupt, narrow};
 use crate::samples::{Bounds, Picture};
-use crate::{Stream, jpeg_ls};
+use crate::{TileHeader, jpeg_ls};
 
 /// What JPEG XL's decoder may allocate: several floating-point copies of each channel, and its tables.
 const JPEG_XL_BYTES_A_PIXEL: usize = 256;
 const JPEG_XL_TABLE_BYTES: usize = 64 << 20;
 
 /// Fills `out` with the rows that `stream` describes.
-pub(crate) fn decode(bytes: &[u8], stream: &Stream, tile: Size, out: &mut [u8]) -> Result<()> {
+pub(crate) fn decode(bytes: &[u8], stream: &TileHeader, tile: Size, out: &mut [u8]) -> Result<()> {
     let bounds = Bounds { least: stream.size, tile };
     let Picture { components, samples, .. } = match stream.codec {
         Codec::Png => png(bytes, bounds),

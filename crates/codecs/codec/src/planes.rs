@@ -2,7 +2,7 @@
 
 use slidegate_core::{Alpha, Codec, Rect, Size};
 
-use crate::{Colour, Sampling, Stream};
+use crate::{Colour, Sampling, TileHeader};
 
 /// Where one component lies in a buffer: sample (x, y) is at `offset + y * stride + x * step`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,8 +45,8 @@ pub struct Layout {
 
 impl Layout {
     /// One plane after another, each with sides rounded up to a multiple of `align`.
-    pub fn planar(stream: &Stream, alpha: Alpha, align: u32) -> Self {
-        let Stream { size, sampling, colour, .. } = *stream;
+    pub fn planar(stream: &TileHeader, alpha: Alpha, align: u32) -> Self {
+        let TileHeader { size, sampling, colour, .. } = *stream;
         // libjpeg-turbo filters only these samplings, and not a plane of one or two columns.
         let filtered = match sampling {
             Sampling { x: 2, y: 1 | 2 } => sampling.chroma(size).width > 2,

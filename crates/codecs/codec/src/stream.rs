@@ -5,7 +5,7 @@ use slidegate_core::{
 };
 
 use crate::colour::{self, Colour, Evidence};
-use crate::header::{Header, Sampling, Stream};
+use crate::header::{Header, Sampling, TileHeader};
 use crate::{Layout, jpeg_header, jpeg2000_header};
 
 /// How much of the shared JPEG tables stands in front of a tile's own bytes. The tables lose their end
@@ -23,7 +23,7 @@ pub fn stream_room(image: &TiledImage, tile: u64, stream: usize) -> Result<usize
 }
 
 /// Reads a stream into `buffer`, and then does what [`prepare_stream`] does.
-pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<Stream> {
+pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<TileHeader> {
     let extent = image.checked_extent(tile, stream)?;
     let room = &mut buffer[..tables_lead(image) + extent.len as usize];
     image.sources[extent.source as usize].read_at(extent.offset, &mut room[tables_lead(image)..])?;
@@ -32,7 +32,7 @@ pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u
 
 /// Brings a fetched stream to the plainest form that any decoder takes, joined to shared tables and without
 /// boxes or comments, and checks its header against the image. `buffer` is exactly the stream's room.
-pub fn prepare_stream(image: &TiledImage, tile: u64, buffer: &mut [u8]) -> Result<Stream> {
+pub fn prepare_stream(image: &TiledImage, tile: u64, buffer: &mut [u8]) -> Result<TileHeader> {
     let len = join_tables(image, buffer)?;
     let mut stream = inspect(image, tile, &buffer[..len])?;
     check_length(stream.codec, len, stream.samples())?;
@@ -50,7 +50,7 @@ pub fn is_plain(image: &TiledImage) -> bool {
 
 /// The layout of each stream of a tile of a plain image.
 pub fn plain_layout(image: &TiledImage, tile: u64) -> Result<Layout> {
-    let Stream { size, components, colour, .. } = inspect(image, tile, &[])?;
+    let TileHeader { size, components, colour, .. } = inspect(image, tile, &[])?;
     let layout = Layout::interleaved(size, components, colour, image.encoding.alpha);
     for stream in 0..image.encoding.streams() {
         check_length(Codec::Uncompressed, image.stored_len(tile, stream)?, layout.len as u64)?;
@@ -90,7 +90,7 @@ pub(crate) fn join_tables(image: &TiledImage, buffer: &mut [u8]) -> Result<usize
     Ok(len)
 }
 
-pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Stream> {
+pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<TileHeader> {
     let encoding = &image.encoding;
     let visible = image.visible(tile);
     let expected = encoding.samples() / encoding.streams();
@@ -147,11 +147,11 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Str
         let tag = colour::tag_name(encoding.colour);
         format!("the tiles are tagged {tag}, but their {codec} stream has {why}; they are read as {colour:?}")
     });
-    Ok(Stream { codec, size, components, sampling, colour, lossless, warning, bytes: header.bytes })
+    Ok(TileHeader { codec, size, components, sampling, colour, lossless, warning, bytes: header.bytes })
 }
 
 /// The first readable stream among an image's first few stored tiles, or `None` if it stores no tile.
-pub fn survey(image: &TiledImage) -> Result<Option<Stream>> {
+pub fn survey(image: &TiledImage) -> Result<Option<TileHeader>> {
     let mut found = Ok(None);
     for tile in image.stored_tiles().take(8) {
         let load = |room| load_stream(image, tile, 0, &mut memory::zeroed(room)?);

@@ -11,7 +11,7 @@ use slidegate_core::{
 
 use crate::strips::{self, Strip};
 use crate::{
-    Layout, PlaneLayout, Planes, StoredTile, Stream, htj2k, jpeg, jpeg2000, lossless, picture, rebuild,
+    Layout, PlaneLayout, Planes, StoredTile, TileHeader, htj2k, jpeg, jpeg2000, lossless, picture, rebuild,
     stream,
 };
 
@@ -45,7 +45,7 @@ impl Scratch {
     fn decode(
         &mut self,
         image: &TiledImage,
-        stream: &Stream,
+        stream: &TileHeader,
         bytes: &[u8],
         window: Rect,
         at: usize,

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use slidegate_codec::{FetchedTile, Layout, Planes, Stream as Header};
+use slidegate_codec::{FetchedTile, Layout, Planes, TileHeader};
 use slidegate_core::{Error, ErrorKind, Result, Stats, memory};
 use slidegate_cuda::{Call, Device, Job, Lease, Resident, Stream};
 
@@ -32,7 +32,7 @@ impl StagedTiles {
 struct Loaded {
     layout: Layout,
     /// Set while it is still compressed.
-    header: Option<Header>,
+    header: Option<TileHeader>,
 }
 
 /// Where one tile lies in the two buffers.

@@ -1,6 +1,6 @@
 //! What a CUDA route needs from the decoder that it is handed.
 
-use slidegate_codec::{Layout, Stream as Header};
+use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{DecodedBy, DecoderName, Ledger, Rect, Result, TiledImage, Workers};
 
 use crate::{Device, Stream};
@@ -16,14 +16,14 @@ pub fn slot_size(image: &TiledImage) -> usize {
 
 /// What did the work of decoding a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
+pub enum DecodedOn {
     /// The GPU alone.
     Gpu,
     /// The CPU for entropy decoding, and the GPU for the rest.
     Hybrid,
 }
 
-impl Engine {
+impl DecodedOn {
     /// Counts one tile as decoded by it.
     pub fn count(self, tiles: &mut DecodedBy) {
         match self {
@@ -39,7 +39,7 @@ pub struct Job<'a> {
     /// The whole stream, which is a part of [`Call::staging`].
     pub bytes: &'a [u8],
     /// Its header.
-    pub header: &'a Header,
+    pub header: &'a TileHeader,
     /// What [`DeviceDecoder::layout`] gave for it.
     pub layout: Layout,
     /// The pixels that will be used. Samples that they do not depend on may be left unwritten.
@@ -89,7 +89,7 @@ pub trait DeviceDecoder: Send + Sync {
 
     /// The planes that it would decode such a stream to, or a `CodecUnsupported` error that says why it
     /// cannot. They may be padded to multiples of 8 samples.
-    fn layout(&self, header: &Header) -> Result<Layout>;
+    fn layout(&self, header: &TileHeader) -> Result<Layout>;
 
     /// Decodes or queues every job, so that later work on the call's stream sees the pixels, and counts its
     /// copies in `bytes`. A bad tile fails its own job only, and a tile's pixels depend neither on its window
@@ -98,5 +98,5 @@ pub trait DeviceDecoder: Send + Sync {
     /// # Safety
     /// Each job's bytes and output must stay allocated, and the bytes unchanged, until the stream has run
     /// all that this call queues, whatever it returns.
-    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>>;
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<DecodedOn>>>;
 }

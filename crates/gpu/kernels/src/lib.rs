@@ -16,9 +16,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::OnceLock;
 
-use slidegate_codec::{Layout, Stream as Header};
+use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Alpha, Codec, DecoderName, Error, ErrorKind, Ledger, Result};
-use slidegate_cuda::{Call, DeviceDecoder, Engine, Probes};
+use slidegate_cuda::{Call, DecodedOn, DeviceDecoder, Probes};
 
 /// Declares structs that are uploaded as their bytes. It does not compile if one has padding.
 macro_rules! plain_data {
@@ -89,7 +89,7 @@ impl DeviceDecoder for Native {
         DecoderName::Native
     }
 
-    fn layout(&self, header: &Header) -> Result<Layout> {
+    fn layout(&self, header: &TileHeader) -> Result<Layout> {
         match (header.codec, header.components) {
             (Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k, 1 | 3) => {
                 Ok(Layout::planar(header, Alpha::None, 8))
@@ -98,7 +98,7 @@ impl DeviceDecoder for Native {
         }
     }
 
-    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<DecodedOn>>> {
         // SAFETY: the caller's contract.
         let results = unsafe {
             match call.jobs[0].header.codec {
@@ -106,6 +106,6 @@ impl DeviceDecoder for Native {
                 _ => self.jpeg2000.decode(call, &self.tuning, &self.probes, bytes),
             }
         }?;
-        Ok(results.into_iter().map(|result| result.map(|()| Engine::Gpu)).collect())
+        Ok(results.into_iter().map(|result| result.map(|()| DecodedOn::Gpu)).collect())
     }
 }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, Mutex};
-use slidegate_codec::{Layout, Stream as Header};
+use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Codec, DecoderName, ErrorKind, Ledger, Result};
-use slidegate_cuda::{Call, Context, Device, DeviceDecoder, Engine, Job, Stream};
+use slidegate_cuda::{Call, Context, DecodedOn, Device, DeviceDecoder, Job, Stream};
 
 use crate::lane::Lane;
 use crate::library::Library;
@@ -51,7 +51,7 @@ impl Default for Tuning {
 /// The lanes of one back end. They are made together on first use, and take turns.
 struct Lanes {
     backend: c_int,
-    engine: Engine,
+    engine: DecodedOn,
     count: usize,
     idle: Mutex<Option<VecDeque<Lane>>>,
     returned: Condvar,
@@ -82,9 +82,9 @@ impl NvImageCodec {
         Ok(Self {
             library: Library::get(device.info().cuda)?,
             lacks_engine: AtomicBool::new(false),
-            hardware: lanes(sys::BACKEND_HARDWARE, Engine::Gpu, tuning.jpeg_lanes),
-            hybrid: lanes(sys::BACKEND_HYBRID, Engine::Hybrid, tuning.jpeg_lanes),
-            jpeg2000: lanes(sys::BACKEND_GPU, Engine::Gpu, tuning.jpeg2000_lanes),
+            hardware: lanes(sys::BACKEND_HARDWARE, DecodedOn::Gpu, tuning.jpeg_lanes),
+            hybrid: lanes(sys::BACKEND_HYBRID, DecodedOn::Hybrid, tuning.jpeg_lanes),
+            jpeg2000: lanes(sys::BACKEND_GPU, DecodedOn::Gpu, tuning.jpeg2000_lanes),
             gpu: (*device.context(), device.info().index),
             tuning,
         })
@@ -135,7 +135,7 @@ impl NvImageCodec {
         lanes: &Lanes,
         jobs: &[Job<'_>],
         stream: &Stream,
-    ) -> Result<Vec<Result<Engine>>> {
+    ) -> Result<Vec<Result<DecodedOn>>> {
         let mut waiting = lanes.idle.lock();
         if waiting.is_none() {
             // SAFETY: the caller's contract.
@@ -165,7 +165,7 @@ impl NvImageCodec {
 
     /// # Safety
     /// As for [`DeviceDecoder::decode`].
-    unsafe fn decode_share(&self, jobs: &[Job<'_>], stream: &Stream) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode_share(&self, jobs: &[Job<'_>], stream: &Stream) -> Result<Vec<Result<DecodedOn>>> {
         // SAFETY: the caller's contract.
         let on = |lanes, jobs: &[Job<'_>]| unsafe { self.decode_on(lanes, jobs, stream) };
         match jobs[0].header.codec {
@@ -191,7 +191,7 @@ impl NvImageCodec {
     ///
     /// # Safety
     /// As for [`DeviceDecoder::decode`].
-    unsafe fn check_and_decode(&self, jobs: &[Job<'_>], stream: &Stream) -> Result<Vec<Result<Engine>>> {
+    unsafe fn check_and_decode(&self, jobs: &[Job<'_>], stream: &Stream) -> Result<Vec<Result<DecodedOn>>> {
         let checks: Vec<_> =
             jobs.iter().map(|job| slidegate_codec::check_stream(job.bytes, job.header)).collect();
         let sound: Vec<_> =
@@ -213,11 +213,11 @@ impl DeviceDecoder for NvImageCodec {
         DecoderName::NvImageCodec
     }
 
-    fn layout(&self, header: &Header) -> Result<Layout> {
+    fn layout(&self, header: &TileHeader) -> Result<Layout> {
         output::layout(header)
     }
 
-    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<DecodedOn>>> {
         let Call { jobs, stream, workers, .. } = call;
         bytes.host_to_device += jobs.iter().map(|job| job.bytes.len() as u64).sum::<u64>();
         // JPEG 2000 has no batched call, and its tiles vary in cost, so lanes take them one at a time.
@@ -231,7 +231,7 @@ impl DeviceDecoder for NvImageCodec {
         };
         // A batched call has one output format, so each takes tiles of one kind, from whichever slides.
         let kind = |job: &Job<'_>| {
-            let Header { components, sampling, colour, .. } = *job.header;
+            let TileHeader { components, sampling, colour, .. } = *job.header;
             (components, sampling.x, sampling.y, colour as u8)
         };
         let mut order: Vec<_> = (0..jobs.len()).collect();

@@ -8,7 +8,7 @@
 
 use std::ffi::c_int;
 
-use slidegate_codec::{Colour, Layout, Sampling, Stream as Header};
+use slidegate_codec::{Colour, Layout, Sampling, TileHeader};
 use slidegate_core::{Alpha, Codec, Error, ErrorKind, Result};
 use slidegate_cuda::Job;
 
@@ -25,8 +25,8 @@ fn sampling_code(sampling: Sampling) -> Option<c_int> {
     }
 }
 
-pub(crate) fn layout(header: &Header) -> Result<Layout> {
-    let Header { codec, size, components, sampling, colour, .. } = *header;
+pub(crate) fn layout(header: &TileHeader) -> Result<Layout> {
+    let TileHeader { codec, size, components, sampling, colour, .. } = *header;
     match (codec, components, sampling_code(sampling)) {
         (Codec::Jpeg, 1 | 3, Some(_)) | (Codec::Jpeg2000 | Codec::Htj2k, 1, _) => {
             Ok(Layout::planar(header, Alpha::None, 1))

@@ -4,9 +4,9 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null_mut;
 
 use parking_lot::Mutex;
-use slidegate_codec::{Layout, Stream as Header};
+use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Alpha, Codec, DecoderName, Error, ErrorKind, Ledger, Result};
-use slidegate_cuda::{Call, Context, Device, DeviceDecoder, Engine, Job};
+use slidegate_cuda::{Call, Context, DecodedOn, Device, DeviceDecoder, Job};
 
 use crate::library::{self, Handle, functions};
 
@@ -88,7 +88,7 @@ impl DeviceDecoder for NvJpeg {
         DecoderName::NvImageCodec
     }
 
-    fn layout(&self, header: &Header) -> Result<Layout> {
+    fn layout(&self, header: &TileHeader) -> Result<Layout> {
         match (header.codec, header.components) {
             (Codec::Jpeg, 1 | 3) => Ok(Layout::planar(header, Alpha::None, 1)),
             (codec, _) => {
@@ -97,7 +97,7 @@ impl DeviceDecoder for NvJpeg {
         }
     }
 
-    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<DecodedOn>>> {
         let Call { jobs, stream, .. } = call;
         let image = |job: &Job<'_>| Image {
             channel: job
@@ -136,6 +136,9 @@ impl DeviceDecoder for NvJpeg {
             stream.wait().and(queued)
         })??;
         *prepared = Some(wanted);
-        Ok(vec![Ok(if self.backend == Backend::Hardware { Engine::Gpu } else { Engine::Hybrid }); jobs.len()])
+        Ok(vec![
+            Ok(if self.backend == Backend::Hardware { DecodedOn::Gpu } else { DecodedOn::Hybrid });
+            jobs.len()
+        ])
     }
 }

@@ -4,9 +4,9 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use slidegate_codec::{Layout, Stream as Header};
+use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Alpha, Codec, DecoderName, Error, ErrorKind, Ledger, Result};
-use slidegate_cuda::{Call, Context, Device, DeviceDecoder, Engine, Job, Stream};
+use slidegate_cuda::{Call, Context, DecodedOn, Device, DeviceDecoder, Job, Stream};
 
 use crate::library::{self, Handle, functions};
 
@@ -114,7 +114,7 @@ impl DeviceDecoder for NvJpeg2000 {
         DecoderName::NvImageCodec
     }
 
-    fn layout(&self, header: &Header) -> Result<Layout> {
+    fn layout(&self, header: &TileHeader) -> Result<Layout> {
         match (header.codec, header.components) {
             (Codec::Jpeg2000 | Codec::Htj2k, 1 | 3) => Ok(Layout::planar(header, Alpha::None, 1)),
             (codec, _) => Err(Error::new(
@@ -124,7 +124,7 @@ impl DeviceDecoder for NvJpeg2000 {
         }
     }
 
-    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<Engine>>> {
+    unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<DecodedOn>>> {
         let Call { jobs, workers, .. } = call;
         bytes.host_to_device += jobs.iter().map(|job| job.bytes.len() as u64).sum::<u64>();
         let first = self.turn.fetch_add(jobs.len(), Ordering::Relaxed);
@@ -136,6 +136,6 @@ impl DeviceDecoder for NvJpeg2000 {
         let done: Vec<_> =
             (0..jobs.len().min(self.lanes.len())).map(|index| lane(index).stream.wait()).collect();
         queued.into_iter().flatten().chain(done).collect::<Result<()>>()?;
-        Ok(vec![Ok(Engine::Gpu); jobs.len()])
+        Ok(vec![Ok(DecodedOn::Gpu); jobs.len()])
     }
 }

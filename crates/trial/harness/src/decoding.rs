@@ -1,7 +1,7 @@
 //! What decodes a contender's tiles, which decides how far its pixels may be from the oracle's.
 
 use slidegate::{Codec, DecoderName};
-use slidegate_codec::Stream;
+use slidegate_codec::TileHeader;
 use slidegate_engine::Decoder;
 use slidegate_evidence::Tolerance;
 
@@ -30,7 +30,7 @@ impl Decoding {
         }
     }
 
-    pub fn tolerance(self, stream: &Stream) -> Tolerance {
+    pub fn tolerance(self, stream: &TileHeader) -> Tolerance {
         match self {
             Self::Gpu(name) => Decoder::named(name).tolerance(stream),
             Self::PeerOnGpu if stream.codec == Codec::Jpeg => PEER_JPEG_TOLERANCE,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use slidegate::{Options, Reader, SlideInfo};
-use slidegate_codec::Stream;
+use slidegate_codec::TileHeader;
 use slidegate_core::Container;
 use slidegate_evidence::{FixtureRecord, Origin, Tolerance};
 use slidegate_fixtures::{Fixture, Store, Truth};
@@ -41,7 +41,7 @@ pub(crate) struct Subject {
     /// `None` if only OpenSlide opens it.
     pub container: Option<Container>,
     /// The kind of stream on each level.
-    pub streams: Vec<Stream>,
+    pub streams: Vec<TileHeader>,
 }
 
 impl Subject {
@@ -102,7 +102,7 @@ impl Subject {
 
     /// The tolerance over its first `levels` levels. An experiment can tighten it, and never loosen it.
     pub fn tolerance(&self, levels: usize, decoding: Decoding, experiment: &Experiment) -> Tolerance {
-        let of = |stream: &Stream| {
+        let of = |stream: &TileHeader| {
             let own = decoding.tolerance(stream);
             let asked = experiment.tolerances.get(&stream.codec).unwrap_or(&own);
             Tolerance {

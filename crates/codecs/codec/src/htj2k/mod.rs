@@ -11,7 +11,7 @@ use multiversion::multiversion;
 use slidegate_codestream::{Band, Block, Parser, Picture, Shape, Tile};
 use slidegate_core::{Rect, Result, memory};
 
-use crate::{Layout, Stream};
+use crate::{Layout, TileHeader};
 use block::{BlockDecoder, Part};
 use wavelet::Place;
 
@@ -45,7 +45,7 @@ impl Decoder {
     pub fn decode(
         &mut self,
         bytes: &[u8],
-        stream: &Stream,
+        stream: &TileHeader,
         window: Rect,
         layout: &Layout,
         out: &mut [u8],

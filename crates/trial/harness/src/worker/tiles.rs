@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use slidegate::{Region, Stats};
 use slidegate_core::{TiledImage, Workers};
-use slidegate_cuda::{Device, DeviceDecoder, Held};
+use slidegate_cuda::{Device, DeviceDecoder, PinnedTiles};
 use slidegate_engine::Decoder;
 use slidegate_nvjpeg::{Backend, NvJpeg, NvJpeg2000};
 
@@ -72,11 +72,11 @@ impl Decoders {
         };
         let tiles: Vec<_> = request.regions.iter().filter_map(tile).collect();
         let mut batches = at_once(decoders, |decoder| {
-            Ok(Held::load(self.device.clone(), self.workers.clone(), image, &tiles, decoder)?)
+            Ok(PinnedTiles::load(self.device.clone(), self.workers.clone(), image, &tiles, decoder)?)
         })?;
         let done = measure(false, |_| {
             let started = Instant::now();
-            let repeat = |batch: &mut Held| {
+            let repeat = |batch: &mut PinnedTiles| {
                 let mut stats = Stats::default();
                 while stats.tiles.total() == 0 || started.elapsed().as_secs_f64() < seconds {
                     batch.decode(&mut stats)?;

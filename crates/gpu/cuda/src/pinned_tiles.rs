@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slidegate_codec::{Layout, Stream as Header};
+use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Error, Rect, Result, Stats, TiledImage, Workers};
 
 use crate::compose::{Blit, Destination, Resident};
@@ -11,13 +11,13 @@ use crate::{Call, Device, DeviceBuffer, DeviceDecoder, Job, SLOT_ALIGN, slot_siz
 
 struct Tile {
     start: usize,
-    header: Header,
+    header: TileHeader,
     layout: Layout,
     visible: Rect,
 }
 
 /// Whole tiles, and device memory for their planes.
-pub struct Held {
+pub struct PinnedTiles {
     device: Arc<Device>,
     workers: Arc<Workers>,
     decoder: Arc<dyn DeviceDecoder>,
@@ -27,7 +27,7 @@ pub struct Held {
     slots: Lease,
 }
 
-impl Held {
+impl PinnedTiles {
     /// Reads `tiles`, of which there must be at least one. Their planes start as a pattern that no tile holds.
     pub fn load(
         device: Arc<Device>,

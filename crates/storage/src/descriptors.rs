@@ -7,7 +7,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
@@ -39,34 +39,37 @@ pub fn max_open_files() -> usize {
 /// One file's place in the pool.
 #[derive(Debug, Default)]
 pub(crate) struct Slot {
-    file: Mutex<Option<Arc<File>>>,
+    /// Every thread that reads one slide comes here for each request, and none must hold up another.
+    file: RwLock<Option<Arc<File>>>,
     read_lately: AtomicBool,
 }
 
 impl Slot {
     /// The file, unless it has been closed.
     pub fn get(&self) -> Option<Arc<File>> {
-        self.read_lately.store(true, Relaxed);
-        self.file.lock().clone()
+        if !self.read_lately.load(Relaxed) {
+            self.read_lately.store(true, Relaxed);
+        }
+        self.file.read().clone()
     }
 
     /// Keeps `file` open for now.
     pub fn put(self: &Arc<Self>, file: Arc<File>) {
         let most = max_open_files();
         shrink_to(most - 1);
-        if self.file.lock().replace(file).is_some() {
+        if self.file.write().replace(file).is_some() {
             return;
         }
         OPEN.fetch_add(1, Relaxed);
         let mut queue = QUEUE.lock();
         if queue.len() > most.saturating_mul(2) {
-            queue.retain(|slot| slot.upgrade().is_some_and(|slot| slot.file.lock().is_some()));
+            queue.retain(|slot| slot.upgrade().is_some_and(|slot| slot.file.read().is_some()));
         }
         queue.push_back(Arc::downgrade(self));
     }
 
     pub fn close(&self) {
-        let file = self.file.lock().take();
+        let file = self.file.write().take();
         if file.is_some() {
             OPEN.fetch_sub(1, Relaxed);
         }

@@ -89,8 +89,9 @@ impl LocalFile {
 
 impl Backend for LocalFile {
     fn read(&self, offset: u64, parts: &mut [&mut [u8]]) -> Result<()> {
-        let read = self.latency.observe(|| {
-            self.with_file(|file| match parts {
+        // Only the system call is observed: a thread that sleeps on one of our own locks has not waited for storage.
+        let read = self.with_file(|file| {
+            self.latency.observe(|| match parts {
                 [whole] => file.read_exact_at(whole, offset),
                 _ => read_scattered(file, offset, parts),
             })

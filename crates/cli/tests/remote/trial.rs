@@ -38,7 +38,9 @@ fn slide_names(out: &Path) -> Vec<String> {
     let results = Results::load(out).unwrap();
     assert!(results.pending.is_empty() && results.cells.len() == results.fixtures.len());
     assert!(results.cells.iter().all(|cell| cell.status == Status::Measured), "{:?}", results.cells);
-    results.fixtures.into_iter().map(|slide| slide.name).collect()
+    let mut names: Vec<_> = results.fixtures.into_iter().map(|slide| slide.name).collect();
+    names.sort();
+    names
 }
 
 #[test]

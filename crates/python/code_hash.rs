@@ -12,8 +12,20 @@ use sha2::{Digest, Sha256};
 const WORKSPACE: &str = "../..";
 
 /// The libraries that are compiled in and that parse or decode.
-const LINKED_LIBRARIES: [&str; 6] =
-    ["dicom-object", "jpeg2k", "openjpeg-sys", "tiff", "zlib-rs", "zune-jpeg"];
+const LINKED_LIBRARIES: &[&str] = &[
+    "dicom-object",
+    "image-webp",
+    "jpeg2k",
+    "jxl-oxide",
+    "openjpeg-sys",
+    "openjph-core",
+    "png",
+    "ruzstd",
+    "tiff",
+    "weezl",
+    "zlib-rs",
+    "zune-jpeg",
+];
 
 fn files(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {

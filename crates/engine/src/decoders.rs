@@ -20,6 +20,8 @@ pub struct Library {
 pub struct Decoder {
     /// Its name.
     pub name: DecoderName,
+    /// The codecs that it decodes.
+    pub codecs: &'static [Codec],
     /// What it needs besides the driver.
     pub library: Option<Library>,
     /// How far its JPEG pixels may be from libjpeg-turbo's, since the standard leaves the inverse DCT's rounding open.
@@ -34,6 +36,11 @@ impl Decoder {
         DECODERS.iter().find(|decoder| decoder.name == name).expect("every name has an entry")
     }
 
+    /// The entries that decode `codec`, best first.
+    pub fn reading(codec: Codec) -> Vec<&'static Self> {
+        DECODERS.iter().filter(|decoder| decoder.codecs.contains(&codec)).collect()
+    }
+
     /// The error that it may show on `stream`. On any codec but JPEG, that is what the CPU may show.
     pub fn tolerance(&self, stream: &TileHeader) -> Tolerance {
         if stream.codec == Codec::Jpeg { self.jpeg_tolerance } else { stream.tolerance() }
@@ -44,12 +51,14 @@ impl Decoder {
 pub const DECODERS: &[Decoder] = &[
     Decoder {
         name: DecoderName::Native,
+        codecs: &[Codec::Jpeg, Codec::Jpeg2000, Codec::Htj2k, Codec::Lzw, Codec::Deflate],
         library: None,
         jpeg_tolerance: Tolerance::EXACT,
         open: |_| Ok(Arc::new(slidegate_kernels::Native::default())),
     },
     Decoder {
         name: DecoderName::NvImageCodec,
+        codecs: &[Codec::Jpeg, Codec::Jpeg2000, Codec::Htj2k],
         library: Some(Library { name: "nvImageCodec", version: slidegate_nvimgcodec::version }),
         jpeg_tolerance: Tolerance { largest: 5, nearly_all: 3 },
         open: |device| Ok(slidegate_nvimgcodec::NvImageCodec::shared(device)?),

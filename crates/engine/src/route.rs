@@ -13,7 +13,7 @@ pub struct Route {
     /// What it admits and needs.
     pub declaration: Declaration,
     /// The GPU decoders that it can read an image with, best first. There are none if it needs none.
-    pub decoders: fn(&TiledImage) -> Result<&'static [Decoder]>,
+    pub decoders: fn(&TiledImage) -> Result<Vec<&'static Decoder>>,
     /// Binds an image to the route, with one of those decoders.
     pub bind: fn(&Engine, Arc<TiledImage>, Option<&Decoder>) -> Result<Level>,
 }

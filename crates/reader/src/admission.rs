@@ -1,16 +1,25 @@
 //! Holds a GPU candidate against the evidence: the caller's policy, or else the built-in one.
 
-use slidegate_core::{Codec, DecoderName, Error, ErrorKind, Result};
+use slidegate_core::{Codec, Error, ErrorKind, Result};
 
 use crate::policy::{BUILT_IN, Candidate};
 use crate::{Options, Policy};
 
-/// Refuses a candidate that the evidence speaks against.
-pub(crate) fn allow(options: &Options, candidate: Candidate<'_>) -> Result<()> {
-    allow_by(&BUILT_IN, options, candidate)
+/// Where a decoder stands among those that a route can try on a level.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Turn {
+    /// It would displace another, so it needs a trial's acceptance on the codec.
+    BeforeAnother,
+    /// It is the route's last way to read the level.
+    Last,
 }
 
-fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> Result<()> {
+/// Refuses a candidate that the evidence speaks against.
+pub(crate) fn allow(options: &Options, candidate: Candidate<'_>, turn: Turn) -> Result<()> {
+    allow_by(&BUILT_IN, options, candidate, turn)
+}
+
+fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>, turn: Turn) -> Result<()> {
     let refuse = |why: String| Err(Error::new(ErrorKind::RuledOut, why));
     let codec = candidate.codec.map_or("an unknown codec", Codec::as_str);
     let (format, policy) = (candidate.format, options.policy.as_ref().unwrap_or(built_in));
@@ -25,12 +34,15 @@ fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> R
     if options.decoder.is_some() {
         return Ok(());
     }
-    let native = candidate.decoder == Some(DecoderName::Native);
-    let name_it = format!("name the {} to use it anyway", if native { "decoder" } else { "route" });
-    if native && policy.accepted(candidate.codec, candidate.decoder).next().is_none() {
-        return refuse(format!("no trial has accepted `native` on {codec}; name the decoder to use it"));
+    let displacing = candidate.decoder.filter(|_| turn == Turn::BeforeAnother);
+    let name_it =
+        format!("name the {} to use it anyway", if displacing.is_some() { "decoder" } else { "route" });
+    if let Some(decoder) = displacing
+        && policy.accepted(candidate.codec, candidate.decoder).next().is_none()
+    {
+        return refuse(format!("no trial has accepted `{decoder}` on {codec}; name the decoder to use it"));
     }
-    if verdict == Some("keep-cpu") && (native || options.route.is_none()) {
+    if verdict == Some("keep-cpu") && (displacing.is_some() || options.route.is_none()) {
         return refuse(format!("the trials' verdict for {format} {codec} is keep-cpu; {name_it}"));
     }
     if options.route.is_some() {
@@ -59,7 +71,8 @@ fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>) -> R
 mod tests {
     use DecoderName::{Native, NvImageCodec};
 
-    use slidegate_core::RouteName;
+    use slidegate_core::{DecoderName, RouteName};
+    use slidegate_engine::Decoder;
 
     use super::*;
     use crate::policy::Rule;
@@ -75,6 +88,7 @@ mod tests {
             ("aperio", "jpeg2000", "nvimgcodec", "undecided", None),
             ("aperio", "htj2k", "native", "keep-cpu", None),
             ("aperio", "htj2k", "nvimgcodec", "keep-cpu", Some(32)),
+            ("aperio", "deflate", "native", "keep-cpu", None),
         ];
         let rules = rules.map(|(format, codec, decoder, verdict, break_even_batch)| Rule {
             format,
@@ -85,11 +99,13 @@ mod tests {
             break_even_batch,
         });
         let built_in = Policy(rules.into());
-        let decoders = options.decoder.map_or(vec![Native, NvImageCodec], |only| vec![only]);
-        decoders.into_iter().find(|&decoder| {
+        let all = Decoder::reading(codec).iter().map(|decoder| decoder.name).collect();
+        let decoders = options.decoder.map_or(all, |only| vec![only]);
+        decoders.iter().copied().find(|&decoder| {
+            let turn = if decoders.last() == Some(&decoder) { Turn::Last } else { Turn::BeforeAnother };
             let candidate =
                 Candidate { format, codec: Some(codec), route: RouteName::TiffCuda, decoder: Some(decoder) };
-            allow_by(&built_in, options, candidate).is_ok()
+            allow_by(&built_in, options, candidate, turn).is_ok()
         })
     }
 
@@ -99,6 +115,14 @@ mod tests {
         assert_eq!(["aperio", "philips"].map(|format| first(&plain, format, Codec::Jpeg)), [Some(Native); 2]);
         assert_eq!(first(&plain, "philips", Codec::Htj2k), Some(NvImageCodec));
         assert_eq!(first(&plain.decoder(Native), "aperio", Codec::Htj2k), Some(Native));
+    }
+
+    #[test]
+    fn a_codecs_only_decoder_is_taken_unless_a_trial_spoke_against_it() {
+        let (plain, named) = (Options::default(), Options::default().route(RouteName::TiffCuda));
+        assert_eq!(first(&plain, "aperio", Codec::Lzw), Some(Native));
+        assert_eq!(first(&plain, "aperio", Codec::Deflate), None);
+        assert_eq!(first(&named, "aperio", Codec::Deflate), Some(Native));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use slidegate_engine::{Decoder, Level, Route};
 use slidegate_route_openslide::OpenSlideLevel;
 use slidegate_storage::Watch;
 
-use crate::admission;
+use crate::admission::{self, Turn};
 use crate::open::Content;
 use crate::policy::Candidate;
 use crate::resources::Resources;
@@ -119,23 +119,25 @@ impl Chooser<'_> {
         if route.declaration.name.is_cuda() {
             self.resources.engine.prepare_gpu()?;
         }
-        let decoders = (route.decoders)(&container.levels[self.subject.level as usize])?;
-        let is_allowed =
-            |decoder: &&Decoder| self.resources.options.decoder.is_none_or(|only| only == decoder.name);
-        Ok(if decoders.is_empty() {
-            vec![None]
-        } else {
-            decoders.iter().filter(is_allowed).map(Some).collect()
-        })
+        let mut decoders = (route.decoders)(&container.levels[self.subject.level as usize])?;
+        decoders.retain(|decoder| self.resources.options.decoder.is_none_or(|only| only == decoder.name));
+        Ok(if decoders.is_empty() { vec![None] } else { decoders.into_iter().map(Some).collect() })
     }
 
-    fn bind(&mut self, route: &Route, decoder: Option<&Decoder>, container: &Container) -> Result<Level> {
+    fn bind(
+        &mut self,
+        route: &Route,
+        decoder: Option<&Decoder>,
+        turn: Turn,
+        container: &Container,
+    ) -> Result<Level> {
         let (name, codec) = (route.declaration.name, self.selection.codec);
         if name.is_cuda() {
             let decoder = decoder.map(|decoder| decoder.name);
             admission::allow(
                 &self.resources.options,
                 Candidate { format: self.subject.format, codec, route: name, decoder },
+                turn,
             )?;
         }
         if let Some(library) = decoder.and_then(|decoder| decoder.library) {
@@ -159,9 +161,10 @@ impl Chooser<'_> {
             Ok(admitted) => admitted,
             Err(reason) => return self.reject(name, None, reason).map(|()| None),
         };
-        for decoder in decoders {
+        for (index, &decoder) in decoders.iter().enumerate() {
+            let turn = if index + 1 < decoders.len() { Turn::BeforeAnother } else { Turn::Last };
             let decoder_name = decoder.map(|decoder| decoder.name);
-            match self.bind(route, decoder, container) {
+            match self.bind(route, decoder, turn, container) {
                 Ok(level) => {
                     (self.selection.route, self.selection.decoder) = (name, decoder_name);
                     return Ok(Some(level));

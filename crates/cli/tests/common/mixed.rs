@@ -9,7 +9,7 @@ use super::device_checks::spoilt;
 use super::{fixture, scatter};
 
 /// They differ in container, codec, tables, tile size, sampling and colour, and so in route and decoder too.
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 20] = [
     "svs-gt450",
     "svs-jpeg-422",
     "svs-lzw-label",
@@ -22,6 +22,8 @@ const KINDS: [&str; 18] = [
     "tiff-oblong-tiles",
     "tiff-planar-uncompressed",
     "tiff-alpha",
+    "tiff-grey-lzw",
+    "tiff-absent-tile",
     "dicom-odd-tiles",
     "dicom-jpeg-rgb",
     "dicom-htj2k-lossless",

@@ -18,7 +18,7 @@ use slidegate_simulator::load_driver;
 const PLAIN: &str = "tiff-uncompressed";
 
 #[test]
-fn every_slide_that_needs_no_decoder_agrees_with_the_cpu() {
+fn every_lossless_tiff_agrees_with_the_cpu() {
     load_driver();
     let reader = Reader::new(Options::default().gpu(0).poison(true).route(RouteName::TiffCuda));
     let names = [
@@ -70,7 +70,26 @@ fn cpu_decoding_on_a_cuda_route_is_called_cpu_decoding() {
         let slide = common::open(&fixture(name).path, Options::default().route(RouteName::TiffCuda));
         slide.read_device(&[Region::new(0, 0, 0, 300, 300)]).unwrap().outcome.stats.tiles.label()
     };
-    assert_eq!([label("tiff-grey-lzw"), label(PLAIN)], ["cpu", "gpu"]);
+    assert_eq!([label("tiff-packbits"), label(PLAIN)], ["cpu", "gpu"]);
+}
+
+#[test]
+fn lzw_and_deflate_go_to_native_by_default_and_to_the_cpu_if_another_decoder_is_named() {
+    load_driver();
+    for name in ["tiff-grey-lzw", "tiff-absent-tile"] {
+        let named = Options::default().gpu(0).decoder(DecoderName::NvImageCodec);
+        for (options, decoder, label) in
+            [(Options::default().gpu(0), Some(DecoderName::Native), "gpu"), (named, None, "cpu")]
+        {
+            let slide = common::open(&fixture(name).path, options);
+            let tiles = slide.read_device(&[Region::new(0, 0, 0, 99, 99)]).unwrap().outcome.stats.tiles;
+            let selection = slide.selection(0).unwrap();
+            assert_eq!(
+                (selection.route, selection.decoder, tiles.label()),
+                (RouteName::TiffCuda, decoder, label)
+            );
+        }
+    }
 }
 
 macro_rules! simulated {

@@ -231,7 +231,7 @@ fn what_the_models_lack_is_named() {
 }
 
 #[test]
-fn a_second_decoder_sits_out_where_none_is_used_and_openslides_refusal_is_no_failure() {
+fn a_decoder_sits_out_where_it_has_no_part_and_openslides_refusal_is_no_failure() {
     let routes = SMALL.replace("'tiff-cuda/nvimgcodec'", "'tiff-cuda/nvimgcodec', 'tiff-cuda/native'");
     let slides = "name = 'tiff-lzw', brief = true }, { name = 'tiff-htj2k', brief = true";
     let lab = Lab::new(&routes.replace("name = 'cmu-1-small-region', stand_in = 'svs-jpeg-rgb'", slides));
@@ -240,7 +240,7 @@ fn a_second_decoder_sits_out_where_none_is_used_and_openslides_refusal_is_no_fai
     assert_eq!(
         cells.map(|cell| format!("{} {}", cell.point.fixture, cell.contender)).collect::<Vec<_>>(),
         [
-            "tiff-lzw tiff-cuda/nvimgcodec",
+            "tiff-lzw tiff-cuda/native",
             "tiff-htj2k openslide",
             "tiff-htj2k tiff-cuda/nvimgcodec",
             "tiff-htj2k tiff-cuda/native"

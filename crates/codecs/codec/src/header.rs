@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use slidegate_core::{Codec, Size, Tolerance};
 
+use crate::Rows;
 use crate::colour::{Colour, Evidence};
 
 /// How many luma samples share one chroma sample.
@@ -52,6 +53,8 @@ pub struct TileHeader {
     pub colour: Colour,
     /// Whether every correct decoder gives the same components.
     pub lossless: bool,
+    /// What the container says that it holds, for the codecs that compress plain bytes.
+    pub rows: Rows,
     /// Set when the stream overruled the container's colour tag.
     pub warning: Option<String>,
     /// Where the stream lies in the buffer that it was loaded into.

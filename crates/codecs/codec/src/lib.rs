@@ -40,6 +40,7 @@ mod picture;
 mod planes;
 mod rebuild;
 mod resample;
+mod rows;
 mod samples;
 mod stored;
 mod stream;
@@ -54,6 +55,7 @@ pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use picture::{PngHeader, png_header};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use resample::{Interpolation, Transform, Turn, View};
+pub use rows::Rows;
 pub use stored::{StoredPart, StoredTile};
 pub use stream::{is_plain, load_stream, plain_layout, prepare_stream, stream_room, survey};
 pub use tile::{

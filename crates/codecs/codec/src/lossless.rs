@@ -8,9 +8,9 @@ use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
 use ruzstd::decoding::StreamingDecoder;
-use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, TiledImage, memory};
+use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, memory};
 
-use crate::TileHeader;
+use crate::Rows;
 use crate::lzw::Lzw;
 
 /// Deflate copies its window after each call, so a call should cover a usual tile.
@@ -25,31 +25,6 @@ pub(crate) struct Decoders {
     unwanted: Vec<u8>,
 }
 
-/// What a stream must hold.
-#[derive(Clone, Copy)]
-pub(crate) struct Shape {
-    /// The samples of a pixel.
-    samples: usize,
-    /// The bytes of a row.
-    row: usize,
-    /// The bytes of the rows that lie inside the image.
-    visible: usize,
-    /// The bytes of all its rows. A tile has rows below the image's edge, and the last strip has none.
-    whole: usize,
-    /// The bytes of a tile's or a strip's full height.
-    padded: usize,
-}
-
-impl Shape {
-    pub fn of(image: &TiledImage, stream: &TileHeader) -> Self {
-        let row = stream.size.width as usize * stream.components * image.encoding.depth.bytes();
-        let is_strip = image.tile.width == image.size.width;
-        let rows = if is_strip { stream.size.height } else { image.tile.height };
-        let (visible, whole) = (row * stream.size.height as usize, row * rows as usize);
-        Self { samples: stream.components, row, visible, whole, padded: row * image.tile.height as usize }
-    }
-}
-
 pub(crate) fn corrupt(codec: Codec, cause: impl Display) -> Error {
     Error::malformed(format!("the {codec} data is corrupt: {cause}"))
 }
@@ -60,7 +35,7 @@ impl Decoders {
         &mut self,
         encoding: &Encoding,
         bytes: &[u8],
-        shape: Shape,
+        shape: Rows,
         out: &mut [u8],
     ) -> Result<()> {
         if encoding.depth != Depth::Eight {
@@ -84,16 +59,17 @@ impl Decoders {
     }
 
     /// Undoes the compression alone.
-    fn expand(&mut self, encoding: &Encoding, bytes: &[u8], shape: Shape, out: &mut [u8]) -> Result<()> {
-        let Shape { samples, row, visible, whole, .. } = shape;
+    fn expand(&mut self, encoding: &Encoding, bytes: &[u8], shape: Rows, out: &mut [u8]) -> Result<()> {
+        let Rows { samples, visible, whole, .. } = shape;
         let len = match encoding.compression {
-            Compression::Lzw => match self.lzw.decode(bytes, out, whole)? {
-                (len, true) if len > whole && len % row != 0 => {
-                    return Err(corrupt(Codec::Lzw, "it holds more than its rows"));
-                }
-                (len, _) => len,
-            },
-            Compression::Deflate => self.deflate(bytes, out, shape)?,
+            Compression::Lzw => {
+                let (len, has_end) = self.lzw.decode(bytes, out, whole)?;
+                return shape.check_lzw(len, has_end);
+            }
+            Compression::Deflate => {
+                let (len, has_end) = self.deflate(bytes, out)?;
+                return shape.check_deflate(len, has_end);
+            }
             Compression::Zstd => zstd(bytes, out, shape).map_err(|cause| corrupt(Codec::Zstd, cause))?,
             Compression::PackBits => pack_bits(bytes, out.iter_mut()),
             Compression::DicomRle => dicom_rle(bytes, samples, out)?,
@@ -103,17 +79,11 @@ impl Decoders {
                 bytes.len().min(visible)
             }
         };
-        // Some writers leave out the rows below the image's edge.
-        if len < whole && len != visible {
-            let place = len / row;
-            return Err(Error::malformed(format!(
-                "the data is corrupt or truncated: it ends in row {place}"
-            )));
-        }
-        Ok(())
+        shape.check_length(len)
     }
 
-    fn deflate(&mut self, bytes: &[u8], out: &mut [u8], shape: Shape) -> Result<usize> {
+    /// Gives the length of all that `bytes` hold, and whether a checksum follows it.
+    fn deflate(&mut self, bytes: &[u8], out: &mut [u8]) -> Result<(usize, bool)> {
         let decoder = self.deflate.get_or_insert_with(|| Decompress::new(true));
         decoder.reset(true);
         self.unwanted.resize(UNWANTED_BYTES, 0);
@@ -124,12 +94,10 @@ impl Decoders {
                 .map_err(|cause| corrupt(Codec::Deflate, cause))?;
             let len = decoder.total_out() as usize;
             if status == Status::StreamEnd {
-                return Ok(len);
+                return Ok((len, true));
             }
             if len - before < room.len() {
-                // The stream has no checksum, because it was cut or never finished. Only its length can vouch for it.
-                let is_long = len > shape.whole && !len.is_multiple_of(shape.row);
-                return if is_long { Err(corrupt(Codec::Deflate, "it has no end")) } else { Ok(len) };
+                return Ok((len, false));
             }
             room = &mut self.unwanted;
         }
@@ -137,7 +105,7 @@ impl Decoders {
 }
 
 /// Gives the length of all that `bytes` hold, of which `out` takes the start.
-fn zstd(mut bytes: &[u8], mut out: &mut [u8], shape: Shape) -> io::Result<usize> {
+fn zstd(mut bytes: &[u8], mut out: &mut [u8], shape: Rows) -> io::Result<usize> {
     // A last strip may be padded to the height of the others.
     let (mut len, most) = (0, shape.padded as u64);
     while !bytes.is_empty() {

@@ -6,7 +6,7 @@ use slidegate_core::{
 
 use crate::colour::{self, Colour, Evidence};
 use crate::header::{Header, Sampling, TileHeader};
-use crate::{Layout, jpeg_header, jpeg2000_header};
+use crate::{Layout, Rows, jpeg_header, jpeg2000_header};
 
 /// How much of the shared JPEG tables stands in front of a tile's own bytes. The tables lose their end
 /// marker and overwrite the tile's start marker, so joining the two moves no tile byte.
@@ -147,7 +147,8 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Til
         let tag = colour::tag_name(encoding.colour);
         format!("the tiles are tagged {tag}, but their {codec} stream has {why}; they are read as {colour:?}")
     });
-    Ok(TileHeader { codec, size, components, sampling, colour, lossless, warning, bytes: header.bytes })
+    let rows = Rows::of(image, size, components);
+    Ok(TileHeader { codec, size, components, sampling, colour, lossless, rows, warning, bytes: header.bytes })
 }
 
 /// The first readable stream among an image's first few stored tiles, or `None` if it stores no tile.

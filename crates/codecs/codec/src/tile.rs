@@ -69,7 +69,7 @@ impl Scratch {
             _ => {
                 let row = layout.planes[0].stride;
                 let rows = &mut out[..row * window.bottom() as usize];
-                self.lossless.decode(encoding, bytes, lossless::Shape::of(image, stream), rows)?;
+                self.lossless.decode(encoding, bytes, stream.rows, rows)?;
             }
         }
         Ok(layout)

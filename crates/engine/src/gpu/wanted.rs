@@ -1,7 +1,7 @@
 //! One tile on its way to the GPU, and the form in which it goes there.
 
 use slidegate_codec::StoredTile;
-use slidegate_core::{Compression, PlannedTile, Rect, Result, TiledImage};
+use slidegate_core::{PlannedTile, Rect, Result, TiledImage};
 use slidegate_cuda::{DeviceDecoder, SLOT_ALIGN, slot_size};
 
 use crate::Level;
@@ -49,9 +49,9 @@ impl<'a> WantedTile<'a> {
     }
 
     /// Tiles for which this is equal go to their decoder in one call, whatever their slides.
-    pub fn call(&self) -> Option<(usize, bool)> {
+    pub fn call(&self) -> Option<(usize, u8)> {
         let Form::Encoded(decoder) = self.form else { return None };
-        Some((std::ptr::from_ref(decoder).addr(), self.image.encoding.compression == Compression::Jpeg))
+        Some((std::ptr::from_ref(decoder).addr(), self.image.encoding.compression as u8))
     }
 
     /// Its room in pinned memory: the stored bytes, and then any pixels that the CPU makes of them.

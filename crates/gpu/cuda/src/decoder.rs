@@ -53,7 +53,7 @@ pub struct Job<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     /// The tiles, of which there is at least one, in the order of their bytes. They may be of any slides, sizes,
-    /// tables, samplings and colours, but are either all JPEG, or all JPEG 2000 and HTJ2K.
+    /// tables, samplings and colours, but have one codec, where JPEG 2000 and HTJ2K count as one.
     pub jobs: &'a [Job<'a>],
     /// The pinned memory that holds them all.
     pub staging: &'a [u8],

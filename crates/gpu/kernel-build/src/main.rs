@@ -79,8 +79,10 @@ fn main() -> Result<()> {
     let libraries = load_nvrtc()?;
     let nvrtc = libraries.last().context("NVRTC is not installed")?;
     let [shared, own] = folders().map(fs::read_dir);
-    for entry in shared?.chain(own?) {
-        let source = entry?.path();
+    let mut sources = shared?.chain(own?).map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    // NVRTC numbers calls on from one program to the next, so the PTX depends on the order.
+    sources.sort();
+    for source in sources {
         if source.extension().is_some_and(|extension| extension == "cu") {
             let ptx = compile(nvrtc, &fs::read_to_string(&source)?)
                 .with_context(|| source.display().to_string())?;

@@ -5,6 +5,7 @@
 // somewhere new. The first slice starts right, so this ends, at worst after a round for each slice.
 
 #include "jpeg.h"
+#include "sums.h"
 
 enum { MOST_THREADS = 1024, SHORTEST_SLICE = 128 };
 
@@ -14,27 +15,6 @@ KERNEL(jpeg_tables, 256, Batch, batch) {
     u32 next = is_short ? index << (16 - SHORT_BITS) : min(index + (LONG_FROM - LONG_INDEX), 0xFFFFu);
     batch.lookups[blockIdx.x * LOOKUP + index] =
         (u16)search_code(batch.streams + code.counts, code.is_dc, next, is_short ? SHORT_BITS : 16);
-}
-
-DEVICE u32 sum_up_to_lane(u32 value) {
-    UNROLL
-    for (u32 by = 1; by < 32; by *= 2) {
-        u32 before = __shfl_up_sync(ALL_LANES, value, by);
-        if (threadIdx.x % 32 >= by) value += before;
-    }
-    return value;
-}
-
-// The sum over the threads before this one, and over all of them. The whole block must call it.
-DEVICE u32 sum_before(u32 value, u32 *total) {
-    __shared__ u32 sums[32];
-    u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32, own = sum_up_to_lane(value);
-    if (lane == 31) sums[warp] = own;
-    __syncthreads();
-    u32 warp_sum = lane < blockDim.x / 32 ? sums[lane] : 0, warps = sum_up_to_lane(warp_sum);
-    __syncthreads();
-    *total = __shfl_sync(ALL_LANES, warps, 31);
-    return __shfl_sync(ALL_LANES, warps - warp_sum, warp) + own - value;
 }
 
 // Four bytes of a stuffed scan, with a bit for each that is data, and for each that names a marker.

@@ -11,6 +11,7 @@
 
 mod jpeg;
 mod jpeg2000;
+mod lossless;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -54,6 +55,7 @@ pub struct Native {
     probes: Probes,
     jpeg: jpeg::Decoder,
     jpeg2000: jpeg2000::Decoder,
+    lossless: lossless::Decoder,
 }
 
 impl Native {
@@ -94,6 +96,7 @@ impl DeviceDecoder for Native {
             (Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k, 1 | 3) => {
                 Ok(Layout::planar(header, Alpha::None, 8))
             }
+            (Codec::Lzw | Codec::Deflate, _) => lossless::layout(header),
             (codec, components) => Err(unsupported(format_args!("{codec} with {components} components"))),
         }
     }
@@ -103,6 +106,7 @@ impl DeviceDecoder for Native {
         let results = unsafe {
             match call.jobs[0].header.codec {
                 Codec::Jpeg => self.jpeg.decode(call, &self.tuning, &self.probes, bytes),
+                Codec::Lzw | Codec::Deflate => self.lossless.decode(call, &self.probes, bytes),
                 _ => self.jpeg2000.decode(call, &self.tuning, &self.probes, bytes),
             }
         }?;

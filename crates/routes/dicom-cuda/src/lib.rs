@@ -12,7 +12,7 @@
 use slidegate_core::{
     Codec, Compression, Declaration, Error, ErrorKind, Family, Result, RouteName, TiledImage,
 };
-use slidegate_engine::{DECODERS, Decoder, Engine, Route};
+use slidegate_engine::{Decoder, Engine, Route};
 
 /// What the route reads and needs.
 pub const DECLARATION: Declaration = Declaration {
@@ -27,9 +27,10 @@ pub const DECLARATION: Declaration = Declaration {
 pub const ROUTE: Route = Route { declaration: DECLARATION, decoders, bind: Engine::bind_with };
 
 /// The transfer syntax tells the codec even of a level whose first frames cannot be read.
-fn decoders(image: &TiledImage) -> Result<&'static [Decoder]> {
+fn decoders(image: &TiledImage) -> Result<Vec<&'static Decoder>> {
     match image.encoding.compression {
-        Compression::Jpeg | Compression::Jpeg2000 => Ok(DECODERS),
+        Compression::Jpeg => Ok(Decoder::reading(Codec::Jpeg)),
+        Compression::Jpeg2000 => Ok(Decoder::reading(Codec::Jpeg2000)),
         _ => Err(Error::new(ErrorKind::CodecUnsupported, "no GPU decoder reads this transfer syntax")),
     }
 }

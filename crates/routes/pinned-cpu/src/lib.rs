@@ -22,5 +22,8 @@ pub const DECLARATION: Declaration = Declaration {
 };
 
 /// The route.
-pub const ROUTE: Route =
-    Route { declaration: DECLARATION, decoders: |_| Ok(&[]), bind: |_, image, _| Ok(Level::on_cpu(image)) };
+pub const ROUTE: Route = Route {
+    declaration: DECLARATION,
+    decoders: |_| Ok(Vec::new()),
+    bind: |_, image, _| Ok(Level::on_cpu(image)),
+};

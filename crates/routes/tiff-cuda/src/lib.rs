@@ -12,9 +12,9 @@
 //! ```
 
 use slidegate_core::{
-    Codec, Compression, Declaration, Error, ErrorKind, Family, Result, RouteName, TiledImage,
+    Codec, Compression, Declaration, Depth, Error, ErrorKind, Family, Result, RouteName, TiledImage,
 };
-use slidegate_engine::{DECODERS, Decoder, Engine, Route};
+use slidegate_engine::{Decoder, Engine, Route};
 
 /// What the route reads and needs.
 pub const DECLARATION: Declaration = Declaration {
@@ -25,18 +25,27 @@ pub const DECLARATION: Declaration = Declaration {
     needs: "a Turing or later GPU and a driver for CUDA 12.0 or later",
 };
 
+/// The pixels of the largest LZW or Deflate tile that goes to a GPU decoder, where one block of threads takes it.
+const LARGEST_LOSSLESS_TILE: u64 = 2048 * 2048;
+
 /// The route.
 pub const ROUTE: Route = Route { declaration: DECLARATION, decoders, bind: Engine::bind_with };
 
-fn decoders(image: &TiledImage) -> Result<&'static [Decoder]> {
-    match image.encoding.compression {
-        _ if image.encoding.wide_strips => {
+fn decoders(image: &TiledImage) -> Result<Vec<&'static Decoder>> {
+    let encoding = &image.encoding;
+    let suits_lossless_decoders =
+        encoding.depth == Depth::Eight && !encoding.planar && image.tile.pixels() <= LARGEST_LOSSLESS_TILE;
+    match encoding.compression {
+        _ if encoding.wide_strips => {
             Err(Error::new(ErrorKind::CodecUnsupported, "wide strips are decoded once and kept, on the CPU"))
         }
-        Compression::Jpeg | Compression::Jpeg2000 if image.encoding.planar => {
+        Compression::Jpeg | Compression::Jpeg2000 if encoding.planar => {
             Err(Error::new(ErrorKind::CodecUnsupported, "no GPU decoder reads colour planes stored apart"))
         }
-        Compression::Jpeg | Compression::Jpeg2000 => Ok(DECODERS),
-        _ => Ok(&[]),
+        Compression::Jpeg => Ok(Decoder::reading(Codec::Jpeg)),
+        Compression::Jpeg2000 => Ok(Decoder::reading(Codec::Jpeg2000)),
+        Compression::Lzw if suits_lossless_decoders => Ok(Decoder::reading(Codec::Lzw)),
+        Compression::Deflate if suits_lossless_decoders => Ok(Decoder::reading(Codec::Deflate)),
+        _ => Ok(Vec::new()),
     }
 }

@@ -4,7 +4,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slidegate::{Codec, DecoderName, RouteName};
+use slidegate::{DecoderName, RouteName};
+use slidegate_engine::Decoder;
 use slidegate_evidence::{Contender, Role};
 use slidegate_libraries::PythonWorker;
 
@@ -32,8 +33,8 @@ pub(crate) struct ContenderProcess {
     pub route: Option<RouteName>,
     pub decoder: Option<DecoderName>,
     pub process: Process,
-    /// An earlier contender is the same route with another decoder.
-    shares_route: bool,
+    /// The decoders that the experiment lists for its route, in order.
+    route_decoders: Vec<DecoderName>,
 }
 
 impl ContenderProcess {
@@ -43,10 +44,14 @@ impl ContenderProcess {
         if is_gpu_peer { Decoding::PeerOnGpu } else { Decoding::of_route(self.decoder) }
     }
 
-    /// Whether it would only repeat an earlier contender, because no decoder has a part in this slide.
+    /// Whether its decoder has no part in this slide, and another contender on its route says more or the same.
     pub fn is_redundant(&self, subject: &Subject) -> bool {
-        let takes_decoder = |codec| matches!(codec, Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k);
-        self.shares_route && !subject.streams.iter().any(|stream| takes_decoder(stream.codec))
+        let has_part = |name: &DecoderName| {
+            subject.streams.iter().any(|stream| Decoder::named(*name).codecs.contains(&stream.codec))
+        };
+        let is_first = self.route_decoders.first().copied() == self.decoder;
+        self.decoder.is_some_and(|own| !has_part(&own))
+            && (!is_first || self.route_decoders.iter().any(has_part))
     }
 
     /// Whether gates apply: a route is not held to a slide that it declares that it does not read.
@@ -124,10 +129,10 @@ impl Launcher<'_> {
         let role = if route.is_cuda() { Role::Candidate } else { Role::Baseline };
         let contender =
             Contender { route: route.to_string(), decoder: decoder.map(|decoder| decoder.to_string()), role };
-        let first = self.experiment.routes().find(|listed| listed.0 == route);
-        let shares_route = first.is_some_and(|first| first.1 != decoder);
+        let same_route = self.experiment.routes().filter(|listed| listed.0 == route);
+        let route_decoders = same_route.filter_map(|listed| listed.1).collect();
         let process = self.ours(Some(route), decoder, false);
-        ContenderProcess { contender, route: Some(route), decoder, process, shares_route }
+        ContenderProcess { contender, route: Some(route), decoder, process, route_decoders }
     }
 
     /// Every contender of the experiment.
@@ -135,7 +140,7 @@ impl Launcher<'_> {
         let peer = |name: &str, mut process: Process| {
             process.is_peer = true;
             let contender = Contender { route: name.to_owned(), decoder: None, role: Role::Peer };
-            ContenderProcess { contender, route: None, decoder: None, process, shares_route: false }
+            ContenderProcess { contender, route: None, decoder: None, process, route_decoders: Vec::new() }
         };
         let custom = self.experiment.custom.iter().map(|custom| {
             let (words, folder) = (custom.command.clone(), self.experiment.folder.clone());

@@ -3,4 +3,5 @@
 mod checker;
 mod jpeg;
 mod jpeg2000;
+mod lossless;
 mod rig;

@@ -3,8 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
-use slidegate::{Mpp, PatchStatus, Plane, Reader, Region, RgbImage, ScaledRegion, Size, Slide, ToSrgb};
+use clap::{Args, ValueEnum};
+use slidegate::{
+    Interpolation, Mpp, Outcome, PatchSpec, PatchStatus, Plane, Reader, Region, RgbImage, Scale, Size, Slide,
+    Target, ToSrgb, Turn,
+};
+use slidegate_core::memory;
 use slidegate_evidence::write_atomically;
 
 use crate::Choice;
@@ -39,6 +43,9 @@ pub struct Read {
     /// The true MPP of level 0, for a slide that states none or a wrong one
     #[arg(long, value_parser = mpp, requires = "mpp")]
     slide_mpp: Option<Mpp>,
+    /// How to resample
+    #[arg(long, value_enum, default_value_t = Filter::Bilinear, requires = "mpp")]
+    interpolation: Filter,
     /// Write this associated image instead: label, macro or thumbnail
     #[arg(long, group = "whole", conflicts_with_all = ["level", "x", "y", "width", "height", "mpp"])]
     associated: Option<String>,
@@ -61,6 +68,14 @@ pub struct Read {
     choice: Choice,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Filter {
+    /// Antialiased bilinear weights
+    Bilinear,
+    /// The stored pixel under each centre, which invents no class in a label mask
+    Nearest,
+}
+
 fn mpp(text: &str) -> Result<Mpp> {
     let (x, y) = text.split_once('x').unwrap_or((text, text));
     let pair = x.trim().parse().ok().zip(y.trim().parse().ok());
@@ -77,20 +92,35 @@ fn is_part_of_a_series(path: &Path) -> Result<bool> {
 }
 
 impl Read {
+    fn resampled(&self, slide: &Slide, size: Size, mpp: Mpp) -> Result<(Vec<u8>, Outcome)> {
+        let spec = PatchSpec::new(size).scale(Scale::Mpp(mpp)).interpolation(match self.interpolation {
+            Filter::Bilinear => Interpolation::Bilinear,
+            Filter::Nearest => Interpolation::Nearest,
+        });
+        let (mut pixels, patch) = (memory::zeroed(spec.bytes(1)?)?, ([self.x, self.y], Turn::default()));
+        let outcome =
+            slide.with_mpp(self.slide_mpp).read_patches(&spec, &[patch], Target::Host(&mut pixels))?;
+        Ok((pixels, outcome))
+    }
+
     fn region(&self, slide: &Slide) -> Result<RgbImage> {
-        let (x, y, size) = (self.x, self.y, Size::new(self.width.unwrap_or(0), self.height.unwrap_or(0)));
-        let mut batch = match self.mpp {
-            Some(target) => slide.read_at_mpp(&[ScaledRegion { x, y, size }], target, self.slide_mpp)?,
-            None => slide.read(&[Region::new(self.level, x, y, size.width, size.height)])?,
+        let size = Size::new(self.width.unwrap_or(0), self.height.unwrap_or(0));
+        let (mut pixels, outcome) = match self.mpp {
+            Some(mpp) => self.resampled(slide, size, mpp)?,
+            None => {
+                let batch =
+                    slide.read(&[Region::new(self.level, self.x, self.y, size.width, size.height)])?;
+                (batch.pixels, batch.outcome)
+            }
         };
-        batch.outcome.check()?;
-        if batch.outcome.statuses[0] == PatchStatus::Filled {
+        outcome.check()?;
+        if outcome.statuses[0] == PatchStatus::Filled {
             tell("note: part of the region is outside the slide or in absent tiles, and is white");
         }
         if self.srgb {
-            ToSrgb::new(&profile(slide)?)?.apply(&mut batch.pixels)?;
+            ToSrgb::new(&profile(slide)?)?.apply(&mut pixels)?;
         }
-        Ok(RgbImage { size, pixels: batch.pixels })
+        Ok(RgbImage { size, pixels })
     }
 
     pub fn run(self) -> Result<()> {

@@ -80,6 +80,22 @@ fn read_writes_associated_images_planes_and_profiles() {
 }
 
 #[test]
+fn read_takes_the_stored_pixel_under_each_centre_with_nearest() {
+    let stored = &fixture("tiff-packbits").truth.unwrap().levels[0];
+    let under_centre = |at: usize| {
+        let (x, y) = (10 + 3 * (at % 20) + 1, 30 + 3 * (at / 20) + 1);
+        &stored.pixels[3 * (y * stored.size.width as usize + x)..][..3]
+    };
+    let right: Vec<u8> = (0..20 * 12).flat_map(under_centre).copied().collect();
+    let picture = |filter: &str| {
+        let options =
+            format!("--x 10 --y 30 --width 20 --height 12 --slide-mpp 1 --mpp 3 --interpolation {filter}");
+        read_png(&read("tiff-packbits", &options).2)
+    };
+    assert!(picture("nearest") == right && picture("bilinear") != right);
+}
+
+#[test]
 fn slides_that_must_be_refused_get_status_2_and_their_cause() {
     for entry in slidegate_fixtures::catalogue() {
         if let Some(words) = &entry.refusal {

@@ -11,7 +11,7 @@ pub struct Options {
     pub(crate) gpu: Option<u32>,
     pub(crate) route: Option<RouteName>,
     pub(crate) decoder: Option<DecoderName>,
-    pub(crate) tile_cache_bytes: usize,
+    pub(crate) tile_cache_bytes: Option<usize>,
     pub(crate) fill: [u8; 3],
     pub(crate) poison: bool,
     pub(crate) policy: Option<Policy>,
@@ -26,7 +26,7 @@ impl Default for Options {
             gpu: None,
             route: None,
             decoder: None,
-            tile_cache_bytes: 0,
+            tile_cache_bytes: None,
             fill: [255; 3],
             poison: false,
             policy: None,
@@ -69,9 +69,10 @@ impl Options {
     }
 
     /// The budget for decoded tiles: on the host for `pinned-cpu`, on the device for the CUDA routes, and
-    /// in the process for `openslide`. 0, the default, turns the cache off.
+    /// in the process for `openslide`. 0 turns the cache off. So does the default, except that `openslide` then
+    /// keeps 32 MiB for each thread that reads, as OpenSlide does for each process.
     pub fn tile_cache_bytes(self, tile_cache_bytes: usize) -> Self {
-        Self { tile_cache_bytes, ..self }
+        Self { tile_cache_bytes: Some(tile_cache_bytes), ..self }
     }
 
     /// The colour of absent tiles and of the outside of the slide. The default is white.

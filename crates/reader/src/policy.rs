@@ -92,8 +92,9 @@ impl Rule {
         Ok(rule)
     }
 
+    /// A rule that names no decoder, as one for LZW or Deflate may, is about any.
     fn is_about(&self, codec: Option<Codec>, decoder: Option<DecoderName>) -> bool {
-        codec == Some(self.codec) && (decoder.is_none() || decoder == self.decoder)
+        codec == Some(self.codec) && decoder.zip(self.decoder).is_none_or(|(asked, own)| asked == own)
     }
 }
 

@@ -45,7 +45,7 @@ impl Reader {
             // Each read that waits keeps its file or its connection open.
             reads_in_flight: usual.reads_in_flight.min(slidegate_storage::max_open_files()),
             gpu: options.gpu_index(),
-            tile_cache_bytes: options.tile_cache_bytes,
+            tile_cache_bytes: options.tile_cache_bytes.unwrap_or(0),
             fill: options.fill,
             poison: options.poison,
         });

@@ -86,7 +86,7 @@ fn lzw_and_deflate_go_to_native_by_default_and_to_the_cpu_if_another_decoder_is_
             let selection = slide.selection(0).unwrap();
             assert_eq!(
                 (selection.route, selection.decoder, tiles.label()),
-                (RouteName::TiffCuda, decoder, label)
+                (RouteName::TiffCuda, decoder, label.to_owned())
             );
         }
     }

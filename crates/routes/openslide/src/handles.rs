@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use slidegate_core::{Error, ErrorKind, Result};
 
 use crate::binding::Handle;
+use crate::budget::{Reading, USUAL_CACHE_BYTES};
 use crate::failure;
 
 /// Each handle holds its slide's tile index. Once the process has this many, threads share what there is.
@@ -45,13 +46,14 @@ impl Drop for Owned {
 pub(crate) struct Handles {
     /// OpenSlide is given the first.
     files: Vec<PathBuf>,
-    cache_bytes: usize,
+    /// Without a budget, the cache grows with the threads that read.
+    cache_bytes: Option<usize>,
     /// One that nobody else holds is idle.
     open: Mutex<Vec<Arc<Owned>>>,
 }
 
 impl Handles {
-    pub fn new(files: Vec<PathBuf>, cache_bytes: usize) -> Self {
+    pub fn new(files: Vec<PathBuf>, cache_bytes: Option<usize>) -> Self {
         Self { files, cache_bytes, open: Mutex::default() }
     }
 
@@ -65,12 +67,14 @@ impl Handles {
     }
 
     fn must_share(&self) -> bool {
-        self.cache_bytes > 0 || OPEN.load(Relaxed) > MOST_HANDLES
+        // The system's OpenSlide has a cache in each handle.
+        self.cache_bytes.map_or(!crate::LINKED, |bytes| bytes > 0) || OPEN.load(Relaxed) > MOST_HANDLES
     }
 
     /// Runs `call` on a handle that no other thread can have disabled, and keeps the handle if it is needed.
     fn call_on_new<T>(&self, call: &mut impl FnMut(&Handle) -> Result<T>) -> Result<T> {
-        let handle = failure::watch_errno(|| Handle::open(&self.files[0], self.cache_bytes))?;
+        let cache_bytes = self.cache_bytes.unwrap_or(USUAL_CACHE_BYTES);
+        let handle = failure::watch_errno(|| Handle::open(&self.files[0], cache_bytes))?;
         let value = failure::watch_errno(|| call(&handle))?;
         OPEN.fetch_add(1, Relaxed);
         let owned = Arc::new(Owned { handle: ManuallyDrop::new(handle), process: std::process::id() });
@@ -79,6 +83,17 @@ impl Handles {
             open.push(owned);
         }
         Ok(value)
+    }
+
+    /// As [`Self::call`], for a call that reads a region.
+    pub fn read(&self, mut read: impl FnMut(&Handle) -> Result<()>) -> Result<()> {
+        let reading = self.cache_bytes.is_none().then(Reading::start);
+        self.call(|handle| {
+            if let Some(reading) = &reading {
+                handle.grow_cache(reading.cache_bytes);
+            }
+            read(handle)
+        })
     }
 
     /// Runs `call` on a handle. An error is bad data only if it came twice, and the storage works.

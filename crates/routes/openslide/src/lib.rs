@@ -13,6 +13,7 @@
 #[cfg_attr(feature = "openslide-rs", path = "linked.rs")]
 #[cfg_attr(not(feature = "openslide-rs"), path = "loaded.rs")]
 mod binding;
+mod budget;
 mod failure;
 mod files;
 mod handles;

@@ -27,6 +27,9 @@ impl Handle {
         OpenSlide::new(path).map(Self).map_err(refused)
     }
 
+    /// Nor can it grow its cache.
+    pub fn grow_cache(&self, _bytes: usize) {}
+
     pub fn levels(&self) -> Result<Vec<Level>> {
         let pairs = self.0.all_level_dimensions().iter().zip(self.0.all_level_downsamples());
         Ok(pairs

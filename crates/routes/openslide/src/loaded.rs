@@ -10,13 +10,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use slidegate_core::{Cause, Error, ErrorKind, Level, Result, Size, limits, locate, memory};
 
+use crate::budget::USUAL_CACHE_BYTES;
 use crate::{refused, unrecognised};
 
 /// OpenSlide draws a coarse tile of these vendors in as many pieces as level 0 has tiles under it. With no cache
 /// at all, it would decode the tile again for each piece.
 const DRAWN_IN_PIECES: [&str; 2] = ["mirax", "ventana"];
-/// The room for their tiles of one region while the tile cache is off. It is the size of OpenSlide's own default.
-const REGION_CACHE_BYTES: usize = 32 << 20;
 
 type Raw = *mut c_void;
 type Text = *const c_char;
@@ -147,7 +146,7 @@ pub(crate) struct Handle {
     functions: &'static Functions,
     raw: Raw,
     /// Held so that other slides find it. `None` while the tile cache is off.
-    shared_cache: Option<Arc<Cache>>,
+    shared_cache: Mutex<Option<Arc<Cache>>>,
     /// Set where tiles are kept for the length of a region. It counts the regions that are being read.
     regions: Option<Mutex<usize>>,
 }
@@ -166,21 +165,27 @@ impl Handle {
         if raw.is_null() {
             return Err(unrecognised());
         }
-        let mut handle = Self { functions, raw, shared_cache: None, regions: None };
+        let mut handle = Self { functions, raw, shared_cache: Mutex::default(), regions: None };
         handle.check()?;
         // SAFETY: the handle is open, and the result is null or a C string.
         let vendor = unsafe { string((functions.get_property_value)(raw, c"openslide.vendor".as_ptr())) };
         if cache_bytes > 0 {
-            let cache = Cache::shared(functions, cache_bytes);
-            handle.set_cache(&cache);
-            handle.shared_cache = Some(cache);
+            handle.grow_cache(cache_bytes);
         } else if vendor.is_some_and(|vendor| DRAWN_IN_PIECES.contains(&vendor.as_str())) {
-            handle.set_cache(&Cache::new(functions, REGION_CACHE_BYTES));
+            handle.set_cache(&Cache::new(functions, USUAL_CACHE_BYTES));
             handle.regions = Some(Mutex::new(0));
         } else {
             handle.set_cache(&Cache::new(functions, 0));
         }
         Ok(handle)
+    }
+
+    /// Moves to the shared cache of `bytes`, unless the handle's own is as large. What it has cached is lost.
+    pub fn grow_cache(&self, bytes: usize) {
+        let mut own = self.shared_cache.lock();
+        if own.as_ref().is_none_or(|cache| cache.bytes < bytes) {
+            self.set_cache(own.insert(Cache::shared(self.functions, bytes)));
+        }
     }
 
     fn set_cache(&self, cache: &Cache) {
@@ -196,7 +201,7 @@ impl Handle {
         let mut reading = regions.lock();
         *reading -= 1;
         if *reading == 0 {
-            self.set_cache(&Cache::new(self.functions, REGION_CACHE_BYTES));
+            self.set_cache(&Cache::new(self.functions, USUAL_CACHE_BYTES));
         }
     }
 

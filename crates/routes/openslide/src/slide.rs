@@ -69,8 +69,8 @@ fn flatten(argb: &[u32], rgb: &mut [u8], fill: [u8; 3]) -> bool {
 
 impl OpenSlide {
     /// Opens a slide file. All slides with the same `cache_bytes` share one tile cache of that size. With 0, no
-    /// tile is kept from one region to the next.
-    pub fn open(path: &Path, fill: [u8; 3], cache_bytes: usize) -> Result<Arc<Self>> {
+    /// tile is kept from one region to the next. With `None`, it has OpenSlide's usual size for each reading thread.
+    pub fn open(path: &Path, fill: [u8; 3], cache_bytes: Option<usize>) -> Result<Arc<Self>> {
         let path = std::path::absolute(path).map_err(|cause| Error::io("resolving the path", cause))?;
         slidegate_storage::metadata(&path)?;
         let handles = Handles::new(crate::files(&path)?, cache_bytes);
@@ -142,7 +142,7 @@ impl OpenSlideLevel {
         }
         if size.pixels() > 0 {
             let origin = [left, top].map(|at| (at as f64 * level.downsample).round() as u32).into();
-            if let Err(error) = self.slide.handles.call(|handle| handle.read(self.level, origin, size, argb))
+            if let Err(error) = self.slide.handles.read(|handle| handle.read(self.level, origin, size, argb))
             {
                 clear(pixels);
                 return PatchStatus::Failed(

@@ -111,9 +111,17 @@ mod cache {
     }
 
     #[test]
+    fn by_default_a_tile_is_kept_for_the_next_region_on_any_thread() {
+        let (_folder, path) = write("slide.bif", &vendors::ventana());
+        let slide = open_with_cache(&path, None).unwrap();
+        let on_new_thread = || std::thread::scope(|scope| scope.spawn(|| tiles_read(&slide)).join().unwrap());
+        assert_eq!([tiles_read(&slide), tiles_read(&slide), on_new_thread()], [1, 0, 0]);
+    }
+
+    #[test]
     fn slides_share_the_budget_of_one_cache() {
         let (_folder, path) = write("slide.bif", &vendors::ventana());
-        let [first, second] = [(); 2].map(|()| open_with_cache(&path, 256 * 256 * 6).unwrap());
+        let [first, second] = [(); 2].map(|()| open_with_cache(&path, Some(256 * 256 * 6)).unwrap());
         assert_eq!([&first, &first, &second, &second, &first].map(tiles_read), [1, 0, 1, 0, 1]);
     }
 }

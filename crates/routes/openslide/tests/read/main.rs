@@ -10,10 +10,10 @@ use slidegate_fixtures::{Store, Truth};
 use slidegate_route_openslide::{LINKED, OpenSlide, version};
 
 fn open_path(path: &std::path::Path) -> Result<Arc<OpenSlide>> {
-    open_with_cache(path, 0)
+    open_with_cache(path, Some(0))
 }
 
-fn open_with_cache(path: &std::path::Path, cache_bytes: usize) -> Result<Arc<OpenSlide>> {
+fn open_with_cache(path: &std::path::Path, cache_bytes: Option<usize>) -> Result<Arc<OpenSlide>> {
     if !LINKED {
         slidegate_libraries::ensure(slidegate_libraries::Group::OpenSlide, None).unwrap();
     }

@@ -14,6 +14,8 @@ from ._native import DeviceError, SlideError, StorageError
 from ._readers import set_max_open_files
 from ._slide import Rejection, Route, Slide, open
 from ._storage import Storage
+from ._table import PatchTable
+from ._training import Jitter
 
 __version__: str = _native.VERSION
 
@@ -30,7 +32,9 @@ __all__ = [
     "Batch",
     "DeviceArray",
     "DeviceError",
+    "Jitter",
     "Loader",
+    "PatchTable",
     "ReadAhead",
     "Rejection",
     "Route",

@@ -2,7 +2,9 @@
 
 import operator
 import os
-from typing import Any, SupportsIndex, TypeGuard
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any, SupportsIndex, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +16,7 @@ Size = SupportsIndex | tuple[int, int]
 Mpp = float | tuple[float, float]
 
 _FARTHEST = 1 << 40
+_T = TypeVar("_T")
 
 
 def whole(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
@@ -23,6 +26,24 @@ def whole(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     if not least <= number <= most:
         raise ValueError(f"{name} must be from {least} to {most}, not {number}")
     return number
+
+
+def scalar(value: Any) -> Any:
+    """Python's own value for one of NumPy's or PyTorch's that has no dimensions."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def real(name: str, value: Any) -> float:
+    if not isinstance(number := scalar(value), Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(number)
+
+
+def one_each(name: str, values: Iterable[_T], slides: int) -> list[_T]:
+    listed = list(values) if isinstance(values, Iterable) else [values]
+    if len(listed) != slides:
+        raise ValueError(f"{name} must have one entry for each of {slides} slides, not {len(listed)}")
+    return listed
 
 
 def size(value: Any) -> tuple[int, int]:
@@ -57,6 +78,11 @@ def path(value: PathLike) -> str:
     return name if os.path.isabs(name) or _native.is_address(name) else os.path.join(os.getcwd(), name)
 
 
+def is_coordinate(values: NDArray[Any]) -> NDArray[np.bool_]:
+    reals = values.astype(np.float64)
+    return np.logical_and(np.abs(reals) <= _FARTHEST, reals == np.floor(reals))
+
+
 def corners(value: ArrayLike, name: str = "coordinates") -> NDArray[np.int64]:
     array = np.asarray(value)
     if array.shape in ((0,), (0, 2)):
@@ -65,8 +91,7 @@ def corners(value: ArrayLike, name: str = "coordinates") -> NDArray[np.int64]:
         raise ValueError(f"{name} must be (x, y) pairs, of shape (N, 2), not of shape {array.shape}")
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be integers, not {array.dtype}")
-    real = array.astype(np.float64)
-    sound = ((np.abs(real) <= _FARTHEST) & (real == np.floor(real))).all(axis=1)
+    sound = is_coordinate(array).all(axis=1)
     if not sound.all():
         row = int(np.argmin(sound))
         raise ValueError(

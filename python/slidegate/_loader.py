@@ -1,13 +1,14 @@
 """Batches of patches from many slides."""
 
 import atexit
+import json
 import os
 import sys
 import time
 import warnings
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,8 +18,8 @@ from ._device import Device, DeviceArray, on_host
 from ._form import Form, Transform
 from ._readers import Settings
 from ._storage import Storage
-
-_T = TypeVar("_T")
+from ._table import PatchTable, is_table
+from ._training import Balance, Jitter, Label, SlideColumns, TrainingOptions, TrainingSet, checked_classes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +33,10 @@ class Batch:
     turns: NDArray[np.uint8]
     decoded_by: str
     """What really decoded the tiles: "gpu", "hybrid" or "cpu", or several joined by "+"."""
+    rows: NDArray[np.int64]
+    """Indexes into the loader's table, or else into its slides' coordinates laid end to end."""
+    labels: NDArray[np.int64] | None
+    """Indexes into the loader's `classes`. Integer labels stay as they are, unless `classes` was given."""
 
     def __len__(self) -> int:
         return len(self.slides)
@@ -68,7 +73,15 @@ class _Entry(NamedTuple):
     path: str
     mpp: tuple[float, float] | None
     corners: bytes | None
+    columns: SlideColumns
     left_out: str | None = None
+
+
+class _Start(NamedTuple):
+    """Where a pass begins: at the start of an epoch, or at a saved state within it."""
+
+    epoch: int
+    state: str | None = None
 
 
 class _Options(NamedTuple):
@@ -137,11 +150,16 @@ class Loader:
     `prefetch_bytes` of memory, unless `prefetch` fixes the number. With `on_error="skip"`, damaged patches
     and slides are left out and listed in `skipped`. The other arguments are those of `slidegate.open`,
     `Slide.read_patches` and `Slide.tissue_grid`.
+
+    For training, `paths` may be a `PatchTable` or anything that makes one. `labels` and `weights` are then a
+    column's name or one value for each row, and otherwise one value or one array for each slide. With
+    `weights`, `balance`, `class_shares`, `epoch_size` or `max_per_slide`, each epoch is drawn anew, and all
+    but the last turn `shuffle` on. `jitter` changes each patch's colours.
     """
 
     def __init__(
         self,
-        paths: Iterable[_checks.PathLike],
+        paths: Iterable[_checks.PathLike] | PatchTable | Any,
         size: _checks.Size,
         *,
         batch_size: int,
@@ -161,7 +179,7 @@ class Loader:
         policy: _checks.PathLike | None = None,
         prefetch: int | None = None,
         prefetch_bytes: int = 2 << 30,
-        shuffle: bool = False,
+        shuffle: bool | None = None,
         shuffle_slides: int = 128,
         seed: int = 0,
         drop_last: bool = False,
@@ -169,22 +187,38 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         storage: Storage | None = None,
+        labels: str | Iterable[Any] | None = None,
+        classes: Iterable[Label] | None = None,
+        weights: str | Iterable[Any] | None = None,
+        balance: Balance | None = None,
+        class_shares: Mapping[Any, float] | None = None,
+        max_per_slide: int | None = None,
+        epoch_size: int | None = None,
+        jitter: Jitter | None = None,
     ) -> None:
+        self._table = None
+        if is_table(paths):
+            if coordinates is not None:
+                raise ValueError("a table has its own coordinates, so give no others")
+            self._table = paths if isinstance(paths, PatchTable) else PatchTable(paths)
+            paths = self._table.paths
         if isinstance(paths, str | bytes | os.PathLike):
-            raise TypeError("paths must be a list of slides, not one path")
+            raise TypeError("paths must be a list of slides or a table, not one path")
         if isinstance(paths, set | frozenset):
             raise TypeError("paths must be in an order, which a set is not: sort it")
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
-        paths = list(paths)
-        if not all(map(_checks.is_path, paths)):
+        given = list(paths)
+        if not all(map(_checks.is_path, given)):
             raise TypeError("paths must be paths or addresses; only slidegate.open takes a file object")
-        self._paths = tuple(map(_checks.path, paths))
-        if coordinates is None and slide_mpp is None:
+        self._paths = tuple(map(_checks.path, given))
+        if all(each is None for each in (self._table, coordinates, slide_mpp, labels, weights)):
             # A folder of several DICOM series stands for each of them.
             listed = (_native.slides_in(path) if os.path.isdir(path) else [path] for path in self._paths)
             self._paths = tuple(path for slides in listed for path in slides)
         self._names = tuple(map(_native.without_secrets, self._paths))
+        if shuffle is None:
+            shuffle = any(each is not None for each in (weights, balance, class_shares, epoch_size))
         self._options = _Options(
             batch_size=_checks.whole("batch_size", batch_size, 1),
             min_tissue=min_tissue,
@@ -201,31 +235,42 @@ class Loader:
         self._form = Form(size, level, mpp, None, transform, interpolation)
         self._settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
         stated = [None] * len(self._paths) if slide_mpp is None else slide_mpp
-        self._scales = [_checks.mpp("slide_mpp", one) for one in self._one_each("slide_mpp", stated)]
+        self._scales = [
+            _checks.mpp("slide_mpp", one) for one in _checks.one_each("slide_mpp", stated, len(self._paths))
+        ]
         self._rank = None if rank is None and world_size is None else _checked_rank(rank, world_size)
-        self._epoch = 0
+        self._next = self._current = _Start(0)
         self._warnings: dict[tuple[int, str], SlideWarning] = {}
+
+        training_set, named = TrainingSet(self._paths, self._table), checked_classes(classes)
+        found, slide_labels = training_set.labels(labels, named)
+        self._columns = list(
+            map(SlideColumns, training_set.rows(), slide_labels, training_set.weights(weights))
+        )
+        self._training = TrainingOptions.check(
+            found, balance, class_shares, max_per_slide, epoch_size, jitter
+        )
+        self._classes = tuple(found)
+        are_integers = named is None and found and isinstance(found[0], int)
+        self._label_values = np.array(found, np.int64) if are_integers else None
 
         if self._settings.gpu is not None:
             self._settings.reader().allocate(self._form.native, 0)
         corners: Iterable[bytes | None] = [None] * len(self._paths)
-        if coordinates is not None:
-            arrays = enumerate(self._one_each("coordinates", coordinates))
+        if self._table:
+            corners = training_set.corners()
+        elif coordinates is not None:
+            arrays = enumerate(_checks.one_each("coordinates", coordinates, len(self._paths)))
             corners = (_checks.corners(array, f"coordinates[{index}]").tobytes() for index, array in arrays)
-        self._start(map(_Entry, self._paths, self._scales, corners))
+        self._start(map(_Entry, self._paths, self._scales, corners, self._columns))
         self._warn()
 
-    def _one_each(self, name: str, values: Iterable[_T]) -> list[_T]:
-        listed = list(values) if isinstance(values, Iterable) else [values]
-        if len(listed) != len(self._paths):
-            raise ValueError(
-                f"{name} must have one entry for each of {len(self._paths)} slides, not {len(listed)}"
-            )
-        return listed
-
     def _start(self, entries: Iterable[_Entry]) -> None:
-        self._loader = _native.Loader(self._settings.reader(), entries, self._form.native, self._options)
+        reader = self._settings.reader()
+        self._loader = _native.Loader(reader, entries, self._form.native, self._options, self._training)
         self._latest: _native.Epoch | None = None
+        # The epoch that `state_dict` speaks of. Until its first batch is asked for, `_current` stands for it.
+        self._followed: _native.Epoch | None = None
         self._warnings_seen = 0
         self._token = object()
 
@@ -246,6 +291,25 @@ class Loader:
     def coordinates(self) -> list[NDArray[np.int64]]:
         """A copy of every slide's patches, for all ranks together."""
         return [_checks.corner_array(self._loader.corners(slide)) for slide in range(len(self._paths))]
+
+    @property
+    def table(self) -> PatchTable | None:
+        """The table that `batch.rows` indexes, if the loader was given one."""
+        return self._table
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """The classes, as they were given, or else sorted."""
+        return self._classes
+
+    @property
+    def labels(self) -> list[NDArray[np.int64]]:
+        """The label of each of `coordinates`, as a batch gives it, or -1 where there is none."""
+        return [self._label_array(self._loader.labels(slide)) for slide in range(len(self._paths))]
+
+    def _label_array(self, raw: bytearray) -> NDArray[np.int64]:
+        indexes = np.frombuffer(raw, np.int64)
+        return indexes if self._label_values is None else self._label_values[indexes]
 
     @property
     def warnings(self) -> list[SlideWarning]:
@@ -275,26 +339,59 @@ class Loader:
         """How far the latest epoch is ahead. If no batch is ever ready, the loader limits the loop."""
         return ReadAhead(*self._latest.read_ahead()) if self._latest else ReadAhead(0, 0)
 
+    @property
+    def epoch(self) -> int:
+        """The number of the epoch that the next pass gives, or resumes."""
+        return self._next.epoch
+
     def set_epoch(self, epoch: int) -> None:
-        """Sets the number of the next epoch. Otherwise they count up from 0."""
-        self._epoch = _checks.whole("epoch", epoch, 0, 2**63)
+        """Sets the number of the next epoch. Otherwise they count up from 0.
+
+        A state that was loaded for that same epoch stays in force.
+        """
+        number = _checks.whole("epoch", epoch, 0, 2**63)
+        self._go_to(self._next if number == self._next.epoch else _Start(number))
+
+    def _go_to(self, start: _Start) -> None:
+        self._next = self._current = start
+        self._followed = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was given, as plain numbers and text."""
+        followed = self._followed.state() if self._followed else None
+        text = followed or self._current.state or self._loader.state(self._current.epoch, self._own_rank())
+        return dict(json.loads(text))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass give the batches that were left. A state of other settings is refused."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be what state_dict gave, not {type(state).__name__}")
+        text = json.dumps(dict(state), default=_checks.scalar)
+        self._go_to(_Start(self._loader.check_state(text, self._own_rank()), text))
+
+    def _own_rank(self) -> tuple[int, int]:
+        return self._rank or _distributed()
 
     def __len__(self) -> int:
-        """This rank's number of batches in an epoch, if none is skipped whole."""
-        return self._loader.batches(*(self._rank or _distributed()))
+        """This rank's number of batches in a whole epoch, if none is skipped whole."""
+        return self._loader.batches(self._own_rank())
 
     def __iter__(self) -> Generator[Batch, None, None]:
         if self._rank is None:
             _refuse_data_loader_workers()
-        self._epoch += 1
-        self._latest = None
-        return self._batches(self._epoch - 1, *(self._rank or _distributed()))
+        self._current, self._next = self._next, _Start(self._next.epoch + 1)
+        self._latest = self._followed = None
+        return self._batches(self._current, self._own_rank())
 
-    def _batches(self, number: int, rank: int, world_size: int) -> Generator[Batch, None, None]:
+    def _batches(self, start: _Start, rank: tuple[int, int]) -> Generator[Batch, None, None]:
         for earlier in list(_running):
             if earlier.is_finished():
                 _running.pop(earlier, None)
-        epoch = self._latest = self._loader.epoch(self._settings.reader(), number, rank, world_size)
+        if start.state is None:
+            epoch = self._loader.epoch(self._settings.reader(), start.epoch, rank)
+        else:
+            epoch = self._loader.resume(self._settings.reader(), start.state, rank)
+        self._latest = self._followed = epoch
         try:
             _running[epoch] = self._token
             while True:
@@ -317,6 +414,8 @@ class Loader:
             _checks.corner_array(raw.corners),
             np.frombuffer(turns, np.uint8),
             raw.decoded_by,
+            np.frombuffer(raw.rows, np.int64),
+            None if raw.labels is None else self._label_array(raw.labels),
         )
 
     def close(self) -> None:
@@ -330,11 +429,16 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        entries = [
-            _Entry(path, mpp, bytes(self._loader.corners(slide)), self._loader.left_out(slide))
-            for slide, (path, mpp) in enumerate(zip(self._paths, self._scales, strict=True))
-        ]
-        return {**self.__dict__, "_token": None, "_latest": None, "_loader": entries}
+        entries = []
+        for slide, (path, mpp, columns) in enumerate(
+            zip(self._paths, self._scales, self._columns, strict=True)
+        ):
+            if self._table is None:
+                columns = columns._replace(rows=self._loader.first_row(slide))
+            corners = bytes(self._loader.corners(slide))
+            entries.append(_Entry(path, mpp, corners, columns, self._loader.left_out(slide)))
+        unshared = {"_token": None, "_latest": None, "_followed": None}
+        return {**self.__dict__, **unshared, "_current": self._next, "_loader": entries}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -171,3 +171,30 @@ def test_a_policy_allows_only_what_it_accepts(made, gpu, tmp_path):
     policy.write_text("{}")
     with pytest.raises(ValueError, match=r"policy\.json: this is not a policy"):
         route()
+
+
+@pytest.mark.parametrize("route", ["pinned-cpu", "tiff-cuda"])
+@pytest.mark.parametrize(
+    "form", [{}, {"mpp": 0.7}, {"transform": slidegate.Transform(28)}], ids=["plain", "mpp", "tensor"]
+)
+def test_the_kernel_jitters_as_the_host_does(many, gpu, route, form):
+    stain, colour = (
+        {"stain": 0.4, "stain_shift": 0.1},
+        {"hue": 0.2, "saturation": 0.5, "contrast": 0.4, "brightness": 0.3},
+    )
+    paths, options = (
+        [made.path for made in many[:2]],
+        {"coordinates": [scatter(12)] * 2, "augment": True, **form},
+    )
+
+    def pixels(amounts, **where):
+        jitter = slidegate.Jitter(**amounts)
+        (batch,) = slidegate.Loader(paths, 36, batch_size=24, jitter=jitter, **options, **where)
+        return (batch.pixels.numpy() if where else batch.pixels).astype(float)
+
+    # One step of fp16 between 2 and 4, or a value that rounds the other way.
+    step = 0.002 if "transform" in form else 1
+    for amounts in (stain, colour, stain | colour):
+        found, right = pixels(amounts, device=0, route=route), pixels(amounts)
+        assert_allclose(found, right, atol=step, rtol=0)
+        assert (found != right).mean() < 0.05 and np.abs(found - pixels({})).mean() > 5 * step

@@ -107,9 +107,18 @@ def test_the_examples_run(torch, many, tmp_path):
     for index, made in enumerate(many[:2]):
         (tmp_path / f"slides/{index}").mkdir(parents=True)
         shutil.copy(made.path, tmp_path / f"slides/{index}")
-    printed = run(EXAMPLES / "train.py", tmp_path / "slides", "--epochs=2", "--batch-size=4")
-    losses = [float(line.split()[3]) for line in printed.splitlines() if line.endswith("over 2 batches")]
-    assert len(losses) == 2 and np.isfinite(losses).all()
+    train = [
+        EXAMPLES / "train.py",
+        tmp_path / "slides",
+        "--batch-size=4",
+        "--checkpoint",
+        tmp_path / "saved.pt",
+    ]
+    # The second run goes on from the first one's checkpoint.
+    for epoch in range(2):
+        (line,) = run(*train, f"--epochs={epoch + 1}").splitlines()
+        assert line.startswith(f"epoch {epoch}:") and line.endswith("over 2 batches")
+        assert np.isfinite(float(line.split()[3]))
 
     (tmp_path / "slides/0/notes.txt").write_text("not a slide")
     printed = run(EXAMPLES / "embed.py", tmp_path / "slides/0", tmp_path / "out", "--model=resnet18")

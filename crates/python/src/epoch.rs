@@ -15,12 +15,15 @@ use crate::errors::raise;
 use crate::fork::{Local, PATIENCE};
 use crate::form;
 use crate::memory::{DeviceMemory, HostMemory};
+use crate::training::{int64_bytes, state_text};
 
 /// A batch, with its arrays as bytes.
 #[pyclass(frozen, get_all, module = "slidegate._native")]
 pub struct RawBatch {
     memory: Py<PyAny>,
     slides: Py<PyByteArray>,
+    rows: Py<PyByteArray>,
+    labels: Option<Py<PyByteArray>>,
     corners: Py<PyByteArray>,
     turns: Py<PyByteArray>,
     decoded_by: String,
@@ -29,13 +32,15 @@ pub struct RawBatch {
 impl RawBatch {
     fn new(py: Python<'_>, batch: LoaderBatch) -> PyResult<Self> {
         let turns: Vec<_> = batch.turns.iter().map(|turn| turn.bits()).collect();
-        let slides: Vec<_> = batch.slides.iter().map(|&slide| slide as i64).collect();
+        let indexes = |indexes: &[usize]| int64_bytes(py, indexes.iter().map(|&index| index as i64)).unbind();
         Ok(Self {
             memory: match batch.pixels {
                 Pixels::Host(host) => HostMemory::new(host).into_py_any(py)?,
                 Pixels::Device(buffer) => DeviceMemory::new(buffer).into_py_any(py)?,
             },
-            slides: PyByteArray::new(py, bytemuck::cast_slice(&slides)).unbind(),
+            slides: indexes(&batch.slides),
+            rows: indexes(&batch.rows),
+            labels: batch.labels.map(|labels| int64_bytes(py, labels.into_iter().map(i64::from)).unbind()),
             corners: form::corner_bytes(py, &batch.corners).unbind(),
             turns: PyByteArray::new(py, &turns).unbind(),
             decoded_by: batch.stats.tiles.label(),
@@ -111,6 +116,10 @@ impl Epoch {
     /// Whether every thread has ended, and every slide is closed.
     fn is_finished(&self) -> bool {
         self.epoch.is_inherited() || self.epoch.try_lock().is_some_and(|epoch| epoch.is_finished())
+    }
+
+    fn state(&self, py: Python<'_>) -> Option<String> {
+        self.lock(py).map(|epoch| state_text(&epoch.state()))
     }
 
     fn depth(&self, py: Python<'_>) -> usize {

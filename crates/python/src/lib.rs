@@ -12,6 +12,7 @@ mod form;
 mod loader;
 mod memory;
 mod slide;
+mod training;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

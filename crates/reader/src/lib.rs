@@ -36,8 +36,8 @@ mod tissue;
 pub use batch::Batch;
 pub use icc::ToSrgb;
 pub use loader::{
-    Epoch, Loader, LoaderBatch, LoaderOptions, LoaderSlide, OnError, Pixels, Rank, Skipped, SlidePatches,
-    SlideWarning,
+    Epoch, Jitter, Labels, Loader, LoaderBatch, LoaderOptions, LoaderSlide, LoaderState, OnError, Pixels,
+    Rank, Rows, Skipped, SlidePatches, SlideWarning, TrainingOptions, Weights,
 };
 pub use options::Options;
 pub use patches::{Corner, PatchSpec, Scale};

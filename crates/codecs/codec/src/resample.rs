@@ -6,6 +6,8 @@
 use half::f16;
 use slidegate_core::{Error, Result, Size, limits};
 
+use crate::recolour::Recolour;
+
 /// One of the eight flips and rotations of a square.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Turn {
@@ -111,13 +113,16 @@ pub struct View {
     pub scale: [f32; 2],
     /// The filter.
     pub interpolation: Interpolation,
+    /// Changes each output pixel's colour.
+    pub recolour: Recolour,
 }
 
 impl View {
     /// All of `source`, stretched to `output`.
     pub fn whole(source: Size, output: Size) -> Self {
         let scale = [source.width as f32 / output.width as f32, source.height as f32 / output.height as f32];
-        Self { source, output, origin: [0.0; 2], scale, interpolation: Interpolation::default() }
+        let (interpolation, recolour) = Default::default();
+        Self { source, output, origin: [0.0; 2], scale, interpolation, recolour }
     }
 
     /// The same part of the source, under a grid of another size.
@@ -174,7 +179,8 @@ impl View {
                 let add = |sum: [f32; 3], (pixel, weight): (&[f32; 3], &f32)| {
                     [sum[0] + weight * pixel[0], sum[1] + weight * pixel[1], sum[2] + weight * pixel[2]]
                 };
-                emit(place(x, y as usize), columns[*first..].iter().zip(weights).fold([0.0; 3], add));
+                let rgb = columns[*first..].iter().zip(weights).fold([0.0; 3], add);
+                emit(place(x, y as usize), self.recolour.apply(rgb));
             }
         }
     }

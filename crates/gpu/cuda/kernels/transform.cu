@@ -1,6 +1,6 @@
-// Resamples and turns RGB8 patches in one pass: to RGB8, or converted and normalised to fp16 NCHW.
+// Resamples, turns and recolours RGB8 patches in one pass: to RGB8, or converted and normalised to fp16 NCHW.
 //
-// The filter is that of the codec crate's resample.rs.
+// The filter is that of the codec crate's resample.rs, and the colours are those of its recolour.rs.
 
 #include "simt.h"
 
@@ -13,6 +13,8 @@ typedef struct {
     unsigned source_width, source_height, width, height, turn, tensor;
     float origin[2], scale[2];
     float affine[3][4];
+    unsigned has_stain, has_colour;
+    float stain[3][4], colour[3][4];
 } Warp;
 
 // The source pixels under one output pixel, along one axis.
@@ -45,6 +47,27 @@ DEVICE float weight(Taps axis, int index) {
     return fmaxf(1.0f - fabsf((float)index + 0.5f - axis.centre) / axis.reach, 1e-6f);
 }
 
+DEVICE float mix(const float terms[4], const float values[3]) {
+    return terms[0] * values[0] + terms[1] * values[1] + terms[2] * values[2] + terms[3];
+}
+
+DEVICE float clip(float value) {
+    return fminf(fmaxf(value, 0.0f), 255.0f);
+}
+
+// The terms are read from the table as they are needed, so that they take no registers from the filter.
+DEVICE void recolour(const Warp *warp, float rgb[3]) {
+    float before[3];
+    if (warp->has_stain) {
+        for (int c = 0; c < 3; c++) before[c] = 8.0f - log2f(rgb[c] + 1.0f);
+        for (int c = 0; c < 3; c++) rgb[c] = clip(exp2f(8.0f - mix(warp->stain[c], before)) - 1.0f);
+    }
+    if (warp->has_colour) {
+        for (int c = 0; c < 3; c++) before[c] = rgb[c];
+        for (int c = 0; c < 3; c++) rgb[c] = clip(mix(warp->colour[c], before));
+    }
+}
+
 // One column of blocks for each patch; the blocks of a column share its rows.
 KERNEL(transform, 256, Warp *, warps) {
     const Warp warp = warps[blockIdx.x];
@@ -64,6 +87,11 @@ KERNEL(transform, 256, Warp *, warps) {
                     total += share;
                     for (int c = 0; c < 3; c++) rgb[c] += share * (float)line[3ull * i + c];
                 }
+            }
+            if (warp.has_stain || warp.has_colour) {
+                for (int c = 0; c < 3; c++) rgb[c] /= total;
+                total = 1.0f;
+                recolour(warps + blockIdx.x, rgb);
             }
             const unsigned long long at = (unsigned long long)row * warp.width + column;
             if (!warp.tensor) {

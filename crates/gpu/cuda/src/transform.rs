@@ -18,10 +18,14 @@ struct Warp {
     origin: [f32; 2],
     scale: [f32; 2],
     affine: [[f32; 4]; 3],
+    /// Whether `stain` and `colour`, the steps of a `Recolour`, are taken.
+    recolours: [u32; 2],
+    stain: [[f32; 4]; 3],
+    colour: [[f32; 4]; 3],
 }
 
 const _: () =
-    assert!(size_of::<Warp>() == 2 * 8 + 22 * 4, "the table is uploaded as bytes, so it has no padding");
+    assert!(size_of::<Warp>() == 2 * 8 + 48 * 4, "the table is uploaded as bytes, so it has no padding");
 
 impl Device {
     /// Queues each view of the patches that are packed in `source` into `out`: as fp16 NCHW with a transform,
@@ -48,6 +52,9 @@ impl Device {
                 origin: view.origin,
                 scale: view.scale,
                 affine,
+                recolours: [view.recolour.stain, view.recolour.colour].map(|step| step.is_some().into()),
+                stain: view.recolour.stain.unwrap_or_default(),
+                colour: view.recolour.colour.unwrap_or_default(),
             };
             read += view.source.rgb_bytes();
             written += each.unwrap_or(view.output.rgb_bytes());

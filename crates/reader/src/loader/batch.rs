@@ -38,6 +38,10 @@ pub struct LoaderBatch {
     pub pixels: Pixels,
     /// For each patch, an index into the loader's slides.
     pub slides: Vec<usize>,
+    /// Each patch's row: see [`crate::Rows`].
+    pub rows: Vec<usize>,
+    /// Each patch's class, as an index into [`crate::Loader::classes`]. It is `None` for a loader without labels.
+    pub labels: Option<Vec<u32>>,
     /// Each patch's corner.
     pub corners: Vec<Corner>,
     /// Each patch's turn.
@@ -68,7 +72,7 @@ fn peak_bytes(cutouts: &[Cutout<'_>], options: &LoaderOptions, output: usize, st
 pub(super) fn load(reader: &Reader, options: &LoaderOptions, wanted: &[Wanted]) -> Result<Loaded> {
     let skip = |patch: &Wanted, error: &Error, whole_slide| Skip {
         slide: patch.slide.index,
-        patch: patch.patch,
+        corner: patch.corner(),
         error: error.clone(),
         whole_slide,
     };
@@ -76,7 +80,9 @@ pub(super) fn load(reader: &Reader, options: &LoaderOptions, wanted: &[Wanted]) 
     for patch in wanted {
         match patch.slide.get() {
             Ok(cutter) => {
-                cutouts.push(cutter.cutout(patch.corner(), patch.turn)?);
+                let mut cutout = cutter.cutout(patch.corner(), patch.turn)?;
+                cutout.view.recolour = patch.recolour();
+                cutouts.push(cutout);
                 kept.push(patch);
             }
             Err(error) if options.skips(&error) => skips.push(skip(patch, &error, true)),
@@ -118,6 +124,8 @@ pub(super) fn load(reader: &Reader, options: &LoaderOptions, wanted: &[Wanted]) 
     let batch = LoaderBatch {
         pixels,
         slides: kept.iter().map(|patch| patch.slide.index).collect(),
+        rows: kept.iter().map(|patch| patch.row()).collect(),
+        labels: kept.iter().map(|patch| patch.label()).collect(),
         corners: kept.iter().map(|patch| patch.corner()).collect(),
         turns: kept.iter().map(|patch| patch.turn).collect(),
         stats,

@@ -1,71 +1,25 @@
 //! A loader's slides, their patches, and what there is to say about them.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use slidegate_core::{Error, ErrorClass, ErrorKind, Mpp, Result, Size, Workers};
 use slidegate_storage::Opening;
 
 use super::options::{LoaderOptions, OnError};
+use super::sampler::Sampler;
+use super::slide::{LoaderSlide, SlidePatches};
+use super::state::{self, Settings};
+use super::training::{Rows, TrainingOptions};
 use crate::overview::BLOCK_SIDE;
 use crate::patches::Cutter;
 use crate::tissue::GridMaker;
-use crate::{Corner, Interrupt, Reader, fork};
+use crate::{Interrupt, Reader, fork};
 
 /// The slides whose grids are made at once. Each read of a grid uses every thread of the reader.
 const GRIDS_AT_ONCE: usize = 8;
-
-/// Which patches a loader takes from a slide.
-#[derive(Clone, Debug, PartialEq)]
-pub enum SlidePatches {
-    /// Its tissue grid, which the loader makes.
-    Grid,
-    /// One at each of these corners.
-    At(Vec<Corner>),
-    /// None, since it was found to be bad for this reason. It is listed as skipped in every epoch.
-    LeftOut(String),
-}
-
-/// One slide of a loader.
-#[derive(Clone, PartialEq)]
-#[non_exhaustive]
-pub struct LoaderSlide {
-    /// The path or address of its file or folder.
-    pub path: PathBuf,
-    /// Its true scale, in place of the one that the file states.
-    pub mpp: Option<Mpp>,
-    /// Its patches.
-    pub patches: SlidePatches,
-}
-
-impl std::fmt::Debug for LoaderSlide {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = f.debug_struct("LoaderSlide");
-        fields.field("path", &self.name()).field("mpp", &self.mpp).field("patches", &self.patches).finish()
-    }
-}
-
-impl LoaderSlide {
-    /// Its path as messages give it, which is without an address's secrets.
-    pub fn name(&self) -> PathBuf {
-        slidegate_storage::without_secrets(&self.path)
-    }
-
-    /// A slide's tissue grid, at the scale that the file states.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), mpp: None, patches: SlidePatches::Grid }
-    }
-
-    /// The corners of its patches. There are none until its grid is made.
-    pub fn corners(&self) -> &[Corner] {
-        match &self.patches {
-            SlidePatches::At(corners) => corners,
-            _ => &[],
-        }
-    }
-}
 
 /// Something about one slide that its user should know, and that does not stop the loader.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,9 +47,15 @@ struct Geometry {
 pub(super) struct Cohort {
     pub slides: Vec<LoaderSlide>,
     pub options: LoaderOptions,
+    pub training: TrainingOptions,
+    /// `None` if an epoch is every patch once.
+    pub sampler: Option<Arc<Sampler>>,
     warnings: Mutex<Warnings>,
     /// For each slide, what its coordinates were first used with.
     first_seen: Vec<OnceLock<Geometry>>,
+    /// For each slide, once it has been looked for, its first patch that lies wholly off it.
+    stray_patches: Vec<OnceLock<Option<usize>>>,
+    settings: OnceLock<Settings>,
 }
 
 /// A file that is missing from a folder which is there is one bad slide, as after a failed download. A missing
@@ -122,10 +82,26 @@ impl Cohort {
         reader: &Reader,
         slides: Vec<LoaderSlide>,
         options: LoaderOptions,
+        training: TrainingOptions,
         interrupt: &Interrupt,
     ) -> Result<Self> {
-        let first_seen = slides.iter().map(|_| OnceLock::new()).collect();
-        let mut cohort = Self { slides, options, warnings: Mutex::default(), first_seen };
+        for slide in &slides {
+            slide.check(training.classes.len()).map_err(|error| error.context(slide.name().display()))?;
+        }
+        if training.has_class_shares() && !slides.iter().any(LoaderSlide::is_labelled) {
+            return Err(Error::request("classes cannot be balanced without labels or annotations"));
+        }
+        let given: Vec<_> = slides.iter().map(|slide| slide.corners().len()).collect();
+        let mut cohort = Self {
+            first_seen: slides.iter().map(|_| OnceLock::new()).collect(),
+            stray_patches: slides.iter().map(|_| OnceLock::new()).collect(),
+            slides,
+            options,
+            training,
+            sampler: None,
+            warnings: Mutex::default(),
+            settings: OnceLock::new(),
+        };
         // A wrong path is found before any time goes into grids.
         cohort.settle(interrupt, |cohort, index| cohort.check_slide(reader, index).map(|()| None))?;
         cohort.settle(interrupt, |cohort, index| cohort.make_grid(reader, index, interrupt))?;
@@ -135,7 +111,20 @@ impl Cohort {
             }
         }
         cohort.warnings.get_mut().in_order.sort_by_key(|warning| warning.slide);
+        cohort.number_rows(&given);
+        cohort.sampler = Sampler::new(&cohort.slides, &options, &cohort.training)?.map(Arc::new);
         Ok(cohort)
+    }
+
+    /// `given` has the number of patches that each slide came with. Those of a slide that is left out keep their rows.
+    fn number_rows(&mut self, given: &[usize]) {
+        let mut next = 0;
+        for (slide, &given) in self.slides.iter_mut().zip(given) {
+            if slide.rows == Rows::Next {
+                slide.rows = Rows::From(next);
+            }
+            next += given.max(slide.corners().len());
+        }
     }
 
     /// Runs `step` on several slides at a time, and gives each the patches that it returns, if any. Of several
@@ -228,13 +217,14 @@ impl Cohort {
         }
         let checked = Cutter::new(&slide, &self.options.patches).and_then(|cutter| {
             cutter.check_enlargement(self.options.grid.max_enlargement)?;
-            let Some(row) = entry.corners().iter().position(|&corner| !cutter.touches_slide(corner)) else {
-                return Ok(cutter);
-            };
-            let ([x, y], size) = (entry.corners()[row], slide.info().levels[0].size());
+            // The geometry is the same at every opening, and a grid that is made later lies on the slide.
+            let find_stray = || entry.corners().iter().position(|&corner| !cutter.touches_slide(corner));
+            let Some(patch) = *self.stray_patches[index].get_or_init(find_stray) else { return Ok(cutter) };
+            let ([x, y], size) = (entry.corners()[patch], slide.info().levels[0].size());
             Err(Error::request(format!(
-                "the patch at ({x}, {y}), in row {row} of its coordinates, lies wholly off the slide, which is \
-                 {size}; coordinates are (x, y), in level-0 pixels"
+                "the patch at ({x}, {y}), in {}, lies wholly off the slide, which is {size}; coordinates are \
+                 (x, y), in level-0 pixels",
+                entry.describe_row(patch)
             )))
         });
         checked.map_err(|error| error.context(entry.name().display()))
@@ -263,7 +253,15 @@ impl Cohort {
         self.warnings.lock().in_order.get(first..).unwrap_or_default().to_vec()
     }
 
-    pub fn patch_count(&self) -> usize {
-        self.slides.iter().map(|slide| slide.corners().len()).sum()
+    /// The patches in an epoch, over all ranks.
+    pub fn epoch_size(&self) -> usize {
+        match &self.sampler {
+            Some(sampler) => sampler.epoch_size,
+            None => self.slides.iter().map(|slide| slide.corners().len()).sum(),
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.settings.get_or_init(|| state::settings(&self.slides, &self.options, &self.training))
     }
 }

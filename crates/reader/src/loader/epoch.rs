@@ -14,6 +14,7 @@ use super::open_slides::OpenSlides;
 use super::options::Rank;
 use super::schedule::{self, Schedule};
 use super::skips::{Skipped, Skips};
+use super::state::{LoaderState, Progress};
 use crate::prefetch::{Prefetch, ReadAhead};
 use crate::{Corner, Interrupt, Reader, fork};
 
@@ -32,17 +33,24 @@ pub struct Epoch {
     skips: Skips,
     /// Set while no patch has been given, though there were some to give.
     owes_patches: bool,
+    rank: Rank,
+    progress: Progress,
 }
 
 impl Epoch {
-    pub(super) fn start(reader: &Reader, cohort: &Arc<Cohort>, rank: Rank, number: u64) -> Result<Self> {
-        let (options, patches) = (cohort.options, cohort.patch_count());
-        let counts: Vec<_> = cohort.slides.iter().map(|slide| slide.corners().len()).collect();
+    pub(super) fn start(
+        reader: &Reader,
+        cohort: &Arc<Cohort>,
+        rank: Rank,
+        progress: Progress,
+    ) -> Result<Self> {
+        let (options, patches) = (cohort.options, cohort.epoch_size());
         let output_bytes = options.patches.bytes(options.batch_size.min(patches))?;
         let tuner = options.prefetch.is_none().then(|| DepthTuner::new(options.prefetch_bytes, output_bytes));
         let depth = tuner.as_ref().map(DepthTuner::depth).or(options.prefetch).unwrap_or(1);
 
-        let (schedule, stopped) = (Schedule::new(&counts, &options, rank, number), Interrupt::default());
+        let (mut schedule, stopped) = (Schedule::new(cohort, rank, progress.epoch), Interrupt::default());
+        schedule.pass_over(progress.passed());
         let (wanted, openers) = OpenSlides::start(schedule, cohort, reader, &stopped);
         let (own, interrupt) = (reader.clone(), stopped.clone());
         // The patches are dropped inside the gate too, since the last one of a slide closes it.
@@ -59,7 +67,9 @@ impl Epoch {
             tuner,
             is_waiting: false,
             skips: Skips::new(cohort),
-            owes_patches: patches == 0 || schedule::batches(patches, &options, rank) > 0,
+            owes_patches: progress.batches == 0 && (patches == 0 || schedule::batches(cohort, rank) > 0),
+            rank,
+            progress,
         })
     }
 
@@ -79,6 +89,10 @@ impl Epoch {
                 Poll::Ready(Some(Err(error)))
             }
             None => {
+                // An epoch that was stopped, or has failed, also ends here.
+                if self.stopped.check().is_ok() {
+                    self.progress = Progress::at_start_of(self.progress.epoch.wrapping_add(1));
+                }
                 let reason = self.skips.first_reason().filter(|_| self.owes_patches);
                 let error = reason.map(|reason| {
                     Error::malformed(format!(
@@ -112,8 +126,10 @@ impl Epoch {
         }
         loaded.skips.iter().for_each(|skip| self.skips.add(&self.cohort, skip));
         if loaded.batch.slides.is_empty() {
+            self.progress.bad_batches += 1;
             return Poll::Pending;
         }
+        self.progress.batches += 1;
         self.owes_patches = false;
         Poll::Ready(Some(Ok(loaded.batch)))
     }
@@ -130,12 +146,17 @@ impl Epoch {
 
     /// What has been left out so far.
     pub fn skipped(&self) -> Vec<Skipped> {
-        self.skips.list(&self.cohort)
+        self.skips.list()
     }
 
     /// The corner of every patch of one slide that has been left out so far.
     pub fn skipped_corners(&self, slide: usize) -> Vec<Corner> {
-        self.skips.corners(&self.cohort, slide)
+        self.skips.corners(slide)
+    }
+
+    /// The place after the last batch that was given. Once the epoch has run to its end, it is the start of the next.
+    pub fn state(&self) -> LoaderState {
+        LoaderState::new(self.progress, self.rank, self.cohort.settings())
     }
 
     /// Ends the epoch here, and does not wait for the reads that are under way.

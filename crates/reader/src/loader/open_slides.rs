@@ -1,22 +1,24 @@
 //! Keeps open the slides that an epoch is reading, opens the next ones ahead, and closes those that it has passed.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
-use slidegate_codec::Turn;
+use slidegate_codec::{Recolour, Turn};
 use slidegate_core::{Memo, Result};
 
 use super::cohort::Cohort;
+use super::random::{EpochSeed, Purpose};
+use super::sampler::Draw;
 use super::schedule::Schedule;
+use super::slide::LoaderSlide;
+use super::training::Labels;
 use crate::patches::Cutter;
 use crate::{Corner, Interrupt, Reader, fork};
 
 /// The threads that open slides ahead. Opening is mostly waiting, for storage or for the GPU's probe.
 const OPENERS: usize = 8;
-/// At least so many slides are opened ahead, however few are mixed.
-const FEWEST_AHEAD: usize = 4;
 
 /// A slide that is opened once, by whichever thread wants it first.
 pub(super) struct LazySlide {
@@ -37,14 +39,31 @@ impl LazySlide {
 /// One patch of a batch, which keeps its slide open.
 pub(super) struct Wanted {
     pub slide: Arc<LazySlide>,
-    /// Which of the slide's patches.
-    pub patch: usize,
     pub turn: Turn,
+    draw: Draw,
+    seed: EpochSeed,
 }
 
 impl Wanted {
+    fn entry(&self) -> &LoaderSlide {
+        &self.slide.cohort.slides[self.slide.index]
+    }
+
     pub fn corner(&self) -> Corner {
-        self.slide.cohort.slides[self.slide.index].corners()[self.patch]
+        self.entry().corners()[self.draw.patch as usize]
+    }
+
+    pub fn row(&self) -> usize {
+        self.entry().row(self.draw.patch as usize)
+    }
+
+    pub fn label(&self) -> Option<u32> {
+        Some(self.entry().labels.of(self.draw.patch as usize)).filter(|&class| class != Labels::UNLABELLED)
+    }
+
+    pub fn recolour(&self) -> Recolour {
+        let purpose = Purpose::Jitter { row: self.row(), repeat: self.draw.repeat };
+        self.slide.cohort.training.jitter.draw(&mut self.seed.random(purpose))
     }
 }
 
@@ -69,9 +88,10 @@ pub(super) struct OpenSlides {
     schedule: Schedule,
     cohort: Arc<Cohort>,
     reader: Reader,
-    /// One for each visit from `first_visit` on.
-    slides: VecDeque<Arc<LazySlide>>,
-    first_visit: usize,
+    /// By their indexes.
+    slides: HashMap<usize, Arc<LazySlide>>,
+    /// The stage of the schedule that they are for.
+    stage: Option<usize>,
     chores: Sender<Chore>,
 }
 
@@ -93,19 +113,29 @@ impl OpenSlides {
                 .spawn(move || stopped.watch(|| do_chores(&inbox)))
                 .ok()
         };
-        let openers = (0..OPENERS.min(schedule.visits.len())).filter_map(spawn).collect();
+        let openers = (0..OPENERS.min(cohort.slides.len())).filter_map(spawn).collect();
         let (cohort, reader) = (cohort.clone(), reader.clone());
-        (Self { schedule, cohort, reader, slides: VecDeque::new(), first_visit: 0, chores }, openers)
+        (Self { schedule, cohort, reader, slides: HashMap::new(), stage: None, chores }, openers)
     }
 
-    /// Has every visit up to `end` opened.
-    fn open_up_to(&mut self, end: usize) {
-        for visit in self.schedule.visits.iter().take(end).skip(self.first_visit + self.slides.len()) {
+    /// Has a slide opened, unless it is open.
+    fn open(&mut self, index: usize) -> &Arc<LazySlide> {
+        self.slides.entry(index).or_insert_with(|| {
             let (cohort, reader) = (self.cohort.clone(), self.reader.clone());
-            let slide = LazySlide { index: visit.slide, cohort, reader, opened: Memo::default() };
-            let slide = Arc::new(slide);
+            let slide = Arc::new(LazySlide { index, cohort, reader, opened: Memo::default() });
             _ = self.chores.send(Chore::Open(Arc::downgrade(&slide)));
-            self.slides.push_back(slide);
+            slide
+        })
+    }
+
+    /// Opens the slides that the schedule needs now, and closes the others.
+    fn follow_schedule(&mut self) {
+        let needed = self.schedule.slides_needed().into_iter();
+        let needed = needed.map(|index| (index, self.open(index).clone())).collect();
+        for (index, slide) in std::mem::replace(&mut self.slides, needed) {
+            if !self.slides.contains_key(&index) {
+                _ = self.chores.send(Chore::Close(slide));
+            }
         }
     }
 }
@@ -114,26 +144,24 @@ impl Iterator for OpenSlides {
     type Item = Vec<Wanted>;
 
     fn next(&mut self) -> Option<Vec<Wanted>> {
-        let picks = self.schedule.next()?;
-        let window = self.schedule.window.clone();
-        self.open_up_to(window.end + window.len().max(FEWEST_AHEAD));
+        let (picks, seed) = (self.schedule.next()?, self.schedule.seed);
         let wanted = picks.into_iter().map(|pick| Wanted {
-            slide: self.slides[pick.visit - self.first_visit].clone(),
-            patch: pick.patch,
+            slide: self.open(pick.slide).clone(),
             turn: pick.turn,
+            draw: pick.draw,
+            seed,
         });
-        let wanted = wanted.collect();
-        for passed in self.slides.drain(..window.start - self.first_visit) {
-            _ = self.chores.send(Chore::Close(passed));
+        let (wanted, stage) = (wanted.collect(), self.schedule.stage());
+        if self.stage.replace(stage) != Some(stage) {
+            self.follow_schedule();
         }
-        self.first_visit = window.start;
         Some(wanted)
     }
 }
 
 impl Drop for OpenSlides {
     fn drop(&mut self) {
-        for slide in self.slides.drain(..) {
+        for (_, slide) in self.slides.drain() {
             // One that is not open yet is let go of here, so that no thread opens it for nothing.
             if slide.opened.get().is_some() {
                 _ = self.chores.send(Chore::Close(slide));

@@ -35,6 +35,16 @@ impl Rank {
         let start = |index: usize| (total as u128 * index as u128 / self.world_size as u128) as usize;
         start(self.index)..start(self.index + 1)
     }
+
+    /// This rank's run of `count` patches, after `earlier` others have been shared out in the same way. The run is as
+    /// long as if every patch were dealt in turn, so the ranks' totals never differ by more than one.
+    pub(super) fn dealt(self, earlier: usize, count: usize) -> std::ops::Range<usize> {
+        let to_ranks_before = |index: usize, patches: usize| {
+            patches / self.world_size * index + index.min(patches % self.world_size)
+        };
+        let start = |index: usize| to_ranks_before(index, earlier + count) - to_ranks_before(index, earlier);
+        start(self.index)..start(self.index + 1)
+    }
 }
 
 impl Default for Rank {

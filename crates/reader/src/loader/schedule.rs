@@ -1,131 +1,123 @@
-//! Decides which patches a rank reads, in which order and in which batches.
-//!
-//! A rank's share depends on neither the seed nor the epoch, so ranks that disagree on those still cover every
-//! patch exactly once.
+//! Cuts a rank's patches into batches.
 
-use std::ops::Range;
-
-use rand::seq::SliceRandom;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::Rng;
 use slidegate_codec::Turn;
 
+use super::cohort::Cohort;
+use super::lanes::Lanes;
 use super::options::{LoaderOptions, Rank};
+use super::random::{EpochSeed, Purpose, Random};
+use super::sampler::Draw;
+use super::windows::Windows;
+
+/// At least so many slides are opened ahead, however few are mixed.
+const FEWEST_AHEAD: usize = 4;
+
+/// A rank's number of patches in an epoch.
+fn own_patches(cohort: &Cohort, rank: Rank) -> usize {
+    let all = cohort.epoch_size();
+    if cohort.sampler.is_some() { rank.dealt(0, all) } else { rank.share(all) }.len()
+}
 
 /// A rank's number of batches. It is the same on every rank, if the ranks have patches enough.
-pub(super) fn batches(patches: usize, options: &LoaderOptions, rank: Rank) -> usize {
+pub(super) fn batches(cohort: &Cohort, rank: Rank) -> usize {
+    let (patches, options) = (cohort.epoch_size(), &cohort.options);
     if options.drop_last {
         return patches / rank.world_size / options.batch_size;
     }
-    patches.div_ceil(rank.world_size).div_ceil(options.batch_size).min(rank.share(patches).len())
-}
-
-/// The patches of one slide that fall to this rank.
-pub(super) struct Visit {
-    pub slide: usize,
-    pub patches: Range<usize>,
+    patches.div_ceil(rank.world_size).div_ceil(options.batch_size).min(own_patches(cohort, rank))
 }
 
 /// One patch of a batch.
 #[derive(Clone, Copy)]
 pub(super) struct Pick {
-    /// An index into [`Schedule::visits`].
-    pub visit: usize,
-    /// Which of the slide's patches.
-    pub patch: usize,
+    pub slide: usize,
+    pub draw: Draw,
     pub turn: Turn,
+    /// Sorts the slides within a batch.
+    place: usize,
 }
 
-/// A patch that waits for its batch. A window can hold tens of millions.
-#[derive(Clone, Copy)]
-struct Waiting {
-    visit: u32,
-    patch: u32,
+enum Order {
+    Windows(Windows),
+    Lanes(Lanes),
 }
 
 /// Gives each batch's patches, with those of one slide together.
 pub(super) struct Schedule {
-    /// In the order in which the epoch meets them.
-    pub visits: Vec<Visit>,
-    /// The visits whose patches are being mixed. No later batch has a patch of an earlier one.
-    pub window: Range<usize>,
-    windows: usize,
-    windows_begun: usize,
-    waiting: std::vec::IntoIter<Waiting>,
+    pub seed: EpochSeed,
+    order: Order,
     options: LoaderOptions,
-    random: ChaCha8Rng,
+    random: Random,
     patches_left: usize,
     batches_left: usize,
 }
 
-/// This rank's part of the slides, laid end to end.
-fn share(counts: &[usize], shuffle: bool, rank: Rank) -> Vec<Visit> {
-    let mut slides: Vec<_> = (0..counts.len()).collect();
-    if shuffle {
-        // Lists of slides are often sorted by class, and no rank should get only one.
-        slides.shuffle(&mut ChaCha8Rng::seed_from_u64(0));
-    }
-    let (own, mut start, mut visits) = (rank.share(counts.iter().sum()), 0, Vec::new());
-    for slide in slides {
-        let [from, to] = [own.start, own.end].map(|at| at.saturating_sub(start).min(counts[slide]));
-        start += counts[slide];
-        if from < to {
-            visits.push(Visit { slide, patches: from..to });
-        }
-    }
-    visits
-}
-
 impl Schedule {
-    /// `counts` has each slide's number of patches.
-    pub fn new(counts: &[usize], options: &LoaderOptions, rank: Rank, epoch: u64) -> Self {
-        let key = [options.seed, epoch, rank.index as u64, 0].map(u64::to_le_bytes);
-        let mut random =
-            ChaCha8Rng::from_seed(key.as_flattened().try_into().expect("four words are 32 bytes"));
-        let mut visits = share(counts, options.shuffle, rank);
-        if options.shuffle {
-            visits.shuffle(&mut random);
-        }
-        Self {
-            window: 0..0,
-            windows: visits.len().div_ceil(if options.shuffle { options.shuffle_slides } else { 1 }),
-            windows_begun: 0,
-            waiting: Vec::new().into_iter(),
-            options: *options,
-            random,
-            patches_left: visits.iter().map(|visit| visit.patches.len()).sum(),
-            batches_left: batches(counts.iter().sum(), options, rank),
-            visits,
+    pub fn new(cohort: &Cohort, rank: Rank, epoch: u64) -> Self {
+        let (options, seed) = (cohort.options, EpochSeed { seed: cohort.options.seed, epoch });
+        let mut random = seed.random(Purpose::Order { rank: rank.index });
+        let order = match &cohort.sampler {
+            Some(sampler) => Order::Lanes(Lanes::new(sampler, &options, seed, rank, &mut random)),
+            None => {
+                let counts: Vec<_> = cohort.slides.iter().map(|slide| slide.corners().len()).collect();
+                Order::Windows(Windows::new(&counts, &options, rank, &mut random))
+            }
+        };
+        let (patches_left, batches_left) = (own_patches(cohort, rank), batches(cohort, rank));
+        Self { seed, order, options, random, patches_left, batches_left }
+    }
+
+    /// The slides to keep open, the most urgent first. One may be listed twice.
+    pub fn slides_needed(&self) -> Vec<usize> {
+        match &self.order {
+            Order::Windows(windows) => windows.slides_needed(FEWEST_AHEAD),
+            Order::Lanes(lanes) => lanes.slides_needed(FEWEST_AHEAD),
         }
     }
 
-    fn begin_window(&mut self) {
-        self.windows_begun += 1;
-        // Windows differ by one slide at most, so that the last is as well mixed as the first.
-        self.window = self.window.end..(self.windows_begun * self.visits.len()).div_ceil(self.windows);
-        let mut waiting =
-            Vec::with_capacity(self.visits[self.window.clone()].iter().map(|v| v.patches.len()).sum());
-        for visit in self.window.clone() {
-            let patches = self.visits[visit].patches.clone();
-            waiting.extend(patches.map(|patch| Waiting { visit: visit as u32, patch: patch as u32 }));
+    /// A number that changes whenever [`Self::slides_needed`] does.
+    pub fn stage(&self) -> usize {
+        match &self.order {
+            Order::Windows(windows) => windows.begun,
+            Order::Lanes(lanes) => lanes.finished,
         }
-        if self.options.shuffle {
-            waiting.shuffle(&mut self.random);
-        }
-        self.waiting = waiting.into_iter();
     }
 
     fn pick(&mut self) -> Pick {
-        if self.waiting.len() == 0 {
-            self.begin_window();
-        }
-        let Waiting { visit, patch } = self.waiting.next().expect("every visit has a patch");
+        let (slide, draw, place) = match &mut self.order {
+            Order::Windows(windows) => {
+                let waiting = windows.next(&mut self.random);
+                let visit = waiting.visit as usize;
+                (windows.visits[visit].slide, Draw { patch: waiting.patch, repeat: 0 }, visit)
+            }
+            Order::Lanes(lanes) => {
+                let (slide, draw) = lanes.next(&mut self.random);
+                (slide, draw, slide)
+            }
+        };
         // Drawn in any case, so that augmenting does not change the order.
         let turn = Turn::from_bits(self.random.random());
-        Pick {
-            visit: visit as usize,
-            patch: patch as usize,
-            turn: if self.options.augment { turn } else { Turn::default() },
+        Pick { slide, draw, turn: if self.options.augment { turn } else { Turn::default() }, place }
+    }
+
+    /// Counts off the next batch, and gives its length.
+    fn next_len(&mut self) -> Option<usize> {
+        if self.batches_left == 0 || self.patches_left == 0 {
+            return None;
+        }
+        self.batches_left -= 1;
+        // A rank with a patch fewer than another keeps one back rather than end a step early.
+        let len = self.patches_left.saturating_sub(self.batches_left).clamp(1, self.options.batch_size);
+        self.patches_left -= len;
+        Some(len)
+    }
+
+    /// Goes past some batches, as if they had been taken.
+    pub fn pass_over(&mut self, batches: usize) {
+        for _ in 0..batches {
+            let Some(len) = self.next_len() else { return };
+            (0..len).for_each(|_| _ = self.pick());
         }
     }
 }
@@ -134,15 +126,8 @@ impl Iterator for Schedule {
     type Item = Vec<Pick>;
 
     fn next(&mut self) -> Option<Vec<Pick>> {
-        if self.batches_left == 0 || self.patches_left == 0 {
-            return None;
-        }
-        self.batches_left -= 1;
-        // A rank with a patch fewer than another keeps one back rather than end a step early.
-        let len = self.patches_left.saturating_sub(self.batches_left).clamp(1, self.options.batch_size);
-        self.patches_left -= len;
-        let mut picks: Vec<_> = (0..len).map(|_| self.pick()).collect();
-        picks.sort_by_key(|pick| pick.visit);
+        let mut picks: Vec<_> = (0..self.next_len()?).map(|_| self.pick()).collect();
+        picks.sort_by_key(|pick| pick.place);
         Some(picks)
     }
 }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use slidegate_core::Error;
 
-use super::cohort::{Cohort, SlidePatches};
+use super::cohort::Cohort;
+use super::slide::SlidePatches;
 use crate::Corner;
 
 /// A slide with more bad patches than this has one entry for them all.
@@ -13,7 +14,7 @@ const LISTED_SINGLY: usize = 100;
 /// One patch that a batch left out.
 pub(super) struct Skip {
     pub slide: usize,
-    pub patch: usize,
+    pub corner: Corner,
     pub error: Error,
     /// Whether the slide could not be opened.
     pub whole_slide: bool,
@@ -35,7 +36,7 @@ pub struct Skipped {
 
 struct SlideSkips {
     slide: usize,
-    patches: Vec<u32>,
+    patches: Vec<Corner>,
     /// One for each patch while they are listed singly, and then only the first.
     reasons: Vec<String>,
     as_one: bool,
@@ -75,7 +76,7 @@ impl Skips {
             self.slides.len() - 1
         });
         let known = &mut self.slides[position];
-        known.patches.push(skip.patch as u32);
+        known.patches.push(skip.corner);
         if known.as_one {
             return;
         }
@@ -93,7 +94,7 @@ impl Skips {
         self.slides.first().map(|first| first.reasons[0].as_str())
     }
 
-    pub fn list(&self, cohort: &Cohort) -> Vec<Skipped> {
+    pub fn list(&self) -> Vec<Skipped> {
         let mut list = Vec::new();
         for SlideSkips { slide, patches, reasons, as_one } in &self.slides {
             let entry = |corner, count, reason: &String| Skipped {
@@ -105,15 +106,15 @@ impl Skips {
             if *as_one {
                 list.push(entry(None, patches.len(), &reasons[0]));
             } else {
-                let corners = self.corners(cohort, *slide).into_iter();
-                list.extend(corners.zip(reasons).map(|(corner, reason)| entry(Some(corner), 1, reason)));
+                list.extend(
+                    patches.iter().zip(reasons).map(|(&corner, reason)| entry(Some(corner), 1, reason)),
+                );
             }
         }
         list
     }
 
-    pub fn corners(&self, cohort: &Cohort, slide: usize) -> Vec<Corner> {
-        let patches = self.positions.get(&slide).map_or(&[][..], |&position| &self.slides[position].patches);
-        patches.iter().map(|&patch| cohort.slides[slide].corners()[patch as usize]).collect()
+    pub fn corners(&self, slide: usize) -> Vec<Corner> {
+        self.positions.get(&slide).map(|&position| self.slides[position].patches.clone()).unwrap_or_default()
     }
 }

@@ -79,11 +79,9 @@ impl CohortSlide {
         let (x, width) = span(patch.x, step[0], self.size.width);
         let (y, height) = span(patch.y, step[1], self.size.height);
         let view = View {
-            interpolation: slidegate::Interpolation::Bilinear,
-            source: Size::new(width, height),
-            output,
             origin: [(patch.x - x) as f32, (patch.y - y) as f32],
             scale: step.map(|step| step as f32),
+            ..View::whole(Size::new(width, height), output)
         };
         (Region::new(0, x, y, width, height), view)
     }

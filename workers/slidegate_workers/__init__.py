@@ -18,6 +18,8 @@ MODULES = {
     "tiffslide": "tiffslide_worker",
     "cucim-cpu": "cucim_cpu_worker",
     "cucim-gpu": "cucim_gpu_worker",
+    "nvtiff": "nvtiff_worker",
+    "fastslide": "fastslide_worker",
 }
 
 

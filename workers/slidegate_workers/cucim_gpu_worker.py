@@ -13,6 +13,8 @@ import subprocess
 import sys
 from dataclasses import asdict
 
+import numpy as np
+
 from .cucim_reader import CucimReader, require_plugin
 from .device import DeviceBuffer
 from .host import HostWorker, timed
@@ -121,7 +123,8 @@ class CucimGpuWorker(HostWorker[CucimReader]):
             self._device.wait()
 
         answer = timed(read_all)
-        rest = self._device.download(sum(map(math.prod, shapes)))
+        rest = np.empty(sum(map(math.prod, shapes)), np.uint8)
+        self._device.download_into(rest)
         patches: list[Pixels] = []
         for shape in shapes:
             patches.extend(rest[: math.prod(shape)].reshape(-1, *shape[-3:]))

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from .processes import ProcessPool, SharedBuffer
+from .processes import PixelFile, ProcessPool
 from .protocol import Message, Open, Read, write_pixels
 from .reader import Pixels, Reader, as_rgb, split
 
@@ -30,7 +30,7 @@ class HostWorker(Generic[R]):
         self.settings = list(settings)
         self.slide = Open("")
         self._kind = kind
-        self._buffer = SharedBuffer()
+        self._pixels = PixelFile()
         self._processes: ProcessPool | None = None
         self._threads = ThreadPoolExecutor(1)
         self._generation = 0
@@ -45,7 +45,7 @@ class HostWorker(Generic[R]):
             if self._processes is not None:
                 self._processes.close()
             if "processes" in self.settings:
-                self._processes = ProcessPool(self._kind, request.threads, self._buffer)
+                self._processes = ProcessPool(self._kind, request.threads)
         self._generation += 1
         self.slide = request
         self.reader = self._kind(request)
@@ -59,15 +59,12 @@ class HostWorker(Generic[R]):
         for region in request.regions:
             if not 0 <= region.level < len(self.reader.levels):
                 raise RuntimeError(f"the reader has no level {region.level}")
-        buffer = self._buffer.view(sum(region.nbytes for region in request.regions))
+        buffer = self._pixels.view(request.pixels, sum(region.nbytes for region in request.regions))
         # This touches every page, and leaves nothing of the last read that could pass for this one.
         buffer.fill(0)
         if request.workload == "viewer":
-            answer = self._view(request, buffer)
-        else:
-            answer = self.decode(request, setting, buffer)
-        write_pixels(request.pixels, buffer.data)
-        return answer
+            return self._view(request, buffer)
+        return self.decode(request, setting, buffer)
 
     def associated(self, name: str, pixels: str) -> Message:
         if name not in self.reader.describe()["associated"]:
@@ -81,7 +78,7 @@ class HostWorker(Generic[R]):
         regions = request.regions
         chunk = max(1, min(request.batch, len(regions) // (8 * self.slide.threads)))
         if setting == "processes" and self._processes is not None:
-            self._processes.prepare(self.slide, self._generation, regions, chunk)
+            self._processes.prepare(self.slide, self._generation, request, chunk)
             return timed(self._processes.run)
         work = list(zip(regions, split(buffer, regions), strict=True))
 

@@ -1,50 +1,42 @@
 """A pool of forked readers that write to shared memory, as a data loader's workers do."""
 
 import contextlib
-import ctypes
 import mmap
 import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
 import numpy as np
 
-from .protocol import Message, Open, Region, checked, die_with_parent, failure
+from .protocol import Message, Open, Read, Region, checked, die_with_parent, failure
 from .reader import Pixels, Reader, split
 
-MFD_CLOEXEC = 1
 
-
-class SharedBuffer:
-    """Memory that forked children see too. It only grows, so its pages stay mapped between reads."""
+class PixelFile:
+    """The harness's file for pixels. Its pages stay mapped between reads, so that no read waits for them."""
 
     def __init__(self) -> None:
-        # From the C library, because builds of Python for old systems, such as conda's, leave it out.
-        self._descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"pixels", MFD_CLOEXEC)
-        if self._descriptor < 0:
-            raise OSError(ctypes.get_errno(), "cannot create shared memory")
+        self._path = ""
         self._mapped: Pixels = np.empty(0, np.uint8)
 
-    def view(self, size: int) -> Pixels:
-        if size > self._mapped.size:
-            if size > os.fstat(self._descriptor).st_size:
-                os.ftruncate(self._descriptor, size)
-            pages = mmap.mmap(self._descriptor, size, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
-            self._mapped = np.frombuffer(pages, np.uint8)
+    def view(self, path: str, size: int) -> Pixels:
+        if path != self._path or size > self._mapped.size:
+            with open(path, "r+b") as file:
+                pages = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            self._path, self._mapped = path, np.frombuffer(pages, np.uint8)
         return self._mapped[:size]
 
 
 class ProcessPool:
     """Make it before any slide is open: a library's threads and handles do not survive a fork."""
 
-    def __init__(self, reader: type[Reader], size: int, buffer: SharedBuffer) -> None:
+    def __init__(self, reader: type[Reader], size: int) -> None:
         context = multiprocessing.get_context("fork")
         self.size = size
         self._reader = reader
-        self._buffer = buffer
+        self._pixels = PixelFile()
         self._next = context.Value("q", 0)
         self._pipes: list[Connection] = []
         for _ in range(size):
@@ -53,11 +45,11 @@ class ProcessPool:
             context.Process(target=self._child, args=(theirs,), daemon=True).start()
             theirs.close()
 
-    def prepare(self, slide: Open, generation: int, regions: Sequence[Region], chunk: int) -> None:
+    def prepare(self, slide: Open, generation: int, request: Read, chunk: int) -> None:
         """Does all that need not be timed. A new `generation` makes each child open the slide again."""
         self._next.value = 0
         share = Open(slide.slide, 1, -(-slide.tile_cache_bytes // self.size))
-        self._ask((share, generation, regions, chunk))
+        self._ask((share, generation, request, chunk))
 
     def run(self) -> float:
         """Reads the prepared regions, and returns the CPU seconds that the children used."""
@@ -98,7 +90,7 @@ class ProcessPool:
             began = time.process_time()
             try:
                 if job is not None:
-                    slide, generation, regions, chunk = job
+                    slide, generation, request, chunk = job
                     if generation != opened:
                         if reader is not None:
                             reader.close()
@@ -107,7 +99,8 @@ class ProcessPool:
                         # Readers index their tiles at the first read. A bad tile is for timed reads to find.
                         with contextlib.suppress(Exception):
                             reader.read(Region(0, 0, 0, 1, 1), alone=False)
-                    buffer = self._buffer.view(sum(region.nbytes for region in regions))
+                    regions = request.regions
+                    buffer = self._pixels.view(request.pixels, sum(region.nbytes for region in regions))
                     work = list(zip(regions, split(buffer, regions), strict=True))
                 elif reader is not None:
                     while (start := self._take(chunk)) < len(work):

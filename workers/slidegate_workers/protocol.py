@@ -66,6 +66,8 @@ class Read:
     setting: str | None
     pixels: str
     regions: list[Region]
+    # Read after `regions`, on the clock, and not handed over. Only a worker that `takes_unchecked` gets any.
+    unchecked: list[Region]
 
 
 class Worker(Protocol):
@@ -78,16 +80,22 @@ class Worker(Protocol):
     def associated(self, name: str, pixels: str) -> Message: ...
 
 
-def parse_regions(message: Message) -> list[Region]:
-    return [Region(*(region[key] for key in Region._fields)) for region in message["regions"]]
+def parse_regions(message: Message, name: str = "regions") -> list[Region]:
+    return [Region(*(region[key] for key in Region._fields)) for region in message.get(name, [])]
 
 
 def parse_read(message: Message) -> Read:
     workload = message.get("workload", "decode")
     if workload not in ("decode", "viewer"):
         raise Unavailable(f"this reader has no `{workload}` workload")
-    regions = parse_regions(message)
-    return Read(workload, max(1, message.get("batch", 1)), message.get("setting"), message["pixels"], regions)
+    return Read(
+        workload,
+        batch=max(1, message.get("batch", 1)),
+        setting=message.get("setting"),
+        pixels=message["pixels"],
+        regions=parse_regions(message),
+        unchecked=parse_regions(message, "unchecked"),
+    )
 
 
 def write_pixels(path: str, pixels: memoryview) -> None:

@@ -26,7 +26,9 @@ class Client:
             env={
                 **os.environ,
                 "PYTHONPATH": os.pathsep.join(modules),
-                "LD_LIBRARY_PATH": str(LIBRARIES / "nvimgcodec/nvidia/nvimgcodec"),
+                "LD_LIBRARY_PATH": os.pathsep.join(
+                    str(LIBRARIES / "nvimgcodec/nvidia" / folder) for folder in ("nvimgcodec", "nvtiff/lib")
+                ),
             },
         )
 
@@ -40,11 +42,14 @@ class Client:
     def open(self, slide, cache=0):
         return self.ask("open", slide=str(slide), threads=2, tile_cache_bytes=cache)
 
-    def ask_read(self, regions, workload="decode", batch=4, setting=None):
-        regions = [dict(zip(("level", "x", "y", "width", "height"), r, strict=True)) for r in regions]
+    def ask_read(self, regions, workload="decode", batch=4, setting=None, unchecked=()):
+        regions, unchecked = (
+            [dict(zip(("level", "x", "y", "width", "height"), r, strict=True)) for r in listed]
+            for listed in (regions, unchecked)
+        )
         size = sum(3 * r["width"] * r["height"] for r in regions)
         self.pixels.write_bytes(b"\x07" * (size + 1))
-        fields = {"workload": workload, "batch": batch, "setting": setting}
+        fields = {"workload": workload, "batch": batch, "setting": setting, "unchecked": unchecked}
         answer = self.ask("read", pixels=str(self.pixels), regions=regions, **fields)
         assert self.pixels.read_bytes()[size:] == b"\x07", "the file was truncated or overrun"
         return answer

@@ -13,7 +13,7 @@ REGIONS = [*((0, 7 * n, 5 * n, 70, 66) for n in range(19)), (0, 3, 4, 200, 100)]
 
 @pytest.fixture
 def client(worker):
-    return worker("cucim-gpu", "without_gpu")
+    return worker("cucim-gpu", "cucim_without_gpu")
 
 
 @pytest.fixture

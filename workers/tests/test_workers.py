@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from slides import crops, write_aperio, write_dicom
 
-WORKERS = ["tifffile", "wsidicom", "tiffslide", "cucim-cpu"]
+WORKERS = ["tifffile", "wsidicom", "tiffslide", "cucim-cpu", "fastslide"]
 # Runs of one size and of several, a lone region, and a last batch that is short.
 REGIONS = [
     *((0, 7 * n, 5 * n, 70, 66) for n in range(33)),
@@ -52,7 +52,7 @@ def test_associated_images(worker, tmp_path, name):
         assert_array_equal(client.associated(key), picture)
 
 
-@pytest.mark.parametrize("name", ["wsidicom", "cucim-cpu"])
+@pytest.mark.parametrize("name", ["wsidicom", "cucim-cpu", "fastslide"])
 @pytest.mark.parametrize("cache", [0, 64 << 20])
 def test_only_a_cache_remembers_a_tile_that_has_changed(worker, tmp_path, name, cache):
     client = worker(name)
@@ -69,7 +69,7 @@ def test_only_a_cache_remembers_a_tile_that_has_changed(worker, tmp_path, name, 
     assert unchanged == bool(cache)
 
 
-@pytest.mark.parametrize("name", ["wsidicom", "tiffslide", "cucim-cpu"])
+@pytest.mark.parametrize("name", ["wsidicom", "tiffslide", "cucim-cpu", "fastslide"])
 def test_child_processes_follow_the_open_slide(worker, tmp_path_factory, name):
     client = worker(name)
     for seed in (1, 2):

@@ -1,25 +1,11 @@
 """Runs the cucim-gpu worker on the real cuslide2 plugin, with host memory standing in for the device's."""
 
-import ctypes
 import os
 import sys
 from types import SimpleNamespace
 
 import slidegate_workers
-from slidegate_workers import device
-
-allocations = []
-
-
-def call(_self, name, *arguments):
-    values = [getattr(argument, "value", None) for argument in arguments]
-    if name == "cuMemAlloc_v2":
-        allocations.append(ctypes.create_string_buffer(values[1]))
-        arguments[0]._obj.value = ctypes.addressof(allocations[-1])
-    elif name == "cuMemsetD8_v2":
-        ctypes.memset(*values)
-    elif name.startswith("cuMemcpy"):
-        ctypes.memmove(*values)
+from host_memory import use_host_memory
 
 
 def connect(_self):
@@ -35,6 +21,5 @@ def connect(_self):
     reader.batches = batches
 
 
-device.DeviceBuffer._connect = connect
-device.DeviceBuffer._call = call
+use_host_memory(connect)
 slidegate_workers.main()

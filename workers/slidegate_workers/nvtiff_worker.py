@@ -1,0 +1,111 @@
+"""nvTIFF with device output, a peer for TIFF: a thread and a decoder for each core, on a mapped file.
+
+nvTIFF knows no slide format. So tifffile says which directories are levels, and gives the MPP and the
+associated images.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import pairwise
+
+from .device import DeviceBuffer
+from .host import HostWorker, timed
+from .nvtiff import Batch, Decoder, MappedFile
+from .protocol import Message, Open, Read, Region, Unavailable, Worker
+from .reader import Pixels
+from .tifffile_worker import TifffileReader
+
+# The cores that each decoder has. Where the GPU is the limit, fewer decoders contend less.
+CORES_PER_DECODER = {"decoder-per-core": 1, "decoder-per-4-cores": 4}
+# Decoders are warmed on a batch this much larger than those to come, which may touch more tiles.
+HEADROOM = 1.25
+
+
+def deal(count: int, batch: int, decoders: int) -> list[range]:
+    """Cuts `count` regions into equal batches of at most `batch`, so that no decoder idles at the end."""
+    parts = min(count, math.ceil(count / (batch * decoders)) * decoders)
+    return [range(*ends) for ends in pairwise(count * index // parts for index in range(parts + 1))]
+
+
+class NvtiffWorker(HostWorker[TifffileReader]):
+    _file: MappedFile
+    _pool: ThreadPoolExecutor
+
+    def __init__(self) -> None:
+        super().__init__(TifffileReader, list(CORES_PER_DECODER))
+        self._output, self._scratch = DeviceBuffer(), DeviceBuffer()
+        self._decoders: list[Decoder] = []
+        # For each decoder, the bytes of the largest batch that it has been warmed for on this slide.
+        self._warmed: dict[Decoder, int] = {}
+
+    def open(self, request: Open) -> Message:
+        if request.tile_cache_bytes:
+            raise Unavailable("nvTIFF has no tile cache")
+        try:
+            answer = super().open(request)
+        except Unavailable as error:
+            raise Unavailable(f"nvTIFF is given only slides that tifffile lays out: {error}") from error
+        self._file = MappedFile(request.slide)
+        self._pool = ThreadPoolExecutor(request.threads, initializer=self._output.bind_thread)
+        self._decoders += [Decoder(self._output) for _ in range(len(self._decoders), request.threads)]
+        for decoder in self._decoders:
+            decoder.open(self._file)
+        self._warmed.clear()
+        self._file.release_pages()
+        return {**answer, "output": "device", "takes_unchecked": True}
+
+    def read(self, request: Read) -> Message:
+        if request.workload != "decode":
+            raise Unavailable(f"this reader has no `{request.workload}` workload")
+        try:
+            return super().read(request)
+        finally:
+            self._file.release_pages()
+
+    def _batch(self, regions: Sequence[Region], address: int) -> Batch:
+        return Batch(regions, self.reader.directories(), address)
+
+    def _run(self, decoders: Sequence[Decoder], queues: Sequence[Iterator[Batch]]) -> None:
+        def drain(decoder: Decoder, queue: Iterator[Batch]) -> None:
+            for batch in queue:
+                decoder.decode(batch)
+
+        jobs = [self._pool.submit(drain, *pair) for pair in zip(decoders, queues, strict=True)]
+        for job in wait(jobs).done:
+            job.result()
+
+    def _warm(self, decoders: Sequence[Decoder], regions: Sequence[Region], batch: int) -> None:
+        """A decoder's buffers grow with its batches, which stalls them all. A long job pays for that once."""
+        sample = regions[: math.ceil(HEADROOM * batch)]
+        size = sum(region.nbytes for region in sample)
+        self._scratch.clear(size)
+        cold = [decoder for decoder in decoders if HEADROOM * self._warmed.get(decoder, 0) < size]
+        self._run(cold, [iter([self._batch(sample, self._scratch.address)]) for _ in cold])
+        self._warmed |= dict.fromkeys(cold, size)
+
+    def decode(self, request: Read, setting: str, buffer: Pixels) -> Message:
+        regions = request.regions + request.unchecked
+        decoders = self._decoders[: max(1, self.slide.threads // CORES_PER_DECODER[setting])]
+        parts = deal(len(regions), request.batch, len(decoders))
+        self._warm(decoders[: len(parts)], regions, max(map(len, parts)))
+
+        # Batches with a region to check are kept. The others overwrite each other, in the scratch buffer.
+        kept = [part for part in parts if part.start < len(request.regions)]
+        self._output.clear(sum(region.nbytes for region in regions[: kept[-1].stop]))
+        self._scratch.clear(max(map(len, parts)) * max(region.nbytes for region in regions))
+        batches, address = [], self._output.address
+        for part in kept:
+            batches.append(self._batch(regions[part.start : part.stop], address))
+            address += sum(regions[index].nbytes for index in part)
+        for part in parts[len(kept) :]:
+            batches.append(self._batch(regions[part.start : part.stop], self._scratch.address))
+
+        queue = iter(batches)
+        answer = timed(lambda: self._run(decoders, [queue] * len(decoders)))
+        self._output.download_into(buffer)
+        return answer
+
+
+def start() -> Worker:
+    return NvtiffWorker()

@@ -166,7 +166,15 @@ def main() -> None:
         "--cuda", default="13", choices=["12", "13"], help="the CUDA version of the host's driver"
     )
     parser.add_argument("--profile", default="release", help="the cargo profile to build with")
+    parser.add_argument(
+        "--libraries",
+        nargs="*",
+        choices=libraries.OPTIONAL,
+        help="the peers' libraries to take, in place of those that the experiments name",
+    )
     arguments = parser.parse_args()
+    chosen = libraries.peer_groups(arguments.experiments) if arguments.libraries is None else arguments.libraries
+    groups = [*libraries.ALWAYS, *sorted(set(chosen))]
 
     CACHE.mkdir(parents=True, exist_ok=True)
     binaries = build_binaries(arguments.profile)
@@ -175,7 +183,7 @@ def main() -> None:
         jobs += [pool.submit(binaries_part, binaries), pool.submit(python_part, binaries["bin/slidegate"])]
         jobs += [pool.submit(pytest_part)]
         jobs += [
-            pool.submit(library_part, group, arguments.python, arguments.cuda) for group in libraries.GROUPS
+            pool.submit(library_part, group, arguments.python, arguments.cuda) for group in groups
         ]
         parts = [job.result() for job in jobs]
     for path in parts:

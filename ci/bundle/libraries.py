@@ -1,15 +1,21 @@
 """Installs a group of pinned wheels for another machine, and prunes it to what a trial loads."""
 
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-PINS = Path(__file__).resolve().parents[2] / "crates/trial/libraries/pins.txt"
+ROOT = Path(__file__).resolve().parents[2]
+PINS = ROOT / "crates/trial/libraries/pins.txt"
 # slidegate takes a group as installed when this file holds exactly what it would have written itself.
 RECEIPT = "slidegate-requirements.txt"
-GROUPS = ("openslide", "nvimgcodec", "cupti", "oracles", "cucim", "tiffslide", "dataloader")
+# What the GPU tests and every trial load. nvTIFF and wsidicom are among these.
+ALWAYS = ("openslide", "nvimgcodec", "cupti", "oracles", "dataloader")
+PEER_GROUPS = {"cucim-cpu": "cucim", "cucim-gpu": "cucim", "fastslide": "fastslide", "tiffslide": "tiffslide"}
+# nvCOMP takes 20 MB however it is packed, so it comes only on request.
+OPTIONAL = (*sorted(set(PEER_GROUPS.values())), "nvcomp")
 PIP = (sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:")
 FROM_THE_HOST = ("numpy", "pillow")
 PLATFORMS = ("manylinux1", "manylinux2010", "manylinux2014", *(f"manylinux_2_{n}" for n in range(5, 36)))
@@ -27,10 +33,18 @@ UNUSED = {
     "cupti": [f"nvidia/*/lib/lib{name}*" for name in ("nvperf", "checkpoint", "pcsamplingutil")],
     "oracles": ["pydicom/data/test_files", "pydicom/data/charset_files"],
     "cucim": ["cucim/skimage", "cucim/core"],
+    "nvcomp": ["nvidia/libnvcomp/lib64/libnvcomp_cpu*"],
     "tiffslide": ["yaml/_yaml.*"],
 }
 UNUSED_EVERYWHERE = ["bin", "nvidia/*/bin", "nvidia/*/include", "*/tests", "**/*.a", "**/*.c", "**/*.pyx"]
 CODECS = ("shared", "shared_cython", "imcd", "jpeg", "jpeg8", "ljpeg", "jpeg2k", "htj2k", "deflate", "zlib")
+
+
+def peer_groups(experiments: Iterable[str]) -> list[str]:
+    """The groups that the peers of these built-in experiments need."""
+    texts = ((ROOT / f"experiments/{name.lower()}.toml").read_text() for name in experiments)
+    lists = " ".join(found for text in texts for found in re.findall(r"(?m)^peers = \[([^\]]*)\]", text))
+    return sorted({group for peer, group in PEER_GROUPS.items() if f'"{peer}"' in lists})
 
 
 def requirements(group: str, python: str, cuda: str) -> str:

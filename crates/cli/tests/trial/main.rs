@@ -54,6 +54,13 @@ impl Lab {
         finish(self.command().args(words.split(' ')))
     }
 
+    /// What a trial saves when it has no time for any unit.
+    fn without_time(&self, words: &str, out: &str) -> (Results, String) {
+        let (status, text) = self.run(&format!("{words} --time-budget 0 --out {out}"));
+        assert!(status == 2 && text.contains("nothing was measured"), "{text}");
+        (Results::load(&self.path(out)).unwrap(), text)
+    }
+
     fn results(&self, words: &str, out: &str) -> Results {
         let (status, text) = self.run(&format!("{words} --out {out}"));
         assert_eq!(status, 0, "{text}");
@@ -97,6 +104,21 @@ fn without_a_gpu_both_cpu_routes_are_measured_and_the_rest_has_its_reason() {
 }
 
 #[test]
+fn a_lean_matrix_keeps_every_axis_and_sweeps_batches_once() {
+    let lean = format!("{SMALL}one_sweep = true\n[models]\ninfer = ['resnet50']\nleast_threads = 1\n");
+    let units = |text: &str| Lab::new(text).without_time("trial small.toml", "out").0.pending;
+    let with = |units: &[String], word: &str| units.iter().filter(|unit| unit.contains(word)).count();
+    let all = units(&lean);
+    // Batch one is left to warm random decoding and the viewer.
+    let words = ["/batch-1/", "/cold/", "/contiguous/", "/tile-cache/", "/tensor/"];
+    assert_eq!(words.map(|word| with(&all, word)), [2, 2, 3, 2, 1]);
+
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let on_most = units(&lean.replace("stand_in", "models_on_most_cores = true, stand_in"));
+    assert_eq!([with(&all, "/models/"), with(&on_most, "/models/")], [cores.min(2), 1]);
+}
+
+#[test]
 fn shards_and_resumed_runs_add_up_to_the_whole() {
     let lab = Lab::new(&format!("{SMALL}workloads = ['decode']\ntile_cache = [false]\ncache = ['warm']\n"));
     let shards = [1, 2]
@@ -105,7 +127,7 @@ fn shards_and_resumed_runs_add_up_to_the_whole() {
     let merged = lab.results("report part1 part2/results.json", "merged");
     assert_eq!((merged.cells.len(), merged.pending.len()), (12, 0));
 
-    assert!(lab.results("trial small.toml --time-budget 0", "resumed").finished.is_empty());
+    assert!(lab.without_time("trial small.toml", "resumed").0.finished.is_empty());
     let first = lab.results("trial small.toml --only batch-4 --only contiguous,gates", "resumed");
     assert_eq!(first.finished.len(), 1);
     let text = std::fs::read_to_string(lab.path("small.toml")).unwrap();
@@ -277,6 +299,7 @@ fn a_bad_experiment_or_option_is_refused_with_its_place_and_the_nearest_name() {
         (SMALL.to_owned(), " --model a --model a", "two models have the same name"),
         (SMALL.to_owned(), " --threads 9999", "--threads must be from 1 to"),
         (SMALL.to_owned(), " --shard 3/2", "shards count from 1 to 2"),
+        (SMALL.to_owned(), " --only gates --shard 2/2", "this shard is empty"),
         (SMALL.to_owned(), " --only lukewarm", "no unit of work passes the filters"),
         (SMALL.to_owned(), " --slide gone.svs", "gone.svs"),
     ];

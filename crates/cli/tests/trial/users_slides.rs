@@ -128,7 +128,7 @@ fn a_slide_that_joins_the_folder_does_not_start_the_others_again() {
     lab.put("svs-gt450", "slides/b.svs");
     let first = lab.results("trial small.toml --slide slides --only gates", "out");
     lab.put("svs-jpeg-420", "slides/a.svs");
-    let second = lab.results("trial small.toml --slide slides --time-budget 0", "out");
+    let (second, _) = lab.without_time("trial small.toml --slide slides", "out");
     assert_eq!((second.finished, second.gates, second.pending.len()), (first.finished, first.gates, 5));
 }
 
@@ -152,9 +152,9 @@ fn a_folder_is_searched_through_links_and_each_slide_counts_once() {
     ] {
         symlink(target, lab.path("slides").join(link)).unwrap();
     }
-    let (status, text) = lab.run("trial small.toml --slide slides --disclose --time-budget 0 --out out");
-    assert!(status == 0 && text.contains("left out: slides/dead.svs"), "{text}");
-    let pending = Results::load(&lab.path("out")).unwrap().pending;
+    let (Results { pending, .. }, text) =
+        lab.without_time("trial small.toml --slide slides --disclose", "out");
+    assert!(text.contains("left out: slides/dead.svs"), "{text}");
     let slides: Vec<_> = pending.iter().filter_map(|unit| unit.strip_suffix("/gates")).collect();
     assert_eq!((&slides[..3], slides.len()), (&["linked.svs", "one-series", "beside.tif"][..], 5), "{text}");
 }
@@ -249,5 +249,5 @@ fn a_run_is_not_resumed_with_another_version_of_a_library() {
     let mut first = lab.results("trial small.toml --slide a.svs --only gates", "out");
     first.environment.libraries[0].version = "0.0.1".to_owned();
     first.save(&lab.path("out/results.json")).unwrap();
-    assert!(lab.results("trial small.toml --slide a.svs --time-budget 0", "out").finished.is_empty());
+    assert!(lab.without_time("trial small.toml --slide a.svs", "out").0.finished.is_empty());
 }

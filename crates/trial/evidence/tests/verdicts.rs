@@ -140,6 +140,30 @@ fn a_peers_failure_fails_nothing() {
 }
 
 #[test]
+fn nvimgcodecs_own_excess_uploads_keep_the_cpu_and_do_not_fail_the_run() {
+    let with_excess = |who: &str, also: fn(&mut slidegate_evidence::Traffic)| {
+        let mut bench = trial(2.0);
+        let gate = bench.gate(GateKind::Traffic, "a", Some(contender(who, Role::Candidate)));
+        gate.status = GateStatus::Failed;
+        let traffic = gate.traffic.as_mut().unwrap();
+        traffic.host_to_device = traffic.upload_limit() + 1;
+        also(traffic);
+        bench.results
+    };
+    let theirs = with_excess("tiff-cuda/nvimgcodec", |_| {});
+    expect(&theirs, Ruling::KeepCpu, "The traffic gate failed on a");
+    assert!(theirs.failed_gates().is_empty());
+
+    let ours = [
+        with_excess("tiff-cuda/native", |_| {}),
+        with_excess("tiff-cuda/nvimgcodec", |traffic| traffic.ledger.host_to_device = traffic.host_to_device),
+        with_excess("tiff-cuda/nvimgcodec", |traffic| traffic.device_to_host = traffic.download_limit() + 1),
+        with_excess("tiff-cuda/nvimgcodec", |traffic| traffic.ledger.host = 1),
+    ];
+    assert_eq!(ours.map(|results| results.failed_gates().len()), [1; 4]);
+}
+
+#[test]
 fn wrong_pixels_keep_the_cpu_even_in_a_quick_run() {
     let results = spoiled(|results| {
         results.trial.quick = true;

@@ -101,8 +101,7 @@ impl Launcher<'_> {
     }
 
     pub fn python(&self, worker: PythonWorker) -> Process {
-        let prepare =
-            if worker == PythonWorker::CucimGpu { with_more_queues } else { std::convert::identity };
+        let prepare = if worker.uses_gpu() { with_more_queues } else { std::convert::identity };
         self.process(Arc::new(move || worker.command().map(prepare)))
     }
 

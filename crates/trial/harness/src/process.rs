@@ -295,6 +295,11 @@ impl Process {
         if let Some(answer) = self.opened.as_ref().filter(|_| self.slide.as_ref() == Some(open)) {
             return answer.clone();
         }
+        // A peer's worker forks a process for each core, which hangs once its library has started threads.
+        let has_other_cores = self.slide.as_ref().is_some_and(|before| before.threads != open.threads);
+        if has_other_cores && self.is_peer && !self.is_custom {
+            self.end();
+        }
         (self.slide, self.opened) = (Some(open.clone()), None);
         let answer = self.ask(&Request::Open(open.clone()));
         self.opened = Some(answer.clone());

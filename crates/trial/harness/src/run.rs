@@ -86,7 +86,14 @@ impl Run {
         for choice in &self.experiment.fixtures {
             let stand_in = choice.stand_in.as_ref().map(|name| name.get_ref().clone());
             let source = Source::Fixture { name: choice.name.get_ref().clone(), stand_in };
-            work_lists.push(timed(source, choice.tiles, choice.brief, choice.models));
+            let mut list = timed(source, choice.tiles, choice.brief, choice.models);
+            if choice.models_on_most_cores {
+                list.tasks.retain(|task| match task {
+                    Task::Time(point) => point.model.is_none() || point.threads == threads[0],
+                    _ => true,
+                });
+            }
+            work_lists.push(list);
         }
         let checked = self
             .experiment
@@ -244,6 +251,10 @@ pub fn run(
     wanted.retain(|_| {
         positions.next().zip(run.shard).is_none_or(|(position, shard)| shard.holds(position, count))
     });
+    ensure!(
+        !wanted.is_empty(),
+        "this shard is empty, since there are fewer units of work than shards: {count}"
+    );
     let mut results = run.begin(environment, &slides, names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
@@ -318,5 +329,10 @@ pub fn run(
         }
     }
     results.verdicts = slidegate_evidence::judge(&results);
-    run.save(&results).map(|()| Outcome { results, spoilt })
+    run.save(&results)?;
+    ensure!(
+        done + spoilt > 0 || wanted.is_empty() || incidents.is_stopped(),
+        "nothing was measured, because the time budget ran out before the first unit of work"
+    );
+    Ok(Outcome { results, spoilt })
 }

@@ -47,8 +47,13 @@ impl Tally {
         Self { cell, tolerance, is_repeat: false, failure: None, errors: Errors::default() }
     }
 
-    /// Adds a round, and the errors of its pixels.
-    pub fn add(&mut self, sample: Sample, resident: f64, errors: Errors) {
+    /// Adds a round, or one more turn of the latest, and the errors of its pixels.
+    pub fn add(&mut self, mut sample: Sample, resident: f64, errors: Errors) {
+        if let Some(earlier) = self.cell.samples.pop_if(|latest| latest.round == sample.round) {
+            sample.patches += earlier.patches;
+            sample.wall_s += earlier.wall_s;
+            sample.cpu_s += earlier.cpu_s;
+        }
         self.add_round(sample, resident);
         self.errors = std::mem::take(&mut self.errors) + errors;
     }

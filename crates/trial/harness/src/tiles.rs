@@ -19,7 +19,7 @@ use slidegate_engine::Decoder;
 use slidegate_evidence::Sample;
 
 /// A round lasts this many times `round_seconds`, so that the threads' last batches are a small part of it.
-const ROUND_LENGTHS: f64 = 4.0;
+const ROUND_LENGTHS: f64 = 2.0;
 
 fn settings(decoders: &[TileDecoder], callers: &[usize]) -> Vec<Setting> {
     decoders

@@ -22,10 +22,13 @@ use slidegate_evidence::Tolerance;
 
 const VIEWPORT: Size = Size::new(1280, 720);
 pub(crate) const TENSOR_SIDE: u32 = 224;
-/// A round's pixels are all kept for checking, so a round stops growing at this size.
+/// The most pixels of a round that are kept for checking. It ends there, unless the reader takes unchecked regions.
 pub(crate) const ROUND_BYTES: usize = 512 << 20;
 /// A round in which a reader's pools grew is run again, at most this often.
 const MOST_REPEATS: u32 = 2;
+/// A peer with a GPU decoder on each core has thousands of patches in flight. Its longest rounds are this many
+/// times the others', so that filling and draining are a small part of them.
+const DEEP_PEER_STRETCH: f64 = 3.0;
 
 /// A kind of read, on so many cores.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,6 +57,8 @@ pub(crate) struct TimedReader {
     pace_at: HashMap<(Kind, Option<String>), f64>,
     /// The setting that was last found best.
     setting: Option<String>,
+    /// What it said when it opened the current slide.
+    takes_unchecked: bool,
 }
 
 impl TimedReader {
@@ -68,7 +73,14 @@ impl TimedReader {
     }
 
     fn new(reader: ContenderProcess) -> Self {
-        Self { reader, repeat: false, pace: HashMap::new(), pace_at: HashMap::new(), setting: None }
+        Self {
+            reader,
+            repeat: false,
+            pace: HashMap::new(),
+            pace_at: HashMap::new(),
+            setting: None,
+            takes_unchecked: false,
+        }
     }
 
     /// The contenders that the gates hold to a slide.
@@ -144,25 +156,48 @@ impl Measurement<'_> {
             self.experiment.seed,
             format!("{}/{round}", crate::units::Task::Time(self.point.clone()).name(&self.point.fixture)),
         );
-        let regions = self.timed_slide.regions(access, self.patch(), count, self.tile_cache_bytes(), seed);
+        let mut regions =
+            self.timed_slide.regions(access, self.patch(), count, self.tile_cache_bytes(), seed);
         let tensor = (workload == Workload::Tensor).then(|| Tensor {
             size: TENSOR_SIDE,
             turns: regions.iter().map(|r| ((r.x ^ r.y) & 7) as u8).collect(),
         });
         // Small batches get more reads in flight, enough for every core, as a peer's process pool has.
         let prefetch = self.experiment.matrix.prefetch.max(self.point.threads.div_ceil(batch));
-        Read { workload, prefetch, setting, tensor, ..Read::plain(regions, batch) }
+        let unchecked = regions.split_off(count.min(self.most_checked()));
+        Read { workload, prefetch, setting, tensor, unchecked, ..Read::plain(regions, batch) }
     }
 
-    /// The whole batches that fill a round at the contender's latest pace. A fast contender reads more of the list.
-    fn count(&self, timed: &TimedReader) -> usize {
-        let (batch, pace) = (self.point.batch, timed.pace.get(&self.kind()));
-        let seconds = self.experiment.matrix.round_seconds
-            * if is_headline(self.point) || self.point.workload == Workload::Viewer { 2.0 } else { 1.0 };
-        let wanted = ((pace.unwrap_or(&0.0) * seconds) as usize).min(ROUND_BYTES / self.patch().rgb_bytes());
+    /// The whole batches that come nearest to `patches`.
+    fn whole_batches(&self, patches: usize) -> usize {
+        let batch = self.point.batch;
         // However slow a contender is, a round gives each of its cores two patches, or the viewer four views.
         let least = if self.point.workload == Workload::Viewer { 4 } else { 2 * self.point.threads };
-        ((wanted + batch / 2) / batch).max(least.div_ceil(batch)) * batch
+        ((patches + batch / 2) / batch).max(least.div_ceil(batch)) * batch
+    }
+
+    fn most_checked(&self) -> usize {
+        self.whole_batches(ROUND_BYTES / self.patch().rgb_bytes())
+    }
+
+    /// The patches that fill `seconds` at the contender's latest pace. A fast contender reads more of the list.
+    fn count(&self, timed: &TimedReader, seconds: f64) -> usize {
+        let count = self.whole_batches((timed.pace.get(&self.kind()).unwrap_or(&0.0) * seconds) as usize);
+        // A longer cold round would find much of the slide in the page cache.
+        let may_go_on = timed.takes_unchecked
+            && self.point.cache == PageCache::Warm
+            && self.point.workload != Workload::Viewer;
+        if may_go_on { count } else { count.min(self.most_checked()) }
+    }
+
+    /// Rounds are longest where the headline ratios are quoted.
+    fn round_seconds(&self, timed: &TimedReader) -> f64 {
+        let matrix = &self.experiment.matrix;
+        if !is_headline(self.point) || matrix.batch.last() != Some(&self.point.batch) {
+            return matrix.round_seconds;
+        }
+        let is_deep_peer = timed.reader.route.is_none() && timed.takes_unchecked;
+        2.0 * matrix.round_seconds * if is_deep_peer { DEEP_PEER_STRETCH } else { 1.0 }
     }
 
     fn is_slow(&self, timed: &TimedReader) -> bool {
@@ -180,7 +215,7 @@ impl Measurement<'_> {
         self.timed_slide.reference(self.oracles, &read.regions)?;
         let resident = self.timed_slide.settle(self.point.cache)?;
         let (done, output) = timed.reader.process.read(read)?;
-        timed.pace.insert(self.kind(), read.regions.len() as f64 / done.wall_s);
+        timed.pace.insert(self.kind(), read.count() as f64 / done.wall_s);
         if let Some(viewer) = viewer {
             let size = read.regions[0].size();
             let milliseconds = |encode: fn(&[u8], Size) -> anyhow::Result<Vec<u8>>| {
@@ -209,6 +244,7 @@ impl Measurement<'_> {
             poison: false,
         };
         let opened = timed.reader.process.open(&open)?;
+        timed.takes_unchecked = opened.takes_unchecked;
         let has_gpu = opened.selection.as_ref().is_some_and(|selection| selection.host_only.is_none());
         let output = match point.workload {
             Workload::Viewer => "host",
@@ -258,14 +294,14 @@ impl Measurement<'_> {
         timed.pace.remove(&kind);
         timed.pace.extend(known.map(|pace| (kind, pace)));
         let mut attempt = Attempt { setting, is_right: false, pace: 0.0 };
+        let seconds = self.experiment.matrix.round_seconds;
         for turn in 0..2 {
-            let read =
-                self.request(&format!("warm-up-{index}-{turn}"), self.count(timed), attempt.setting.clone());
+            let count = self.count(timed, seconds);
+            let read = self.request(&format!("warm-up-{index}-{turn}"), count, attempt.setting.clone());
             let CheckedRead { done, errors, .. } = self.read(timed, &read, None)?;
             attempt.is_right = errors.against(tolerance).holds();
-            attempt.pace = read.regions.len() as f64 / done.wall_s;
-            let is_long_enough = done.wall_s > self.experiment.matrix.round_seconds / 3.0
-                || read.regions.len() >= self.count(timed);
+            attempt.pace = count as f64 / done.wall_s;
+            let is_long_enough = done.wall_s > seconds / 3.0 || count >= self.count(timed, seconds);
             if is_long_enough && known.is_some() {
                 break;
             }
@@ -275,8 +311,8 @@ impl Measurement<'_> {
     }
 
     fn round(&mut self, entry: &mut Entry<'_>, round: u32) -> Answer<()> {
-        let read =
-            self.request(&round.to_string(), self.count(entry.timed), entry.tally.cell.setting.clone());
+        let count = self.count(entry.timed, self.round_seconds(entry.timed));
+        let read = self.request(&round.to_string(), count, entry.tally.cell.setting.clone());
         let cell = &mut entry.tally.cell;
         let viewer = (self.point.workload == Workload::Viewer).then(|| cell.viewer.get_or_insert_default());
         let mut checked = self.read(entry.timed, &read, viewer)?;
@@ -286,13 +322,11 @@ impl Measurement<'_> {
             if !checked.done.pools_grew || !checked.errors.against(entry.tally.tolerance).holds() {
                 break;
             }
-            let again =
-                self.request(&format!("{round}-again-{repeat}"), read.regions.len(), read.setting.clone());
+            let again = self.request(&format!("{round}-again-{repeat}"), count, read.setting.clone());
             checked = self.read(entry.timed, &again, None)?;
         }
         let CheckedRead { done, errors, resident } = checked;
-        let sample =
-            Sample { round, patches: read.regions.len() as u64, wall_s: done.wall_s, cpu_s: done.cpu_s };
+        let sample = Sample { round, patches: count as u64, wall_s: done.wall_s, cpu_s: done.cpu_s };
         entry.tally.add(sample, resident, errors);
         entry.stats = entry.stats.into_iter().chain(done.stats).reduce(|a, b| [a, b].into_iter().sum());
         Ok(())
@@ -320,7 +354,9 @@ impl Measurement<'_> {
         let matrix = &self.experiment.matrix;
         for round in 0..if is_headline(point) { matrix.rounds } else { matrix.fewer_rounds } {
             for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.failure.is_none()) {
-                let in_every_round = entry.timed.reader.route.is_some() && !self.is_slow(entry.timed);
+                let route = entry.timed.reader.route;
+                let in_every_round =
+                    route.is_some_and(|route| route != RouteName::OpenSlide) && !self.is_slow(entry.timed);
                 if round < matrix.fewer_rounds || in_every_round {
                     entry.tally.failure = self.round(entry, round).err();
                 }

@@ -43,6 +43,7 @@ impl Task {
 /// The tasks of a timed slide, less its models, most telling first. `threads` is in descending order.
 ///
 /// The most cores get the whole matrix. Fewer cores, and the other workloads, get warm random reads.
+/// With `one_sweep`, all but warm random decoding on the most cores get only the largest batch.
 /// A `brief` slide gets only what a verdict needs: those reads at the least and largest batch, and the viewer.
 pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Vec<Task> {
     let mut tasks = vec![Task::Gates];
@@ -81,7 +82,14 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
         let read = point.workload == Workload::Decode && point.is_plain() && ends.contains(&point.batch);
         read || point.workload == Workload::Viewer
     };
-    tasks.retain(|task| !brief || !matches!(task, Task::Time(point) if !needed(point)));
+    let is_swept = |point: &Point| {
+        let is_headline = point.workload == Workload::Decode && point.is_plain() && point.threads == most;
+        !matrix.one_sweep || is_headline || point.batch >= ends[1] || point.workload == Workload::Viewer
+    };
+    tasks.retain(|task| match task {
+        Task::Time(point) => is_swept(point) && (!brief || needed(point)),
+        _ => true,
+    });
     tasks.push(Task::Resources);
     tasks
 }

@@ -22,6 +22,10 @@ pub enum Group {
     Cucim,
     /// tiffslide, a peer.
     Tiffslide,
+    /// fastslide, a peer.
+    Fastslide,
+    /// nvCOMP, with which the peer nvTIFF reads Deflate.
+    Nvcomp,
     /// OpenSlide's Python binding, for the DataLoader that feeds the models.
     DataLoader,
     /// aiohttp, through which tiffslide's fsspec reads from a server.
@@ -30,7 +34,7 @@ pub enum Group {
 
 impl Group {
     /// Every group.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::OpenSlide,
         Self::NvImageCodec,
         Self::Cupti,
@@ -38,6 +42,8 @@ impl Group {
         Self::Oracles,
         Self::Cucim,
         Self::Tiffslide,
+        Self::Fastslide,
+        Self::Nvcomp,
         Self::DataLoader,
         Self::Aiohttp,
     ];
@@ -52,6 +58,8 @@ impl Group {
             Self::Oracles => "oracles",
             Self::Cucim => "cucim",
             Self::Tiffslide => "tiffslide",
+            Self::Fastslide => "fastslide",
+            Self::Nvcomp => "nvcomp",
             Self::DataLoader => "dataloader",
             Self::Aiohttp => "aiohttp",
         }
@@ -61,7 +69,7 @@ impl Group {
     pub(crate) fn with_bases(self) -> impl Iterator<Item = Self> {
         let bases: &[Self] = match self {
             Self::Cucim => &[Self::Oracles, Self::NvImageCodec],
-            Self::Tiffslide | Self::Aiohttp => &[Self::Oracles],
+            Self::Tiffslide | Self::Fastslide | Self::Aiohttp => &[Self::Oracles],
             Self::DataLoader => &[Self::OpenSlide],
             _ => &[],
         };

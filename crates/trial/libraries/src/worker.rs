@@ -33,6 +33,7 @@ const SCRIPTS: &[(&str, &str)] = scripts!(
     "cucim_reader.py",
     "cufile.json",
     "device.py",
+    "fastslide_worker.py",
     "feeds.py",
     "host.py",
     "model_check.py",
@@ -40,6 +41,8 @@ const SCRIPTS: &[(&str, &str)] = scripts!(
     "model_worker.py",
     "models.py",
     "networks.py",
+    "nvtiff.py",
+    "nvtiff_worker.py",
     "patch_pool.py",
     "processes.py",
     "protocol.py",
@@ -66,12 +69,23 @@ pub enum PythonWorker {
     CucimCpu,
     /// cuCIM's cuslide2 with device output, a peer.
     CucimGpu,
+    /// nvTIFF with device output, a peer for TIFF.
+    Nvtiff,
+    /// A peer.
+    Fastslide,
 }
 
 impl PythonWorker {
     /// Every worker.
-    pub const ALL: [Self; 5] =
-        [Self::Tifffile, Self::Wsidicom, Self::Tiffslide, Self::CucimCpu, Self::CucimGpu];
+    pub const ALL: [Self; 7] = [
+        Self::Tifffile,
+        Self::Wsidicom,
+        Self::Tiffslide,
+        Self::CucimCpu,
+        Self::CucimGpu,
+        Self::Nvtiff,
+        Self::Fastslide,
+    ];
 
     /// Its name in experiments and results.
     pub fn name(self) -> &'static str {
@@ -81,6 +95,8 @@ impl PythonWorker {
             Self::Tiffslide => "tiffslide",
             Self::CucimCpu => "cucim-cpu",
             Self::CucimGpu => "cucim-gpu",
+            Self::Nvtiff => "nvtiff",
+            Self::Fastslide => "fastslide",
         }
     }
 
@@ -90,7 +106,14 @@ impl PythonWorker {
             Self::Tifffile | Self::Wsidicom => Group::Oracles,
             Self::Tiffslide => Group::Tiffslide,
             Self::CucimCpu | Self::CucimGpu => Group::Cucim,
+            Self::Nvtiff => Group::NvImageCodec,
+            Self::Fastslide => Group::Fastslide,
         }
+    }
+
+    /// Whether it decodes on the GPU.
+    pub fn uses_gpu(self) -> bool {
+        matches!(self, Self::CucimGpu | Self::Nvtiff)
     }
 
     /// The command that starts it, with no standard stream set. It installs nothing: if the group is absent,
@@ -98,17 +121,19 @@ impl PythonWorker {
     pub fn command(self) -> Result<Command> {
         let store = Store::from_env();
         store.require(self.group())?;
-        let imported = self.group().with_bases().filter(|group| pins::is_imported(*group));
-        command(&store, self.name(), imported.map(|group| store.folder(group)), self == Self::CucimGpu)
+        // Every worker uses NumPy.
+        store.require(Group::Oracles)?;
+        let imported = [self.group(), Group::Oracles].into_iter().filter(|group| pins::is_imported(*group));
+        command(&store, self.name(), imported.map(|group| store.folder(group)), self.uses_gpu())
     }
 }
 
-/// Starts the worker `name`, with `modules` first on its path. `cuslide2` is for one that may load that plugin.
+/// Starts the worker `name`, with `modules` first on its path. With `nvidia`, it finds NVIDIA's libraries by name.
 pub(crate) fn command(
     store: &Store,
     name: &str,
     modules: impl Iterator<Item = PathBuf>,
-    cuslide2: bool,
+    nvidia: bool,
 ) -> Result<Command> {
     let cache = std::path::absolute(locate::cache_dir().join("workers"))?;
     let scripts = write_scripts(&cache)
@@ -121,9 +146,13 @@ pub(crate) fn command(
     command.env("PYTHONPATH", search_path("PYTHONPATH", [scripts].into_iter().chain(modules))?);
     // Without cached bytecode, every start takes seconds.
     command.env_remove("PYTHONDONTWRITEBYTECODE");
-    if cuslide2 {
-        let nvimgcodec = store.folder(Group::NvImageCodec).join("nvidia/nvimgcodec");
-        command.env("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH", [nvimgcodec])?);
+    if nvidia {
+        let folders = [
+            store.folder(Group::NvImageCodec).join("nvidia/nvimgcodec"),
+            store.folder(Group::NvImageCodec).join("nvidia/nvtiff/lib"),
+            store.folder(Group::Nvcomp).join("nvidia/libnvcomp/lib64"),
+        ];
+        command.env("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH", folders)?);
     }
     Ok(command)
 }

@@ -188,7 +188,7 @@ fn each_contender_of_the_svs_report_has_a_colour_of_its_own() {
     let view = View::new(&results);
     let plots = ALL.map(|chart| chart.1(&view));
     let all = plots.iter().flat_map(|plot| &plot.panels).flat_map(|panel| &panel.series);
-    let named: BTreeMap<_, _> = all.map(|series| (&series.name, series.colour % 8)).collect();
+    let named: BTreeMap<_, _> = all.map(|series| (&series.name, series.colour % 12)).collect();
     let colours: std::collections::BTreeSet<_> = named.values().collect();
     assert!(named.len() >= 7 && colours.len() == named.len(), "{named:?}");
 }

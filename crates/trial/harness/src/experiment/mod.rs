@@ -41,7 +41,7 @@ const ON_COHORTS: [(&str, &str); 3] = [
     ("storage-cpu", include_str!("../../../../../experiments/storage-cpu.toml")),
 ];
 
-const PEERS: [&str; 4] = ["cucim-cpu", "cucim-gpu", "tiffslide", "wsidicom"];
+const PEERS: [&str; 6] = ["cucim-cpu", "cucim-gpu", "fastslide", "nvtiff", "tiffslide", "wsidicom"];
 
 type Name = Spanned<String>;
 
@@ -99,6 +99,9 @@ pub(crate) struct FixtureChoice {
     /// It gets only the points that a verdict needs.
     #[serde(default)]
     pub brief: bool,
+    /// Its models run only on the most cores, where a GPU decoder gains least.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub models_on_most_cores: bool,
     #[serde(default)]
     pub models: Coverage,
 }
@@ -108,6 +111,9 @@ pub(crate) struct FixtureChoice {
 pub(crate) struct Matrix {
     pub patch: u32,
     pub batch: Vec<usize>,
+    /// Only warm random decoding on the most cores gets every batch size, and the other reads get the largest.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub one_sweep: bool,
     pub cache: Vec<PageCache>,
     pub access: Vec<Access>,
     pub tile_cache: Vec<bool>,
@@ -115,7 +121,7 @@ pub(crate) struct Matrix {
     pub tiles: u64,
     /// Rounds of warm random decoding, on which ratios are quoted.
     pub rounds: u32,
-    /// Rounds of every other point, of peers, and of a contender whose batch takes over `slow_seconds`.
+    /// Rounds of every other point, of OpenSlide and peers, and of a contender whose batch takes over `slow_seconds`.
     pub fewer_rounds: u32,
     pub round_seconds: f64,
     pub slow_seconds: f64,
@@ -128,6 +134,7 @@ impl Default for Matrix {
         Self {
             patch: 256,
             batch: vec![1, 8, 32, 128],
+            one_sweep: false,
             cache: vec![PageCache::Warm, PageCache::Cold],
             access: vec![Access::Random, Access::Contiguous],
             tile_cache: vec![false, true],
@@ -135,7 +142,7 @@ impl Default for Matrix {
             tiles: 25_600,
             rounds: 5,
             fewer_rounds: 3,
-            round_seconds: 0.05,
+            round_seconds: 0.1,
             slow_seconds: 0.25,
             prefetch: 3,
             timeout_seconds: 120.0,
@@ -322,6 +329,7 @@ impl Experiment {
     pub(crate) fn quicken(&mut self) {
         let matrix = &mut self.matrix;
         (matrix.tiles, matrix.rounds, matrix.fewer_rounds) = (matrix.tiles.min(1024), 2, 1);
+        matrix.round_seconds = matrix.round_seconds.min(0.05);
         matrix.batch.truncate(3);
         matrix.cache.retain(|&cache| cache == PageCache::Warm);
         matrix.tile_cache.retain(|&on| !on);
@@ -333,6 +341,7 @@ impl Experiment {
         }
         let models = &mut self.models;
         (models.rounds, models.fewer_rounds) = (1, 1);
+        models.round_seconds = models.round_seconds.min(0.15);
         models.infer.truncate(1);
         models.train.truncate(1);
         self.fixtures.iter_mut().skip(1).for_each(|choice| choice.models = Coverage::None);

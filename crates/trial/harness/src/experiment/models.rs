@@ -34,7 +34,7 @@ impl Default for Models {
             least_threads: 4,
             rounds: 5,
             fewer_rounds: 3,
-            round_seconds: 0.15,
+            round_seconds: 0.4,
             device: Device::Cuda,
         }
     }

@@ -31,6 +31,10 @@ use slidegate_evidence::Sample;
 const MOST_DRIFT: f64 = 0.25;
 /// Starting the process again takes as long as a whole point, so a peer may end it only this often in a run.
 const MOST_CRASHES: u32 = 2;
+/// A CPU reader's noise falls with its cores times its seconds. So on fewer cores than this, a round has several
+/// turns, between which the other contenders have theirs.
+const STEADY_CORES: usize = 16;
+const MOST_TURNS: usize = 4;
 
 /// The models' process, which goes from slide to slide.
 pub(crate) struct ModelTimer {
@@ -43,6 +47,9 @@ pub(crate) struct ModelTimer {
 struct Entry {
     tally: Tally,
     rounds: u32,
+    /// The turns of one round, and the length that each aims at.
+    turns: usize,
+    turn_seconds: f64,
     /// Its worst drift, or why it has none.
     drift: Option<Result<f64, String>>,
 }
@@ -125,7 +132,13 @@ impl ModelTimer {
         self.process.prepare(prepare)
     }
 
-    fn round(&mut self, measurement: &mut Measurement<'_>, entry: &mut Entry, round: u32) -> Answer<()> {
+    fn turn(
+        &mut self,
+        measurement: &mut Measurement<'_>,
+        entry: &mut Entry,
+        round: u32,
+        turn: usize,
+    ) -> Answer<()> {
         let (experiment, point, tally) = (measurement.experiment, measurement.point, &mut entry.tally);
         let who = tally.cell.contender.clone();
         if who.role == Role::Peer && self.crashes.get(&who) >= Some(&MOST_CRASHES) {
@@ -135,13 +148,13 @@ impl ModelTimer {
             self.prepare(measurement)?;
         }
         let resident = measurement.timed_slide.settle(point.cache)?;
-        let purpose = format!("{}/{round}", Task::Time(point.clone()).name(&point.fixture));
+        let purpose = format!("{}/{round}/{turn}", Task::Time(point.clone()).name(&point.fixture));
         let feed = Feed {
             route: who.route.clone(),
             decoder: who.decoder.clone(),
             repeat: tally.is_repeat,
             seed: derive_seed(experiment.seed, purpose),
-            seconds: experiment.models.round_seconds,
+            seconds: entry.turn_seconds,
             prefetch: experiment.matrix.prefetch,
         };
         let fed = self.process.feed(&feed, point.threads);
@@ -187,9 +200,11 @@ impl ModelTimer {
             Err(failure) => entries.iter_mut().for_each(|entry| entry.tally.failure = Some(failure.clone())),
         }
         for round in 0..models.rounds {
-            for entry in crate::timing::in_turn(&mut entries, round) {
-                if entry.tally.failure.is_none() && round < entry.rounds {
-                    entry.tally.failure = self.round(measurement, entry, round).err();
+            for turn in 0..MOST_TURNS {
+                for entry in crate::timing::in_turn(&mut entries, round) {
+                    if entry.is_due(round, turn) {
+                        entry.tally.failure = self.turn(measurement, entry, round, turn).err();
+                    }
                 }
             }
         }
@@ -200,14 +215,24 @@ impl ModelTimer {
 impl Entry {
     fn new(measurement: &Measurement<'_>, who: Contender, decoding: Decoding) -> Self {
         let models = &measurement.experiment.models;
-        let often =
-            who.route == CEILING || (who.role != Role::Peer && who.route != RouteName::OpenSlide.as_str());
+        // A verdict rests on these. The others are far slower, or as steady as the model.
+        let decides = who.role != Role::Peer && who.route != RouteName::OpenSlide.as_str();
+        let rounds = if decides || who.route == CEILING { models.rounds } else { models.fewer_rounds };
+        let turns = if decides { (STEADY_CORES / measurement.point.threads).clamp(1, MOST_TURNS) } else { 1 };
+        let turn_seconds = if decides { models.round_seconds } else { models.round_seconds / 2.0 };
         // A peer that hands over host memory is a CPU contender, which a candidate has to beat.
         let on_host = who.role == Role::Peer && decoding == Decoding::Cpu && who.route != CEILING;
         let mut tally = Tally::new(measurement.point, who, measurement.machine);
         tally.cell.output = Some(if on_host { "host" } else { "device" }.to_owned());
         tally.tolerance = measurement.subject.tolerance(1, decoding, measurement.experiment);
-        Self { tally, rounds: if often { models.rounds } else { models.fewer_rounds }, drift: None }
+        Self { tally, rounds, turns, turn_seconds, drift: None }
+    }
+
+    /// A contender whose one batch outlasts a turn sits out the turns that it has used up.
+    fn is_due(&self, round: u32, turn: usize) -> bool {
+        let so_far = self.tally.cell.samples.last().filter(|sample| sample.round == round);
+        let has_time = so_far.is_none_or(|sample| sample.wall_s < (turn as f64 + 0.5) * self.turn_seconds);
+        self.tally.failure.is_none() && round < self.rounds && turn < self.turns && has_time
     }
 
     fn finish(self, point: &Point, results: &mut Results) -> TimedCell {

@@ -46,7 +46,7 @@ impl std::fmt::Display for Request {
         match self {
             Self::Open(open) => write!(f, "open {}", open.slide.display()),
             Self::Read(read) => {
-                write!(f, "{} {} regions in batches of {}", read.workload, read.regions.len(), read.batch)
+                write!(f, "{} {} regions in batches of {}", read.workload, read.count(), read.batch)
             }
             Self::Associated { name, .. } => write!(f, "read the {name}"),
             Self::Prepare(prepare) => write!(f, "prepare {} to {}", prepare.model, prepare.workload),
@@ -83,6 +83,9 @@ pub(crate) struct Opened {
     pub output: String,
     #[serde(default)]
     pub settings: Vec<String>,
+    /// Its reads may have [`Read::unchecked`] regions.
+    #[serde(default)]
+    pub takes_unchecked: bool,
     pub selection: Option<Selection>,
 }
 
@@ -90,6 +93,9 @@ pub(crate) struct Opened {
 pub(crate) struct Read {
     pub workload: Workload,
     pub regions: Vec<Region>,
+    /// Read after `regions`, on the clock, and not handed over. They fill a round whose pixels could not all be kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unchecked: Vec<Region>,
     pub batch: usize,
     pub prefetch: usize,
     pub setting: Option<String>,
@@ -116,6 +122,7 @@ impl Read {
         Self {
             workload: Workload::Decode,
             regions,
+            unchecked: Vec::new(),
             batch,
             prefetch: 2,
             setting,
@@ -124,6 +131,11 @@ impl Read {
             trace: false,
             pixels,
         }
+    }
+
+    /// All the regions that are on the clock.
+    pub fn count(&self) -> usize {
+        self.regions.len() + self.unchecked.len()
     }
 
     /// The length of one region's output.

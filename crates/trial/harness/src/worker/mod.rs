@@ -78,6 +78,7 @@ impl Worker {
             orientation: info.orientation,
             output: if read::decodes_to_device(selection) { "device" } else { "host" }.to_owned(),
             settings: Vec::new(),
+            takes_unchecked: read::decodes_to_device(selection),
             selection: Some(selection.clone()),
         };
         self.open = Some(OpenedSlide { reader, slide, request: open.clone() });

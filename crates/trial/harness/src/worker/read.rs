@@ -58,11 +58,17 @@ pub(super) fn run(
     downloader: &mut Option<Downloader>,
     file: &mut PixelFile,
 ) -> Answer<Done> {
+    let checked_bytes = request.output_size();
+    let request = &Read {
+        regions: [&request.regions[..], &request.unchecked].concat(),
+        unchecked: Vec::new(),
+        ..request.clone()
+    };
     let (ranges, count, size) = (request.ranges(), request.regions.len(), request.batch.max(1));
     let batches = (0..count).step_by(size).map(|first| first..count.min(first + size));
     let bytes = |positions: &Range<usize>| ranges[positions.start].start..ranges[positions.end - 1].end;
     // SAFETY: the prefetchers below join their threads when they are dropped, before this function returns.
-    let mut host = unsafe { file.bytes_for_threads(request.output_size()) }.map_err(Failure::system)?;
+    let mut host = unsafe { file.bytes_for_threads(checked_bytes) }.map_err(Failure::system)?;
     let (selection, shared) = (slide.selection(0)?, (slide.clone(), request.clone()));
     let on_device = match request.workload {
         Workload::Decode => decodes_to_device(selection),
@@ -70,6 +76,10 @@ pub(super) fn run(
         Workload::Viewer => false,
         other => return Err(Failure::unavailable(format!("`{other}` is not a workload of plain reads"))),
     };
+
+    if !on_device && request.output_size() > checked_bytes {
+        return Err(Failure::failed("only a read to the device takes unchecked regions"));
+    }
 
     let done = if request.workload == Workload::Viewer {
         measure(request.trace, |done| {
@@ -83,9 +93,11 @@ pub(super) fn run(
             ranges.iter().enumerate().map(view).sum()
         })?
     } else if on_device {
-        let output = Arc::new(Outputs::new(reader, request.output_size(), request.prefetch)?);
-        let (jobs, target) =
-            (batches.map(|positions| (bytes(&positions), positions)).enumerate(), output.clone());
+        let places =
+            place(batches.clone().map(|positions| bytes(&positions)), checked_bytes, request.prefetch);
+        let end = places.iter().map(|place| place.end).max().unwrap_or(0);
+        let output = Arc::new(Outputs::new(reader, end, request.prefetch)?);
+        let (jobs, target) = (places.into_iter().zip(batches).enumerate(), output.clone());
         let read = move |(turn, (bytes, positions))| {
             read_batch(&shared.0, &shared.1, positions, target.part(turn, bytes))
         };
@@ -111,7 +123,21 @@ pub(super) fn run(
     Ok(Done { allocations: Some(reader.allocations()), ..done })
 }
 
-/// Device memory that keeps a whole round's pixels for checking, and a stream for each batch in flight.
+/// Where each batch goes, given where it would lie if all were kept. Batches that start past the `checked` bytes
+/// overwrite each other, in a slot for each of the `depth` streams.
+fn place(packed: impl Iterator<Item = Range<usize>>, checked: usize, depth: usize) -> Vec<Range<usize>> {
+    let mut places: Vec<_> = packed.collect();
+    let kept = places.partition_point(|place| place.start < checked);
+    let Some(first_slot) = places.get(kept).map(|place| place.start) else { return places };
+    let slot_bytes = places[kept..].iter().map(Range::len).max().unwrap_or(0);
+    for (turn, place) in places.iter_mut().enumerate().skip(kept) {
+        let start = first_slot + turn % depth.max(1) * slot_bytes;
+        *place = start..start + place.len();
+    }
+    places
+}
+
+/// Device memory that keeps a round's pixels for checking, and a stream for each batch in flight.
 struct Outputs {
     pixels: slidegate::DeviceBuffer,
     streams: Vec<slidegate_cuda::Stream>,
@@ -136,4 +162,11 @@ impl Outputs {
     fn wait(&self) -> Answer<()> {
         Ok(self.streams.iter().try_for_each(slidegate_cuda::Stream::wait)?)
     }
+}
+
+#[test]
+fn unchecked_batches_overwrite_neither_a_checked_one_nor_one_on_another_stream() {
+    let packed = || (0..6).map(|batch| 10 * batch..10 * batch + 10);
+    assert_eq!(place(packed(), 15, 3), [0..10, 10..20, 40..50, 20..30, 30..40, 40..50]);
+    assert_eq!(place(packed(), 60, 3), Vec::from_iter(packed()));
 }

@@ -4,6 +4,7 @@
 mod common;
 mod policy;
 mod tiles;
+mod worker;
 
 use std::sync::Arc;
 

@@ -173,7 +173,9 @@ def main() -> None:
         help="the peers' libraries to take, in place of those that the experiments name",
     )
     arguments = parser.parse_args()
-    chosen = libraries.peer_groups(arguments.experiments) if arguments.libraries is None else arguments.libraries
+    chosen = (
+        libraries.peer_groups(arguments.experiments) if arguments.libraries is None else arguments.libraries
+    )
     groups = [*libraries.ALWAYS, *sorted(set(chosen))]
 
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -182,9 +184,7 @@ def main() -> None:
         jobs = [pool.submit(slides_part, binaries["bin/slidegate"], arguments.experiments)]
         jobs += [pool.submit(binaries_part, binaries), pool.submit(python_part, binaries["bin/slidegate"])]
         jobs += [pool.submit(pytest_part)]
-        jobs += [
-            pool.submit(library_part, group, arguments.python, arguments.cuda) for group in groups
-        ]
+        jobs += [pool.submit(library_part, group, arguments.python, arguments.cuda) for group in groups]
         parts = [job.result() for job in jobs]
     for path in parts:
         print(f"{path.stat().st_size / 1e6:6.1f} MB  {path.name.split('-')[0]}")

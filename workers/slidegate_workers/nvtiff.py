@@ -70,7 +70,7 @@ class MappedFile:
 
 
 class Batch:
-    """The arguments of one decode: regions inside their levels, as packed RGB8 from the device's `address` on."""
+    """The arguments of one decode: regions inside their levels, as packed RGB8 at the device's `address`."""
 
     def __init__(self, regions: Sequence[Region], directories: Sequence[int], address: int) -> None:
         self.regions = np.array([(directories[region.level], *region[1:]) for region in regions], REGION)

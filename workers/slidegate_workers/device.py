@@ -1,4 +1,4 @@
-"""The few CUDA driver calls that keep a peer's device output, and fetch it after the clock stops."""
+"""The few CUDA driver calls that peers need: device output, pinned memory and streams."""
 
 import ctypes
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
@@ -46,6 +46,14 @@ class DeviceBuffer:
 
     def wait_for(self, stream: c_void_p) -> None:
         self._call("cuStreamSynchronize", stream)
+
+    def allocate_pinned(self, size: int) -> int:
+        address = c_void_p()
+        self._call("cuMemAllocHost_v2", byref(address), c_size_t(size))
+        return address.value or 0
+
+    def free_pinned(self, address: int) -> None:
+        self._call("cuMemFreeHost", c_void_p(address))
 
     def clear(self, size: int) -> None:
         """Makes room for `size` bytes, and zeroes them."""

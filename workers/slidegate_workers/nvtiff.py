@@ -2,9 +2,11 @@
 
 import ctypes
 import mmap
+import os
 from collections.abc import Sequence
 from ctypes import byref, c_size_t, c_uint32, c_void_p
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,14 +57,18 @@ def call(name: str, *arguments: object) -> None:
         raise RuntimeError(f"{name} failed: {FAILURES.get(status, 'unknown status')} ({status})")
 
 
-class MappedFile:
-    """A file in memory, from which nvTIFF reads faster than from its path."""
+class Memory(NamedTuple):
+    """A whole file's bytes."""
 
+    address: int
+    size: int
+
+
+class MappedFile:
     def __init__(self, path: str) -> None:
         with open(path, "rb") as file:
             self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.address = np.frombuffer(self._pages, np.uint8).ctypes.data
-        self.size = len(self._pages)
+        self.memory = Memory(np.frombuffer(self._pages, np.uint8).ctypes.data, len(self._pages))
 
     def release_pages(self) -> None:
         """Pages that a process holds cannot be evicted for a cold read."""
@@ -92,18 +98,27 @@ class Decoder:
         self._device = device
         self._cuda_stream = device.new_stream()
         self._decoder, self._parameters, self._tiff = c_void_p(), c_void_p(), c_void_p()
-        self._file: MappedFile | None = None
+        self.source: Memory | str | None = None
         call("nvtiffDecoderCreateSimple", byref(self._decoder), self._cuda_stream)
         call("nvtiffDecodeParamsCreate", byref(self._parameters))
         call("nvtiffDecodeParamsSetOutputFormat", self._parameters, OUTPUT_RGB_I_UINT8)
 
-    def open(self, file: MappedFile) -> None:
-        """Each decoder parses the file for itself, since nvTIFF does not say that threads may share that."""
-        if self._file is not None:
+    def open(self, source: Memory | str) -> None:
+        """Takes a path, or memory that stays valid until `close`.
+
+        Each decoder parses the file for itself, since nvTIFF does not say that threads may share that.
+        """
+        self.close()
+        if isinstance(source, str):
+            call("nvtiffStreamOpenFromFile", os.fsencode(source), byref(self._tiff))
+        else:
+            call("nvtiffStreamOpen", c_void_p(source.address), c_size_t(source.size), byref(self._tiff))
+        self.source = source
+
+    def close(self) -> None:
+        if self.source is not None:
+            self.source = None
             call("nvtiffStreamClose", self._tiff)
-            self._file = None
-        call("nvtiffStreamOpen", c_void_p(file.address), c_size_t(file.size), byref(self._tiff))
-        self._file = file
 
     def decode(self, batch: Batch) -> None:
         """Returns when the pixels are in place."""

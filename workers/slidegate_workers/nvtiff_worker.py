@@ -1,23 +1,29 @@
-"""nvTIFF with device output, a peer for TIFF: a thread and a decoder for each core, on a mapped file.
+"""nvTIFF with device output, a peer for TIFF: a thread and a decoder for each core.
 
 nvTIFF knows no slide format. So tifffile says which directories are levels, and gives the MPP and the
 associated images.
 """
 
+import ctypes
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 
+from tifffile import COMPRESSION
+
 from .device import DeviceBuffer
 from .host import HostWorker, timed
-from .nvtiff import Batch, Decoder, MappedFile
+from .nvtiff import Batch, Decoder, MappedFile, Memory
 from .protocol import Message, Open, Read, Region, Unavailable, Worker
 from .reader import Pixels
-from .tifffile_worker import TifffileReader
+from .tifffile_worker import JPEG_2000, TifffileReader
 
-# The cores that each decoder has. Where the GPU is the limit, fewer decoders contend less.
-CORES_PER_DECODER = {"decoder-per-core": 1, "decoder-per-4-cores": 4}
+# JPEG and JPEG 2000 are bound by decoding, and may gain from small calls.
+DECODING_SETTINGS = ["mapped", "mapped-in-eights"]
+# The other codecs are bound by uploads, which run one at a time from memory that is not page-locked.
+UPLOAD_SETTINGS = ["mapped", "path", "whole-file-pinned"]
+MOST_PINNED_BYTES = 8 << 30
 # Decoders are warmed on a batch this much larger than those to come, which may touch more tiles.
 HEADROOM = 1.25
 
@@ -33,15 +39,17 @@ class NvtiffWorker(HostWorker[TifffileReader]):
     _pool: ThreadPoolExecutor
 
     def __init__(self) -> None:
-        super().__init__(TifffileReader, list(CORES_PER_DECODER))
+        super().__init__(TifffileReader, DECODING_SETTINGS)
         self._output, self._scratch = DeviceBuffer(), DeviceBuffer()
         self._decoders: list[Decoder] = []
-        # For each decoder, the bytes of the largest batch that it has been warmed for on this slide.
+        self._pinned: Memory | None = None
+        # For each decoder, the bytes of the largest batch that it has been warmed for on its source.
         self._warmed: dict[Decoder, int] = {}
 
     def open(self, request: Open) -> Message:
         if request.tile_cache_bytes:
             raise Unavailable("nvTIFF has no tile cache")
+        self._close()
         try:
             answer = super().open(request)
         except Unavailable as error:
@@ -49,11 +57,30 @@ class NvtiffWorker(HostWorker[TifffileReader]):
         self._file = MappedFile(request.slide)
         self._pool = ThreadPoolExecutor(request.threads, initializer=self._output.bind_thread)
         self._decoders += [Decoder(self._output) for _ in range(len(self._decoders), request.threads)]
+        if self.reader.pages[0].compression in (COMPRESSION.JPEG, *JPEG_2000):
+            self.settings = DECODING_SETTINGS
+        else:
+            fits = self._file.memory.size <= MOST_PINNED_BYTES
+            self.settings = UPLOAD_SETTINGS if fits else UPLOAD_SETTINGS[:-1]
+        return {**answer, "output": "device", "settings": self.settings, "takes_unchecked": True}
+
+    def _close(self) -> None:
         for decoder in self._decoders:
-            decoder.open(self._file)
-        self._warmed.clear()
-        self._file.release_pages()
-        return {**answer, "output": "device", "takes_unchecked": True}
+            decoder.close()
+        if self._pinned is not None:
+            self._output.free_pinned(self._pinned.address)
+            self._pinned = None
+
+    def _source(self, setting: str) -> Memory | str:
+        if setting == "path":
+            return self.slide.slide
+        mapped = self._file.memory
+        if setting != "whole-file-pinned":
+            return mapped
+        if self._pinned is None:
+            self._pinned = Memory(self._output.allocate_pinned(mapped.size), mapped.size)
+            ctypes.memmove(self._pinned.address, mapped.address, mapped.size)
+        return self._pinned
 
     def read(self, request: Read) -> Message:
         if request.workload != "decode":
@@ -64,7 +91,7 @@ class NvtiffWorker(HostWorker[TifffileReader]):
             self._file.release_pages()
 
     def _batch(self, regions: Sequence[Region], address: int) -> Batch:
-        return Batch(regions, self.reader.directories(), address)
+        return Batch(regions, [page.offset for page in self.reader.pages], address)
 
     def _run(self, decoders: Sequence[Decoder], queues: Sequence[Iterator[Batch]]) -> None:
         def drain(decoder: Decoder, queue: Iterator[Batch]) -> None:
@@ -80,15 +107,20 @@ class NvtiffWorker(HostWorker[TifffileReader]):
         sample = regions[: math.ceil(HEADROOM * batch)]
         size = sum(region.nbytes for region in sample)
         self._scratch.clear(size)
-        cold = [decoder for decoder in decoders if HEADROOM * self._warmed.get(decoder, 0) < size]
+        cold = [decoder for decoder in decoders if HEADROOM * self._warmed[decoder] < size]
         self._run(cold, [iter([self._batch(sample, self._scratch.address)]) for _ in cold])
         self._warmed |= dict.fromkeys(cold, size)
 
     def decode(self, request: Read, setting: str, buffer: Pixels) -> Message:
         regions = request.regions + request.unchecked
-        decoders = self._decoders[: max(1, self.slide.threads // CORES_PER_DECODER[setting])]
-        parts = deal(len(regions), request.batch, len(decoders))
-        self._warm(decoders[: len(parts)], regions, max(map(len, parts)))
+        batch = min(request.batch, 8) if setting == "mapped-in-eights" else request.batch
+        parts = deal(len(regions), batch, self.slide.threads)
+        decoders, source = self._decoders[: min(self.slide.threads, len(parts))], self._source(setting)
+        for decoder in decoders:
+            if decoder.source != source:
+                decoder.open(source)
+                self._warmed[decoder] = 0
+        self._warm(decoders, regions, max(map(len, parts)))
 
         # Batches with a region to check are kept. The others overwrite each other, in the scratch buffer.
         kept = [part for part in parts if part.start < len(request.regions)]

@@ -123,9 +123,10 @@ class TifffileReader(Reader):
         aperio = self._layout.pages[0].description.startswith("Aperio")
         return Picture(page, self._tiff.filehandle.fileno(), aperio)
 
-    def directories(self) -> list[int]:
-        """Where in the file each level's directory is."""
-        return [page.offset for page in self._layout.pages]
+    @property
+    def pages(self) -> list[TiffPage]:
+        """The page of each level."""
+        return self._layout.pages
 
     def describe(self) -> Message:
         return {"mpp": self._layout.mpp, "associated": sorted(self._layout.associated)}

@@ -9,7 +9,7 @@ allocations = []
 
 def call(_self, name, *arguments):
     values = [getattr(argument, "value", None) for argument in arguments]
-    if name == "cuMemAlloc_v2":
+    if name.startswith("cuMemAlloc"):
         allocations.append(ctypes.create_string_buffer(values[1]))
         arguments[0]._obj.value = ctypes.addressof(allocations[-1])
     elif name == "cuMemsetD8_v2":

@@ -37,9 +37,11 @@ def call(name, *arguments):
         decode(*arguments)
     elif name != "nvtiffDecoderCreateSimple":
         real_call(name, *arguments)
-    if name == "nvtiffStreamOpen":
-        address, size, tiff = arguments
-        pages = tifffile.TiffFile(io.BytesIO(ctypes.string_at(address, size.value))).pages
+    if name.startswith("nvtiffStreamOpen"):
+        *source, tiff = arguments
+        is_path = name.endswith("FromFile")
+        file = source[0].decode() if is_path else io.BytesIO(ctypes.string_at(source[0], source[1].value))
+        pages = tifffile.TiffFile(file).pages
         files[tiff._obj.value] = {page.offset: page.asarray() for page in pages}
     if name == "nvtiffDecodeParamsSetRegions":
         parameters, array, count = arguments

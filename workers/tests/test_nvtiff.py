@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 
 from slidegate_workers.nvtiff_worker import deal
-from slides import crops, write_aperio
+from slides import TILE, crops, noise, write_aperio
 
 REGIONS = [*((0, 7 * n, 5 * n, 70, 66) for n in range(19)), (0, 3, 4, 200, 100), (1, 5, 6, 30, 20)]
 
@@ -21,9 +22,17 @@ def test_every_setting_and_batch_size_gives_the_open_slides_pixels(client, tmp_p
         levels, _ = write_aperio(tmp_path / f"{seed}.svs", seed)
         answer = client.open(tmp_path / f"{seed}.svs")
         assert (answer["output"], answer["takes_unchecked"]) == ("device", True)
+        assert answer["settings"] == ["mapped", "path", "whole-file-pinned"]
         for setting in answer["settings"]:
             for batch in (1, 8, 32):
                 assert_array_equal(client.read(REGIONS, setting=setting, batch=batch), crops(levels, REGIONS))
+
+
+def test_jpeg_is_also_tried_in_small_calls(client, tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", noise(400, 300), tile=(TILE, TILE), compression="jpeg")
+    assert client.open(path)["settings"] == ["mapped", "mapped-in-eights"]
+    pixels = client.read(REGIONS[:-1], setting="mapped-in-eights", batch=32)
+    assert_array_equal(pixels, crops([tifffile.imread(path)], REGIONS[:-1]))
 
 
 def test_unchecked_regions_are_read_and_overwrite_no_others(client, tmp_path):

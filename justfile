@@ -36,6 +36,10 @@ bundle +args:
 release:
     ci/release
 
+# Write the manylinux wheel into dist/, and try it in a fresh environment
+wheel:
+    ci/wheel
+
 # Write the verdicts into ADRs/; `--check` only compares
 decide *args:
     cargo run --release -- decide "$@"

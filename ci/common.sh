@@ -49,6 +49,21 @@ need_torch() {
     echo "${pins[*]}" >"$home/installed.txt"
 }
 
+# Sets `extras_python` to an interpreter that has all that `torch_python` has, and the libraries of the extras.
+need_extras() {
+    local home site
+    home=$(dirname "$(dirname "$torch_python")")/extras
+    extras_python=$home/bin/python
+    [[ -x $extras_python ]] && cmp -s ci/python-extras.txt "$home/installed.txt" && return
+    step "Installing the libraries of the package's extras"
+    "$torch_python" -m venv --clear --without-pip "$home"
+    site='import sysconfig; print(sysconfig.get_path("purelib"))'
+    "$torch_python" -c "$site" >"$("$extras_python" -c "$site")/torch.pth"
+    PIP_REQUIRE_VIRTUALENV=0 "${SLIDEGATE_PYTHON:-python3}" -m pip --python "$extras_python" install --quiet \
+        --no-user --no-compile --only-binary=:all: --requirement ci/python-extras.txt
+    cp ci/python-extras.txt "$home/installed.txt"
+}
+
 # Installs MinIO where the tests look for it, unless it is on the path.
 need_minio() {
     local home=${SLIDEGATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/slidegate}/servers
@@ -71,17 +86,25 @@ need_nextest() {
     fi
 }
 
+# Builds the wheel into the folder $1, with the cargo profile $2, and sets `wheel` to its path.
+build_wheel() {
+    local site
+    site=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    rm -f "$1"/slidegate-*.whl
+    # It gets the oldest manylinux tag that its symbols allow.
+    "$site/bin/maturin" build --quiet --locked --profile "$2" --auditwheel check --interpreter "$python" \
+        --out "$1" "${@:3}"
+    wheel=$(echo "$1"/slidegate-*.whl)
+}
+
 # Builds the wheel, unoptimised, and sets `package` to a folder that holds it and its OpenSlide extra.
 need_package() {
-    local wheels=$target/python-wheel site
     package=$target/python-package
-    site=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
     step "Building the Python package"
-    rm -rf "$wheels" "$package"
-    "$site/bin/maturin" build --quiet --locked --profile dev --compatibility linux --compression-level 1 \
-        --interpreter "$python" --out "$wheels"
+    build_wheel "$target/python-wheel" dev --compression-level 1
+    rm -rf "$package"
     PIP_REQUIRE_VIRTUALENV=0 "${SLIDEGATE_PYTHON:-python3}" -m pip install --quiet --no-user --no-compile \
-        --only-binary=:all: --target "$package" "$(echo "$wheels"/*.whl)[openslide]"
+        --only-binary=:all: --target "$package" "${wheel}[openslide]"
 }
 
 # With the examples, cargo chooses the same features as for the tests, so the two share one build.

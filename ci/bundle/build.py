@@ -98,9 +98,11 @@ def binaries_part(binaries: dict[str, Path]) -> Path:
 
 def python_part(slidegate: Path) -> Path:
     """The package's Python, and its tests laid out as they are in the checkout."""
-    sources = (path for path in ROOT.glob("python/slidegate/*") if path.suffix in (".py", ".pyi", ".typed"))
-    files = {f"{PACKAGE}/slidegate/{path.name}": path for path in sources}
-    for pattern in ("python/tests/*.*", "examples/*.py", "crates/trial/libraries/pins.txt"):
+    package = ROOT / "python/slidegate"
+    sources = (path for path in package.rglob("*") if path.suffix in (".py", ".pyi", ".typed"))
+    files = {f"{PACKAGE}/slidegate/{path.relative_to(package)}": path for path in sources}
+    scripts = ("python/tests/*.*", "python/benchmarks/*.py", "examples/*.py")
+    for pattern in (*scripts, "crates/trial/libraries/pins.txt"):
         files |= {f"checkout/{path.relative_to(ROOT)}": path for path in ROOT.glob(pattern)}
     contents = {name: path.read_bytes() for name, path in sorted(files.items())}
     # A trial uses the package in this folder only if this file holds its own reading code.

@@ -70,8 +70,12 @@ pub fn emit() -> std::io::Result<()> {
         .flat_map(|root| ["src", "kernels"].map(|folder| root.join(folder)))
         .filter(|folder| folder.is_dir());
     let compiled = folders.inspect(|folder| watch(folder)).flat_map(files);
-    // The interpreter writes into this folder, so its sources are watched one by one.
-    let interpreted = files("../../python/slidegate".into()).into_iter().filter(|path| is(path, "py"));
+    // The interpreter writes into this folder, so its sources are watched one by one. The private modules are the
+    // reader; the public ones, such as `embed`, only call it.
+    let package = Path::new("../../python/slidegate");
+    let is_reader =
+        |path: &Path| path.strip_prefix(package).is_ok_and(|name| name.to_string_lossy().starts_with('_'));
+    let interpreted = files(package.into()).into_iter().filter(|path| is(path, "py") && is_reader(path));
     let mut sources: Vec<_> = compiled
         .filter(|path| is(path, "rs") || is(path, "ptx"))
         .chain(interpreted.inspect(|path| watch(path)))

@@ -6,10 +6,21 @@ import os
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import slidegate
 
 PINS = Path(__file__).parents[2] / "crates/trial/libraries/pins.txt"
+EXTRAS = ("cu12", "cu13", "embed", "monai", "openslide", "wsidata")
+
+
+def required(extra, python):
+    """What pip installs with the package and this extra, on that version of Python."""
+    environment = {"extra": extra, "python_version": python, "python_full_version": f"{python}.0"}
+    listed = map(Requirement, importlib.metadata.requires("slidegate"))
+    return {
+        f"{one.name}{one.specifier}" for one in listed if not one.marker or one.marker.evaluate(environment)
+    }
 
 
 def test_importing_and_reading_load_neither_cuda_nor_torch(python, made, gpu):
@@ -51,14 +62,20 @@ def test_the_extras_are_the_versions_that_trials_measure():
         line.split() for line in PINS.read_text().splitlines() if line.startswith(("openslide", "nvimgcodec"))
     ]
     pinned = {
-        f"{name}=={version};extra=={'cu' + cuda if cuda != '-' else group}"
+        (f"cu{cuda}" if cuda != "-" else group, f"{name}=={version}")
         for group, name, version, _, cuda, _ in rows
     }
-    required = {
-        line.translate({ord(mark): None for mark in " '\""})
-        for line in importlib.metadata.requires("slidegate")
-    }
-    assert required == {"numpy>=1.24", *pinned}
+    assert {(extra, one) for extra in EXTRAS for one in required(extra, "3.14") if "==" in one} == pinned
+    assert required("", "3.10") == {"numpy>=1.24"}
+
+
+def test_an_extra_asks_for_nothing_that_has_no_wheel():
+    if not list(importlib.metadata.distributions(name="slidegate")):
+        pytest.skip("it needs the package installed from a wheel")
+    assert (
+        required("cu12", "3.15") == required("cu13", "3.15") == required("wsidata", "3.10") == {"numpy>=1.24"}
+    )
+    assert "wsidata>=0.12" in required("wsidata", "3.11")
 
 
 def test_the_extras_openslide_is_found_with_no_variables(python, made, tmp_path):

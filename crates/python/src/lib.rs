@@ -50,8 +50,18 @@ fn slides_in(py: Python<'_>, folder: PathBuf) -> PyResult<Vec<OsString>> {
     Ok(paths.into_iter().map(OsString::from).collect())
 }
 
+/// Runs the `slidegate` command, and gives its exit status.
+#[cfg(feature = "command")]
+#[pyfunction]
+fn _run_command(py: Python<'_>, script: PathBuf, library: PathBuf, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| slidegate_cli::Installed { script, library }.run(arguments))
+}
+
 #[pymodule]
 mod _native {
+    #[cfg(feature = "command")]
+    #[pymodule_export]
+    use super::_run_command;
     #[pymodule_export]
     use super::{
         epoch::{Epoch, RawBatch},

@@ -195,7 +195,7 @@ fn gates_with_one_failure(answer: &serde_json::Value) -> Outcome {
     fs::set_permissions(&binary, fs::Permissions::from_mode(0o755)).unwrap();
     let run = Run {
         experiment: Experiment::load(lab.path("small.toml").to_str().unwrap()).unwrap(),
-        build: Build { code: "c0de", optimised: false, binary },
+        build: Build { code: "c0de", optimised: false, binary, bytes: 1 },
         command: String::new(),
         slides: vec![lab.path("a.svs")],
         threads: Vec::new(),

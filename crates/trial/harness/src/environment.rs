@@ -16,6 +16,8 @@ pub struct Build {
     pub optimised: bool,
     /// The `slidegate` binary, which the workers of our own routes run.
     pub binary: std::path::PathBuf,
+    /// The size of the file that holds its code.
+    pub bytes: u64,
 }
 
 /// Looks at this machine. It makes no CUDA context.
@@ -64,7 +66,7 @@ pub fn environment(build: &Build) -> Environment {
         slidegate: env!("CARGO_PKG_VERSION").to_owned(),
         code: build.code.to_owned(),
         optimised: build.optimised,
-        binary_bytes: build.binary.metadata().map_or(0, |facts| facts.len()),
+        binary_bytes: build.bytes,
         system: [system.sysname(), system.release(), system.machine()]
             .map(|part| part.to_string_lossy())
             .join(" "),

@@ -16,6 +16,7 @@ class Settings(NamedTuple):
     threads: int
     policy: str | None
     batch_size: int | None
+    tile_cache_bytes: int
     storage: Storage
 
     @classmethod
@@ -28,6 +29,7 @@ class Settings(NamedTuple):
         policy: _checks.PathLike | None,
         batch_size: int | None,
         storage: Storage | None,
+        tile_cache_bytes: int = 0,
     ) -> "Settings":
         if not isinstance(storage, Storage | None):
             raise TypeError(f"storage must be a slidegate.Storage, not a {type(storage).__name__}")
@@ -38,6 +40,7 @@ class Settings(NamedTuple):
             _checks.whole("threads", threads, 0, 4096),
             None if policy is None else _checks.path(policy),
             None if batch_size is None else _checks.whole("batch_size", batch_size, 1),
+            tile_cache_bytes,
             storage or Storage(),
         )
 

@@ -87,6 +87,7 @@ pub struct Reader {
 #[pymethods]
 impl Reader {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "they are the fields of the package's `Settings`")]
     fn new(
         gpu: Option<u32>,
         route: Option<&str>,
@@ -94,9 +95,13 @@ impl Reader {
         threads: usize,
         policy: Option<PathBuf>,
         batch: Option<usize>,
+        tile_cache_bytes: usize,
         storage: StorageArguments,
     ) -> PyResult<Self> {
-        let mut options = Options::default().threads(threads).storage(storage.into_options());
+        let mut options = Options::default()
+            .threads(threads)
+            .tile_cache_bytes(tile_cache_bytes)
+            .storage(storage.into_options());
         if let Some(gpu) = gpu {
             options = options.gpu(gpu);
         }
@@ -128,6 +133,11 @@ impl Reader {
         let origin = Origin::FileObject(file);
         let slide = origin.brief(py, || self.reader.open_source(name, source))?;
         Ok(Slide { slide: Local::new(slide), origin, _reader: self.clone() })
+    }
+
+    fn find_slides(&self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<std::ffi::OsString>> {
+        let found = interruptible(py, |interrupt| self.reader.find_slides(&path, interrupt))?;
+        Ok(found.into_iter().map(Into::into).collect())
     }
 
     /// Memory for `count` patches, from the GPU's pool.
@@ -210,6 +220,20 @@ impl Slide {
 
     fn icc_profile<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
         Ok(self.origin.brief(py, || self.slide.icc_profile())?.map(|profile| PyBytes::new(py, &profile)))
+    }
+
+    fn read_rgba<'py>(
+        &self,
+        py: Python<'py>,
+        level: u32,
+        corner: slidegate::Corner,
+        width: u32,
+        height: u32,
+    ) -> PyResult<Bound<'py, PyByteArray>> {
+        let size = Size::new(width, height);
+        PyByteArray::new_with(py, (size.pixels() as usize).saturating_mul(4), |pixels| {
+            self.origin.brief(py, || self.slide.read_rgba(level, corner, size, pixels))
+        })
     }
 
     /// Reads into a writable array at `address`, which has room for every patch.

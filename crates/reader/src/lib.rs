@@ -17,6 +17,7 @@
 mod admission;
 mod batch;
 mod cutout;
+mod find;
 pub mod fork;
 mod icc;
 mod loader;
@@ -28,6 +29,7 @@ mod policy;
 mod prefetch;
 mod reader;
 mod resources;
+mod rgba;
 mod scaled;
 mod select;
 mod slide;

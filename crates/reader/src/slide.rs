@@ -53,6 +53,10 @@ impl Slide {
         &self.inner.resources
     }
 
+    pub(crate) fn content(&self) -> &Content {
+        &self.inner.content
+    }
+
     /// The path that it was opened by. An address is given without its secrets: see [`crate::without_secrets`].
     pub fn path(&self) -> &Path {
         &self.inner.path
@@ -110,7 +114,7 @@ impl Slide {
     }
 
     /// Gives what OpenSlide has just read, unless its files have changed.
-    fn if_unchanged<T>(&self, read: Result<T>) -> Result<T> {
+    pub(crate) fn if_unchanged<T>(&self, read: Result<T>) -> Result<T> {
         self.inner.watches.iter().try_for_each(Watch::check).and(read)
     }
 

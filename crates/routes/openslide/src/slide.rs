@@ -97,6 +97,13 @@ impl OpenSlide {
         Ok(RgbImage { size, pixels })
     }
 
+    /// OpenSlide's own premultiplied ARGB words for a region whose `corner` is in level-0 pixels.
+    pub fn argb(&self, level: u32, corner: (u32, u32), size: Size) -> Result<Vec<u32>> {
+        let mut argb = Vec::new();
+        self.handles.call(|handle| handle.read(level, corner, size, &mut argb))?;
+        Ok(argb)
+    }
+
     /// The ICC profile, if there is one.
     pub fn icc_profile(&self) -> Result<Option<Vec<u8>>> {
         self.handles.call(Handle::icc_profile)

@@ -8,7 +8,7 @@ import sys as _sys
 
 from . import _native
 from ._device import DeviceArray
-from ._form import Transform
+from ._form import PatchGeometry, Transform
 from ._loader import Batch, Loader, ReadAhead, Skipped, SlideWarning
 from ._native import DeviceError, SlideError, StorageError
 from ._readers import set_max_open_files
@@ -34,6 +34,7 @@ __all__ = [
     "DeviceError",
     "Jitter",
     "Loader",
+    "PatchGeometry",
     "PatchTable",
     "ReadAhead",
     "Rejection",

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _checks, _native
+from . import _checks, _grid, _native
 from ._device import Device, DeviceArray, on_host
 from ._form import Form, Transform
 from ._readers import Settings
@@ -75,6 +75,7 @@ class _Entry(NamedTuple):
     corners: bytes | None
     columns: SlideColumns
     left_out: str | None = None
+    mask: _grid.NativeMask = None
 
 
 class _Start(NamedTuple):
@@ -86,8 +87,7 @@ class _Start(NamedTuple):
 
 class _Options(NamedTuple):
     batch_size: int
-    min_tissue: float
-    max_enlargement: float
+    grid: _grid.Grid
     shuffle: bool
     shuffle_slides: int
     augment: bool
@@ -142,8 +142,9 @@ class Loader:
     """Yields a `Batch` at a time from slides of any formats, reading ahead on threads of its own.
 
     `coordinates` has one array of level-0 (x, y) for each slide. Without it, each slide's `tissue_grid` is
-    used. `slide_mpp` has a scale or None for each slide. Each pass over the loader is an epoch, which covers
-    every patch exactly once over all the ranks of `torch.distributed`, or of `rank` and `world_size`.
+    used. `slide_mpp` and `masks` have a scale or a mask, or None, for each slide. Each pass over the loader
+    is an epoch, which covers every patch exactly once over all the ranks of `torch.distributed`, or of
+    `rank` and `world_size`.
 
     `shuffle` mixes the patches of `shuffle_slides` slides at a time, and `augment` gives each patch a random
     turn; both follow from `seed` and the epoch. The loader finds how many batches to read at once, within
@@ -166,11 +167,17 @@ class Loader:
         coordinates: Iterable[ArrayLike] | None = None,
         min_tissue: float = 0.15,
         max_enlargement: float = 4.0,
+        overlap: int = 0,
+        edges: bool = False,
+        masks: Iterable[_grid.Mask | None] | None = None,
         level: int = 0,
         mpp: _checks.Mpp | None = None,
+        magnification: float | None = None,
+        tolerance: float | None = None,
         slide_mpp: Sequence[_checks.Mpp | None] | None = None,
         transform: Transform | None = None,
-        interpolation: str = "bilinear",
+        interpolation: str | None = None,
+        match_openslide: bool = False,
         augment: bool = False,
         device: Device = None,
         route: str | None = None,
@@ -212,7 +219,9 @@ class Loader:
         if not all(map(_checks.is_path, given)):
             raise TypeError("paths must be paths or addresses; only slidegate.open takes a file object")
         self._paths = tuple(map(_checks.path, given))
-        if all(each is None for each in (self._table, coordinates, slide_mpp, labels, weights)):
+        if masks is not None and (coordinates is not None or self._table is not None):
+            raise ValueError("masks are for grids, so give either them or the patches' coordinates")
+        if all(each is None for each in (self._table, coordinates, masks, slide_mpp, labels, weights)):
             # A folder of several DICOM series stands for each of them.
             listed = (_native.slides_in(path) if os.path.isdir(path) else [path] for path in self._paths)
             self._paths = tuple(path for slides in listed for path in slides)
@@ -221,8 +230,7 @@ class Loader:
             shuffle = any(each is not None for each in (weights, balance, class_shares, epoch_size))
         self._options = _Options(
             batch_size=_checks.whole("batch_size", batch_size, 1),
-            min_tissue=min_tissue,
-            max_enlargement=max_enlargement,
+            grid=_grid.Grid.check(min_tissue, max_enlargement, overlap, edges),
             shuffle=bool(shuffle),
             shuffle_slides=_checks.whole("shuffle_slides", shuffle_slides, 1, 65536) if shuffle else 1,
             augment=bool(augment),
@@ -232,8 +240,11 @@ class Loader:
             prefetch=None if prefetch is None else _checks.whole("prefetch", prefetch, 1, 256),
             prefetch_bytes=_checks.whole("prefetch_bytes", prefetch_bytes, 1, sys.maxsize),
         )
-        self._form = Form(size, level, mpp, None, transform, interpolation)
-        self._settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
+        self._settings = Settings.check(
+            device, route, decoder, threads, policy, batch_size, storage, match_openslide=match_openslide
+        )
+        interpolation = self._settings.filter(interpolation)
+        self._form = Form(size, level, mpp, None, transform, interpolation, magnification, tolerance)
         stated = [None] * len(self._paths) if slide_mpp is None else slide_mpp
         self._scales = [
             _checks.mpp("slide_mpp", one) for one in _checks.one_each("slide_mpp", stated, len(self._paths))
@@ -262,7 +273,11 @@ class Loader:
         elif coordinates is not None:
             arrays = enumerate(_checks.one_each("coordinates", coordinates, len(self._paths)))
             corners = (_checks.corners(array, f"coordinates[{index}]").tobytes() for index, array in arrays)
-        self._start(map(_Entry, self._paths, self._scales, corners, self._columns))
+        nothing = [None] * len(self._paths)
+        own_masks = map(
+            _grid.mask, _checks.one_each("masks", nothing if masks is None else masks, len(nothing))
+        )
+        self._start(map(_Entry, self._paths, self._scales, corners, self._columns, nothing, own_masks))
         self._warn()
 
     def _start(self, entries: Iterable[_Entry]) -> None:

@@ -17,6 +17,7 @@ class Settings(NamedTuple):
     policy: str | None
     batch_size: int | None
     tile_cache_bytes: int
+    match_openslide: bool
     storage: Storage
 
     @classmethod
@@ -30,6 +31,7 @@ class Settings(NamedTuple):
         batch_size: int | None,
         storage: Storage | None,
         tile_cache_bytes: int = 0,
+        match_openslide: bool = False,
     ) -> "Settings":
         if not isinstance(storage, Storage | None):
             raise TypeError(f"storage must be a slidegate.Storage, not a {type(storage).__name__}")
@@ -41,8 +43,15 @@ class Settings(NamedTuple):
             None if policy is None else _checks.path(policy),
             None if batch_size is None else _checks.whole("batch_size", batch_size, 1),
             tile_cache_bytes,
+            bool(match_openslide),
             storage or Storage(),
         )
+
+    def filter(self, interpolation: str | None) -> str:
+        """The filter that was asked for, or else the usual one, which for Pillow's `resize` is bicubic."""
+        if interpolation is None:
+            return "bicubic" if self.match_openslide else "bilinear"
+        return interpolation
 
     def reader(self) -> _native.Reader:
         policy = None if self.policy is None else os.stat(self.policy)

@@ -3,16 +3,18 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, BinaryIO, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _checks, _native, _out
+from . import _checks, _grid, _native, _out
 from ._device import Device, DeviceArray, gpu_index, stream_handle
-from ._form import Form, Transform
+from ._form import Form, PatchGeometry, Transform
 from ._readers import Settings
 from ._storage import FileObject, Storage
 
@@ -238,10 +240,12 @@ class Slide:
         *,
         level: int = 0,
         mpp: _checks.Mpp | None = None,
+        magnification: float | None = None,
+        tolerance: float | None = None,
         device: Device = None,
         out: None = None,
         transform: Transform | None = None,
-        interpolation: str = "bilinear",
+        interpolation: str | None = None,
         turns: ArrayLike | None = None,
         stream: object = None,
     ) -> NDArray[Any] | DeviceArray: ...
@@ -253,10 +257,12 @@ class Slide:
         *,
         level: int = 0,
         mpp: _checks.Mpp | None = None,
+        magnification: float | None = None,
+        tolerance: float | None = None,
         device: Device = None,
         out: _Out,
         transform: Transform | None = None,
-        interpolation: str = "bilinear",
+        interpolation: str | None = None,
         turns: ArrayLike | None = None,
         stream: object = None,
     ) -> _Out: ...
@@ -267,25 +273,30 @@ class Slide:
         *,
         level: int = 0,
         mpp: _checks.Mpp | None = None,
+        magnification: float | None = None,
+        tolerance: float | None = None,
         device: Device = None,
         out: Any = None,
         transform: Transform | None = None,
-        interpolation: str = "bilinear",
+        interpolation: str | None = None,
         turns: ArrayLike | None = None,
         stream: object = None,
     ) -> Any:
         """Reads one patch at each (x, y) of `coordinates`: its top-left corner, in level-0 pixels.
 
-        `size` is a side or (width, height), in pixels of `level` or of `mpp`. The result is uint8 of shape
-        (N, H, W, 3), or float16 of shape (N, 3, S, S) with a `transform`. It is a NumPy array on the host and
-        a `DeviceArray` on a GPU, or `out` itself. Without `device`, it goes where `out` is, or else to the
-        slide's device. What lies outside the slide is white.
-        Read a label mask with `interpolation="nearest"`.
+        `size` is a side or (width, height), in pixels of `level`, `mpp` or `magnification`. A level within
+        `tolerance` of the scale is read as stored; the default is 0.05 for a magnification and 0 for `mpp`.
+        `interpolation` is "bilinear", "bicubic", "lanczos" or, for a label mask, "nearest".
+
+        The result is uint8 of shape (N, H, W, 3), or float16 of shape (N, 3, S, S) with a `transform`. It is
+        a NumPy array on the host and a `DeviceArray` on a GPU, or `out` itself. Without `device`, it goes
+        where `out` is, or else to the slide's device. What lies outside the slide is white.
 
         `turns` has a number for each patch: 1 mirrors left and right, 2 mirrors top and bottom, 4 then swaps
         rows and columns, and they add up. Work that is queued on `stream` after the call sees the pixels.
         """
-        form = Form(size, level, mpp, self._slide_mpp, transform, interpolation)
+        interpolation = self._settings.filter(interpolation)
+        form = Form(size, level, mpp, self._slide_mpp, transform, interpolation, magnification, tolerance)
         corners = _checks.corners(coordinates)
         count = len(corners)
         request = (form.native, corners.tobytes(), _checks.turns(turns, count))
@@ -333,25 +344,97 @@ class Slide:
         """The whole slide as an (H, W, 3) array that fits in `size`."""
         return _picture(*self._for_host().thumbnail(*_checks.size(size)))
 
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[_native.Slide]:
+        slide = self._for_host()
+        try:
+            yield slide
+        except ValueError as error:
+            raise ValueError(f"{self._path}: {error}") from None
+
+    def patch_geometry(
+        self,
+        size: _checks.Size,
+        *,
+        level: int = 0,
+        mpp: _checks.Mpp | None = None,
+        magnification: float | None = None,
+        tolerance: float | None = None,
+    ) -> PatchGeometry:
+        """The level that such patches are read from, what they cover, and the scale that they really have."""
+        form = Form(size, level, mpp, self._slide_mpp, magnification=magnification, tolerance=tolerance)
+        with self._named_in_errors() as slide:
+            return PatchGeometry(*slide.patch_geometry(form.native))
+
+    def tissue_mask(self) -> NDArray[np.bool_]:
+        """Where the tissue is, as an (H, W) array that spans the whole slide at about 8 microns a pixel."""
+        width, height, pixels = self._for_host().tissue_mask(self._slide_mpp)
+        return np.frombuffer(pixels, np.bool_).reshape(height, width)
+
     def tissue_grid(
         self,
         size: _checks.Size,
         *,
         level: int = 0,
         mpp: _checks.Mpp | None = None,
+        magnification: float | None = None,
+        tolerance: float | None = None,
         min_tissue: float = 0.15,
         max_enlargement: float = 4.0,
+        overlap: int = 0,
+        edges: bool = False,
+        mask: _grid.Mask | None = None,
     ) -> NDArray[np.int64]:
-        """The coordinates, row by row, of adjoining patches that lie inside the slide and hold tissue.
+        """The coordinates, row by row, of the patches of which at least `min_tissue` is tissue.
 
-        `min_tissue` is the share of a patch that must be stained or dark. With 0, every patch is kept. An
-        `mpp` that is more than `max_enlargement` times finer than the slide's is refused.
+        Neighbours share `overlap` pixels. With `edges`, patches may reach past the slide's right and bottom
+        edges. `mask` replaces the tissue that is found: it is the path of a GeoJSON file or of a picture,
+        GeoJSON itself, or an array that spans the whole slide. With `min_tissue=0` every patch is kept, or
+        every patch that touches `mask`. A scale that is more than `max_enlargement` times finer than the
+        slide's is refused.
         """
-        form, slide = Form(size, level, mpp, self._slide_mpp), self._for_host()
-        try:
-            return _checks.corner_array(slide.tissue_grid(form.native, min_tissue, max_enlargement))
-        except ValueError as error:
-            raise ValueError(f"{self._path}: {error}") from None
+        form = Form(size, level, mpp, self._slide_mpp, magnification=magnification, tolerance=tolerance)
+        grid = _grid.Grid.check(min_tissue, max_enlargement, overlap, edges)
+        with self._named_in_errors() as slide:
+            return _checks.corner_array(slide.tissue_grid(form.native, grid, _grid.mask(mask)))
+
+    def tissue_preview(
+        self,
+        size: _checks.Size,
+        *,
+        level: int = 0,
+        mpp: _checks.Mpp | None = None,
+        magnification: float | None = None,
+        tolerance: float | None = None,
+        min_tissue: float = 0.15,
+        max_enlargement: float = 4.0,
+        overlap: int = 0,
+        edges: bool = False,
+        mask: _grid.Mask | None = None,
+        coordinates: ArrayLike | None = None,
+        bounds: _checks.Size = 1024,
+        path: _checks.PathLike | None = None,
+    ) -> NDArray[np.uint8]:
+        """The slide with its mask and its `tissue_grid`, as an (H, W, 3) array that fits in `bounds`.
+
+        `coordinates` are shown in place of the grid. With `path`, the picture is also saved there as a PNG.
+        """
+        form = Form(size, level, mpp, self._slide_mpp, magnification=magnification, tolerance=tolerance)
+        grid = _grid.Grid.check(min_tissue, max_enlargement, overlap, edges)
+        if path is not None and Path(path).suffix.lower() != ".png":
+            raise ValueError(f"a preview is a PNG, so its name must end in .png, and {path} does not")
+        with self._named_in_errors() as slide:
+            shown = _grid.mask(self.tissue_mask() if mask is None else mask)
+            if coordinates is None:
+                keeps_all = mask is None and min_tissue == 0
+                coordinates = _checks.corner_array(
+                    slide.tissue_grid(form.native, grid, None if keeps_all else shown)
+                )
+            corners = _checks.corners(coordinates).tobytes()
+            picture, png = slide.tissue_preview(form.native, shown, corners, _checks.size(bounds))
+        if path is not None:
+            Path(path).write_bytes(png)
+        return _picture(*picture)
 
 
 def open(
@@ -367,6 +450,7 @@ def open(
     storage: Storage | None = None,
     series: int = 0,
     focal_plane: int = 0,
+    match_openslide: bool = False,
 ) -> Slide:
     """Opens a slide: a file or a folder of DICOM files, by its path or address, or a seekable file object.
 
@@ -375,8 +459,13 @@ def open(
     `batch_size` patches. `threads` is how many decode one read, and 0 means one for each core. `slide_mpp`
     overrides the scale that the file states. `storage` has the settings for an address.
     `series` chooses an OME series or scanned region, largest first, and `focal_plane` a plane of a z-stack.
+
+    With `match_openslide`, patches are those of OpenSlide's `read_region`, converted to RGB and resized by
+    Pillow: they have its choice of level, its interpolated corners, a bicubic filter and a black fill.
     """
-    settings = Settings.check(device, route, decoder, threads, policy, batch_size, storage)
+    settings = Settings.check(
+        device, route, decoder, threads, policy, batch_size, storage, match_openslide=match_openslide
+    )
     part = (_checks.whole("series", series, 0), _checks.whole("focal_plane", focal_plane, 0))
     source: str | FileObject
     if _checks.is_path(path):

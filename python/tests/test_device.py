@@ -20,6 +20,8 @@ FORMS = {
     "mirrored": {"size": (40, 17), "turns": [0, 1, 2, 3] * 2},
     "mpp": {"mpp": 0.7, "turns": range(8)},
     "enlarged": {"mpp": 0.2, "size": (45, 19)},
+    "lanczos": {"mpp": 0.7, "interpolation": "lanczos"},
+    "cropped": {"transform": slidegate.Transform(20, resize=27, interpolation="bicubic")},
     "tensor": {"transform": slidegate.Transform(28), "turns": range(8)},
     "tensor-at-mpp": {"transform": slidegate.Transform(28), "mpp": 1.3, "size": (30, 40), "turns": range(8)},
 }

@@ -23,9 +23,9 @@ pub struct Read {
     #[arg(long)]
     out: PathBuf,
     /// The pyramid level; 0 is the finest
-    #[arg(long, default_value_t = 0, conflicts_with = "mpp")]
+    #[arg(long, default_value_t = 0, conflicts_with = "scale")]
     level: u32,
-    /// The left edge, in the level's own pixels; in level-0 pixels with --mpp
+    /// The left edge, in the level's own pixels; in level-0 pixels with --mpp or --magnification
     #[arg(long, default_value_t = 0)]
     x: i64,
     /// The top edge, likewise
@@ -38,19 +38,25 @@ pub struct Read {
     #[arg(long, required_unless_present = "whole")]
     height: Option<u32>,
     /// Resample to this many microns per pixel: one number, or x and y as in 0.25x0.5
-    #[arg(long, value_parser = mpp)]
+    #[arg(long, value_parser = mpp, group = "scale")]
     mpp: Option<Mpp>,
+    /// Read at the scale of this objective power instead: 20 is 0.5 microns per pixel
+    #[arg(long, group = "scale")]
+    magnification: Option<f64>,
+    /// Read a level as stored if it is within this share of the scale [default: 0.05 with --magnification, else 0]
+    #[arg(long, requires = "scale")]
+    tolerance: Option<f64>,
     /// The true MPP of level 0, for a slide that states none or a wrong one
-    #[arg(long, value_parser = mpp, requires = "mpp")]
+    #[arg(long, value_parser = mpp, requires = "scale")]
     slide_mpp: Option<Mpp>,
     /// How to resample
-    #[arg(long, value_enum, default_value_t = Filter::Bilinear, requires = "mpp")]
+    #[arg(long, value_enum, default_value_t = Filter::Bilinear, requires = "scale")]
     interpolation: Filter,
     /// Write this associated image instead: label, macro or thumbnail
-    #[arg(long, group = "whole", conflicts_with_all = ["level", "x", "y", "width", "height", "mpp"])]
+    #[arg(long, group = "whole", conflicts_with_all = ["level", "x", "y", "width", "height", "scale"])]
     associated: Option<String>,
     /// Write the ICC profile instead
-    #[arg(long, group = "whole", conflicts_with_all = ["level", "x", "y", "width", "height", "mpp"])]
+    #[arg(long, group = "whole", conflicts_with_all = ["level", "x", "y", "width", "height", "scale"])]
     icc_profile: bool,
     /// Convert a region from the slide's ICC profile to sRGB
     #[arg(long, conflicts_with = "whole")]
@@ -74,6 +80,10 @@ enum Filter {
     Bilinear,
     /// The stored pixel under each centre, which invents no class in a label mask
     Nearest,
+    /// Pillow's bicubic filter
+    Bicubic,
+    /// Pillow's Lanczos filter
+    Lanczos,
 }
 
 fn mpp(text: &str) -> Result<Mpp> {
@@ -92,11 +102,14 @@ fn is_part_of_a_series(path: &Path) -> Result<bool> {
 }
 
 impl Read {
-    fn resampled(&self, slide: &Slide, size: Size, mpp: Mpp) -> Result<(Vec<u8>, Outcome)> {
-        let spec = PatchSpec::new(size).scale(Scale::Mpp(mpp)).interpolation(match self.interpolation {
+    fn resampled(&self, slide: &Slide, size: Size, scale: Scale) -> Result<(Vec<u8>, Outcome)> {
+        let mut spec = PatchSpec::new(size).scale(scale).interpolation(match self.interpolation {
             Filter::Bilinear => Interpolation::Bilinear,
             Filter::Nearest => Interpolation::Nearest,
+            Filter::Bicubic => Interpolation::Bicubic,
+            Filter::Lanczos => Interpolation::Lanczos,
         });
+        spec.tolerance = self.tolerance;
         let (mut pixels, patch) = (memory::zeroed(spec.bytes(1)?)?, ([self.x, self.y], Turn::default()));
         let outcome =
             slide.with_mpp(self.slide_mpp).read_patches(&spec, &[patch], Target::Host(&mut pixels))?;
@@ -105,8 +118,9 @@ impl Read {
 
     fn region(&self, slide: &Slide) -> Result<RgbImage> {
         let size = Size::new(self.width.unwrap_or(0), self.height.unwrap_or(0));
-        let (mut pixels, outcome) = match self.mpp {
-            Some(mpp) => self.resampled(slide, size, mpp)?,
+        let scale = self.mpp.map(Scale::Mpp).or(self.magnification.map(Scale::Magnification));
+        let (mut pixels, outcome) = match scale {
+            Some(scale) => self.resampled(slide, size, scale)?,
             None => {
                 let batch =
                     slide.read(&[Region::new(self.level, self.x, self.y, size.width, size.height)])?;

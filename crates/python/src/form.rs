@@ -1,8 +1,9 @@
 //! Converts the arguments that describe patches.
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use slidegate::{Corner, GridOptions, Interpolation, Mpp, PatchSpec, Scale, Size, Transform};
+use slidegate::{Corner, Interpolation, Mpp, PatchSpec, Scale, Size, Transform};
 
 use crate::errors::bad_argument;
 
@@ -20,10 +21,25 @@ pub fn mpp(pair: Option<[f64; 2]>) -> Option<Mpp> {
     pair.map(|[x, y]| Mpp { x, y })
 }
 
-pub fn grid_options(min_tissue: f64, max_enlargement: f64) -> GridOptions {
-    let mut options = GridOptions::default();
-    (options.min_tissue, options.max_enlargement) = (min_tissue, max_enlargement);
-    options
+fn interpolation(name: &str) -> PyResult<Interpolation> {
+    match name {
+        "bilinear" => Ok(Interpolation::Bilinear),
+        "bicubic" => Ok(Interpolation::Bicubic),
+        "lanczos" => Ok(Interpolation::Lanczos),
+        "nearest" => Ok(Interpolation::Nearest),
+        _ => Err(PyValueError::new_err(format!(
+            "interpolation must be 'bilinear', 'bicubic', 'lanczos' or 'nearest', not '{name}'"
+        ))),
+    }
+}
+
+/// The package's `_form._Scale`.
+#[derive(FromPyObject)]
+struct ScaleArguments {
+    level: u32,
+    mpp: Option<[f64; 2]>,
+    magnification: Option<f64>,
+    tolerance: Option<f64>,
 }
 
 /// The package's `Transform`.
@@ -33,6 +49,8 @@ struct TransformArguments {
     colour: [[f32; 3]; 3],
     mean: [f32; 3],
     std: [f32; 3],
+    resize: Option<u32>,
+    interpolation: Option<String>,
 }
 
 /// What all the patches of a read have in common.
@@ -48,20 +66,25 @@ impl Form {
     #[new]
     fn new(
         size: [u32; 2],
-        level: u32,
-        target_mpp: Option<[f64; 2]>,
+        scale: ScaleArguments,
         slide_mpp: Option<[f64; 2]>,
         transform: Option<TransformArguments>,
-        nearest: bool,
+        filter: &str,
     ) -> PyResult<Self> {
         let mut spec = PatchSpec::new(Size::new(size[0], size[1]));
-        spec.scale = mpp(target_mpp).map_or(Scale::Level(level), Scale::Mpp);
-        spec.interpolation = if nearest { Interpolation::Nearest } else { Interpolation::Bilinear };
-        spec.transform = transform.map(|TransformArguments { size, colour, mean, std }| {
-            let mut transform = Transform::imagenet(size);
-            (transform.colour, transform.mean, transform.std) = (colour, mean, std);
-            transform
-        });
+        spec.scale = match (mpp(scale.mpp), scale.magnification) {
+            (Some(mpp), _) => Scale::Mpp(mpp),
+            (None, Some(power)) => Scale::Magnification(power),
+            (None, None) => Scale::Level(scale.level),
+        };
+        spec.tolerance = scale.tolerance;
+        spec.interpolation = interpolation(filter)?;
+        if let Some(given) = transform {
+            let transform = spec.transform.insert(Transform::imagenet(given.size));
+            (transform.colour, transform.mean, transform.std) = (given.colour, given.mean, given.std);
+            transform.resize = given.resize;
+            transform.interpolation = given.interpolation.as_deref().map(interpolation).transpose()?;
+        }
         spec.bytes(1).map_err(bad_argument)?;
         Ok(Self { spec, slide_mpp: mpp(slide_mpp) })
     }

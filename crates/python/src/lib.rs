@@ -9,6 +9,7 @@ mod errors;
 mod file_object;
 mod fork;
 mod form;
+mod grid;
 mod loader;
 mod memory;
 mod slide;

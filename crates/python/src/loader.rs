@@ -10,6 +10,7 @@ use crate::epoch::Epoch;
 use crate::errors::raise;
 use crate::fork::{Local, detached, interruptible};
 use crate::form::{self, Form};
+use crate::grid::{GridArguments, MaskArgument, mask_source};
 use crate::slide::Reader;
 use crate::training::{self, ColumnArguments, TrainingArguments};
 
@@ -21,14 +22,14 @@ struct SlideArguments<'py> {
     corners: Option<Bound<'py, PyBytes>>,
     left_out: Option<String>,
     columns: ColumnArguments<'py>,
+    mask: Option<MaskArgument<'py>>,
 }
 
 /// The package's `_Options`.
 #[derive(FromPyObject)]
 struct OptionArguments {
     batch_size: usize,
-    min_tissue: f64,
-    max_enlargement: f64,
+    grid: GridArguments,
     shuffle: bool,
     shuffle_slides: usize,
     augment: bool,
@@ -40,7 +41,7 @@ struct OptionArguments {
 }
 
 impl SlideArguments<'_> {
-    fn into_slide(self) -> LoaderSlide {
+    fn into_slide(self) -> PyResult<LoaderSlide> {
         let mut slide = LoaderSlide::new(self.path);
         slide.mpp = form::mpp(self.mpp);
         slide.patches = match (self.left_out, self.corners) {
@@ -49,14 +50,15 @@ impl SlideArguments<'_> {
             (None, None) => SlidePatches::Grid,
         };
         self.columns.give_to(&mut slide);
-        slide
+        slide.mask = mask_source(self.mask)?;
+        Ok(slide)
     }
 }
 
 impl OptionArguments {
     fn for_patches(&self, form: &Form) -> LoaderOptions {
         let mut options = LoaderOptions::new(form.spec, self.batch_size);
-        options.grid = form::grid_options(self.min_tissue, self.max_enlargement);
+        options.grid = self.grid.options();
         options.shuffle = self.shuffle;
         options.shuffle_slides = self.shuffle_slides;
         options.augment = self.augment;
@@ -85,7 +87,7 @@ impl Loader {
     ) -> PyResult<Self> {
         let mut entries = Vec::new();
         for slide in slides.try_iter()? {
-            entries.push(slide?.extract::<SlideArguments<'_>>()?.into_slide());
+            entries.push(slide?.extract::<SlideArguments<'_>>()?.into_slide()?);
         }
         let (options, training) = (options.for_patches(form), training.into());
         let loader = interruptible(py, |interrupt| {

@@ -8,13 +8,15 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 use slidegate::{
-    DeviceSpan, Interrupt, Options, PatchStatus, Policy, Result, Size, StorageOptions, Target, Turn, fork,
+    DeviceSpan, Interrupt, MaskSource, Options, PatchStatus, Policy, Result, Size, StorageOptions, Target,
+    Turn, fork,
 };
 
 use crate::errors::{bad_argument, explain, raise};
 use crate::file_object::FileObject;
 use crate::fork::{Local, detached, interruptible};
 use crate::form::{self, Form};
+use crate::grid::{GridArguments, MaskArgument, mask_source};
 use crate::memory::DeviceMemory;
 
 /// The package's `_storage._Fields`.
@@ -96,12 +98,16 @@ impl Reader {
         policy: Option<PathBuf>,
         batch: Option<usize>,
         tile_cache_bytes: usize,
+        match_openslide: bool,
         storage: StorageArguments,
     ) -> PyResult<Self> {
         let mut options = Options::default()
             .threads(threads)
             .tile_cache_bytes(tile_cache_bytes)
             .storage(storage.into_options());
+        if match_openslide {
+            options = options.match_openslide();
+        }
         if let Some(gpu) = gpu {
             options = options.gpu(gpu);
         }
@@ -149,6 +155,12 @@ impl Reader {
 /// The place in the read, and the reason, of each patch that failed.
 type Failures = Vec<(usize, String)>;
 
+/// A width, a height and the pixels.
+type Picture<'py> = (u32, u32, Bound<'py, PyByteArray>);
+
+/// The level, the extent, the scale and whether it is resampled.
+type Geometry = (u32, (f64, f64), Option<(f64, f64)>, bool);
+
 #[pyclass(frozen, module = "slidegate._native")]
 pub struct Slide {
     slide: Local<slidegate::Slide>,
@@ -188,34 +200,65 @@ impl Slide {
         Ok(json.to_string())
     }
 
-    fn associated<'py>(&self, py: Python<'py>, name: &str) -> PyResult<(u32, u32, Bound<'py, PyByteArray>)> {
+    fn associated<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Picture<'py>> {
         let image = self.origin.brief(py, || self.slide.associated(name))?;
         Ok((image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)))
     }
 
-    fn thumbnail<'py>(
-        &self,
-        py: Python<'py>,
-        width: u32,
-        height: u32,
-    ) -> PyResult<(u32, u32, Bound<'py, PyByteArray>)> {
+    fn thumbnail<'py>(&self, py: Python<'py>, width: u32, height: u32) -> PyResult<Picture<'py>> {
         let image =
             self.origin.long(py, |interrupt| self.slide.thumbnail(Size::new(width, height), interrupt))?;
         Ok((image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)))
+    }
+
+    fn patch_geometry(&self, py: Python<'_>, form: &Form) -> PyResult<Geometry> {
+        let found =
+            self.origin.brief(py, || self.slide.with_mpp(form.slide_mpp).patch_geometry(&form.spec))?;
+        Ok((found.level, found.extent.into(), found.mpp.map(|mpp| (mpp.x, mpp.y)), found.resampled))
+    }
+
+    fn tissue_mask<'py>(&self, py: Python<'py>, slide_mpp: Option<[f64; 2]>) -> PyResult<Picture<'py>> {
+        let (size, pixels) = self.origin.long(py, |interrupt| {
+            let mask = self.slide.with_mpp(form::mpp(slide_mpp)).mask(&MaskSource::Tissue, interrupt)?;
+            Ok((mask.size(), mask.to_pixels(mask.size())?))
+        })?;
+        Ok((size.width, size.height, PyByteArray::new(py, &pixels)))
     }
 
     fn tissue_grid<'py>(
         &self,
         py: Python<'py>,
         form: &Form,
-        min_tissue: f64,
-        max_enlargement: f64,
+        grid: GridArguments,
+        mask: Option<MaskArgument<'py>>,
     ) -> PyResult<Bound<'py, PyByteArray>> {
-        let options = form::grid_options(min_tissue, max_enlargement);
+        let mask = mask_source(mask)?;
         let corners = self.origin.long(py, |interrupt| {
-            self.slide.with_mpp(form.slide_mpp).tissue_grid(&form.spec, options, interrupt)
+            self.slide.with_mpp(form.slide_mpp).grid(&form.spec, grid.options(), &mask, interrupt)
         })?;
         Ok(form::corner_bytes(py, &corners))
+    }
+
+    /// The picture, and the same as a PNG file.
+    fn tissue_preview<'py>(
+        &self,
+        py: Python<'py>,
+        form: &Form,
+        mask: Option<MaskArgument<'py>>,
+        corners: &[u8],
+        bounds: [u32; 2],
+    ) -> PyResult<(Picture<'py>, Bound<'py, PyBytes>)> {
+        let (mask, corners) = (mask_source(mask)?, form::corners(corners));
+        let (image, png) = self.origin.long(py, |interrupt| {
+            let (slide, bounds) = (self.slide.with_mpp(form.slide_mpp), Size::new(bounds[0], bounds[1]));
+            let image =
+                slide.preview(&slide.mask(&mask, interrupt)?, &form.spec, &corners, bounds, interrupt)?;
+            slidegate::encode_png(&image.pixels, image.size).map(|png| (image, png))
+        })?;
+        Ok((
+            (image.size.width, image.size.height, PyByteArray::new(py, &image.pixels)),
+            PyBytes::new(py, &png),
+        ))
     }
 
     fn icc_profile<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {

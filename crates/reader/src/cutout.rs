@@ -1,11 +1,13 @@
 //! Reads that are resampled or turned on their way out: to RGB8, or to a model's input.
 
+use std::borrow::Cow;
+
 use parking_lot::Mutex;
 use slidegate_codec::{Transform, Turn, View};
 use slidegate_core::{DeviceSpan, Error, Outcome, Patch, Region, Result, Target, memory};
 
 use crate::reader::check_room;
-use crate::{Reader, Slide, fork};
+use crate::{Reader, Slide, fork, matching};
 
 /// A read is cut into passes whose source pixels take at most this much memory, unless one patch needs more.
 const PASS_BYTES: usize = 200 << 20;
@@ -15,6 +17,9 @@ const PASS_BYTES: usize = 200 << 20;
 pub(crate) struct Cutout<'a> {
     pub slide: &'a Slide,
     pub source: Region,
+    /// OpenSlide's shift of the source to a corner between pixels, for a read that matches it. Then `view` is of
+    /// the shifted picture. Either every cutout of a read has one, or none has.
+    pub shift: Option<View>,
     pub view: View,
     pub turn: Turn,
 }
@@ -22,14 +27,30 @@ pub(crate) struct Cutout<'a> {
 impl<'a> Cutout<'a> {
     /// All of `source`, at its own size.
     pub fn whole(slide: &'a Slide, source: Region, turn: Turn) -> Self {
-        Self { slide, source, view: View::whole(source.size(), source.size()), turn }
+        Self { slide, source, shift: None, view: View::whole(source.size(), source.size()), turn }
     }
 
     /// Whether it is its source, pixel for pixel.
     pub fn is_plain(&self) -> bool {
-        let whole = View::whole(self.source.size(), self.source.size());
-        self.turn == Turn::default() && self.view == View { interpolation: self.view.interpolation, ..whole }
+        self.turn == Turn::default() && self.view.is_copy() && self.shift.is_none_or(|shift| shift.is_copy())
     }
+
+    /// The passes that each give an RGB8 picture, and the view of the last picture that gives the output.
+    fn passes(&self, transform: Option<&Transform>) -> (Vec<View>, View) {
+        let Some(shift) = self.shift else { return (Vec::new(), self.view) };
+        let passes = matching::passes(shift, View { recolour: Default::default(), ..self.view }, transform);
+        let size = passes.last().map_or(self.view.output, |pass| pass.output);
+        (passes, View { recolour: self.view.recolour, ..View::whole(size, size) })
+    }
+}
+
+/// What is left for the last pass to do of a transform. The earlier passes of a matching read have resized it.
+fn last_step(cutouts: &[Cutout<'_>], transform: Option<&Transform>) -> Option<Transform> {
+    let mut transform = *transform?;
+    if cutouts.iter().any(|cutout| cutout.shift.is_some()) {
+        transform.resize = None;
+    }
+    Some(transform)
 }
 
 fn pack_sources(cutouts: &[Cutout<'_>]) -> Result<Vec<Patch>> {
@@ -124,10 +145,21 @@ impl Reader {
         output: DeviceSpan<'_>,
     ) -> Result<Outcome> {
         let (device, patches) = (self.0.engine.device()?, pack_sources(cutouts)?);
-        let pixels = device.scratch(Patch::end(&patches))?;
+        let mut pixels = device.scratch(Patch::end(&patches))?;
         let mut outcome = self.read_sources(cutouts, &patches, Target::Device(pixels.span()))?;
-        let views: Vec<_> = cutouts.iter().map(|cutout| (cutout.view, cutout.turn)).collect();
-        outcome.stats.bytes.host_to_device += device.transform(&pixels, &views, transform, output)?;
+        let (earlier, last): (Vec<_>, Vec<_>) = cutouts.iter().map(|cutout| cutout.passes(transform)).unzip();
+        for pass in 0..earlier[0].len() {
+            let views: Vec<_> = earlier.iter().map(|passes| (passes[pass], Turn::default())).collect();
+            if views.iter().any(|(view, _)| !view.is_copy()) {
+                let next = device.scratch(views.iter().map(|(view, _)| view.output.rgb_bytes()).sum())?;
+                outcome.stats.bytes.host_to_device += device.transform(&pixels, &views, None, next.span())?;
+                pixels = next;
+            }
+        }
+        let views: Vec<_> = last.into_iter().zip(cutouts).map(|(view, cutout)| (view, cutout.turn)).collect();
+        let transform = last_step(cutouts, transform);
+        outcome.stats.bytes.host_to_device +=
+            device.transform(&pixels, &views, transform.as_ref(), output)?;
         Ok(outcome)
     }
 
@@ -142,13 +174,21 @@ impl Reader {
         let mut outcome = self.read_sources(cutouts, &patches, Target::Host(&mut pixels))?;
         outcome.stats.bytes.host += outputs.iter().map(|output| output.len() as u64).sum::<u64>();
         let outputs: Vec<_> = outputs.into_iter().map(Mutex::new).collect();
-        self.0.engine.workers().run(cutouts.len(), |(), index| {
-            let (Cutout { view, turn, .. }, source) = (&cutouts[index], &pixels[patches[index].bytes()]);
-            match transform {
-                Some(transform) => transform.apply_to(view, source, *turn, &mut outputs[index].lock()),
-                None => view.resample(source, *turn, &mut outputs[index].lock()),
+        let last_step = last_step(cutouts, transform);
+        self.0.engine.workers().try_run(cutouts.len(), |(), index| {
+            let ((earlier, view), turn) = (cutouts[index].passes(transform), cutouts[index].turn);
+            let mut source = Cow::Borrowed(&pixels[patches[index].bytes()]);
+            for pass in earlier.iter().filter(|pass| !pass.is_copy()) {
+                let mut next = memory::zeroed(pass.output.rgb_bytes())?;
+                pass.resample(&source, Turn::default(), &mut next);
+                source = Cow::Owned(next);
             }
-        });
+            match &last_step {
+                Some(transform) => transform.apply_to(&view, &source, turn, &mut outputs[index].lock()),
+                None => view.resample(&source, turn, &mut outputs[index].lock()),
+            }
+            Ok::<(), Error>(())
+        })?;
         Ok(outcome)
     }
 }

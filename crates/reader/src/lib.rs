@@ -19,14 +19,18 @@ mod batch;
 mod cutout;
 mod find;
 pub mod fork;
+mod grid;
 mod icc;
 mod loader;
+mod mask;
+mod matching;
 mod open;
 mod options;
 mod overview;
 mod patches;
 mod policy;
 mod prefetch;
+mod preview;
 mod reader;
 mod resources;
 mod rgba;
@@ -36,15 +40,18 @@ mod slide;
 mod tissue;
 
 pub use batch::Batch;
+pub use grid::GridOptions;
 pub use icc::ToSrgb;
 pub use loader::{
     Epoch, Jitter, Labels, Loader, LoaderBatch, LoaderOptions, LoaderSlide, LoaderState, OnError, Pixels,
     Rank, Rows, Skipped, SlidePatches, SlideWarning, TrainingOptions, Weights,
 };
+pub use mask::{Annotation, Mask, MaskSource, Polygon, parse_geojson, read_geojson};
 pub use options::Options;
-pub use patches::{Corner, PatchSpec, Scale};
+pub use patches::{Corner, PatchGeometry, PatchSpec, Scale};
 pub use policy::Policy;
 pub use prefetch::{ReadAhead, prefetch};
+pub use preview::encode_png;
 pub use reader::Reader;
 pub use scaled::ScaledRegion;
 pub use select::{Rejection, Selection};
@@ -58,4 +65,3 @@ pub use slidegate_core::{
 pub use slidegate_cuda::DeviceBuffer;
 pub use slidegate_formats::slides_in;
 pub use slidegate_storage::{StorageOptions, is_address, set_max_open_files, without_secrets};
-pub use tissue::GridOptions;

@@ -13,6 +13,7 @@ pub struct Options {
     pub(crate) decoder: Option<DecoderName>,
     pub(crate) tile_cache_bytes: Option<usize>,
     pub(crate) fill: [u8; 3],
+    pub(crate) match_openslide: bool,
     pub(crate) poison: bool,
     pub(crate) policy: Option<Policy>,
     pub(crate) batch: Option<usize>,
@@ -28,6 +29,7 @@ impl Default for Options {
             decoder: None,
             tile_cache_bytes: None,
             fill: [255; 3],
+            match_openslide: false,
             poison: false,
             policy: None,
             batch: None,
@@ -78,6 +80,13 @@ impl Options {
     /// The colour of absent tiles and of the outside of the slide. The default is white.
     pub fn fill(self, fill: [u8; 3]) -> Self {
         Self { fill, ..self }
+    }
+
+    /// Makes [`crate::Slide::read_patches`] and a loader give the pixels of OpenSlide's `read_region`, converted to RGB
+    /// and resized by Pillow: OpenSlide's choice of level, its interpolated corners, and a black fill. Pillow's
+    /// default filter is [`crate::Interpolation::Bicubic`].
+    pub fn match_openslide(self) -> Self {
+        Self { match_openslide: true, fill: [0; 3], ..self }
     }
 
     /// The credentials, timeout and disk cache for slides that are given by their address.

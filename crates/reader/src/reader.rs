@@ -54,10 +54,10 @@ impl Reader {
 
     /// A reader with the same threads and fill that uses no GPU, so that its pixels are alike on every machine.
     pub(crate) fn without_gpu(&self) -> Self {
-        let Options { threads, fill, route, .. } = self.0.options;
+        let Options { threads, fill, match_openslide, route, .. } = self.0.options;
         let route = route.filter(|&route| route == RouteName::OpenSlide);
         let storage = self.0.options.storage.clone();
-        Self::new(Options { threads, fill, route, storage, ..Options::default() })
+        Self::new(Options { threads, fill, match_openslide, route, storage, ..Options::default() })
     }
 
     /// Opens a slide: a file or a folder of DICOM files, by its path or by its `http`, `https`, `s3`, `gs` or `az`

@@ -1,6 +1,6 @@
 //! Reads at a physical scale.
 
-use slidegate_codec::{Transform, Turn, View};
+use slidegate_codec::{Interpolation, Transform, Turn, View};
 use slidegate_core::{Error, Level, Mpp, Outcome, Patch, Region, Result, Size, Target, limits, memory};
 
 use crate::cutout::Cutout;
@@ -28,10 +28,10 @@ impl ScaledRegion {
 
 /// The level's pixels that one axis of the output depends on: the first, and how many.
 ///
-/// The level has `side` pixels, and level 0 ends at `edge` of them.
-fn source_span(start: f64, len: u32, scale: f64, side: u32, edge: f64) -> Result<(i64, u32)> {
+/// The level has `side` pixels, and level 0 ends at `edge` of them. `support` is the filter's.
+fn source_span(start: f64, len: u32, scale: f64, side: u32, edge: f64, support: f64) -> Result<(i64, u32)> {
     // Pixels that are only copied need no neighbours, which could lie in other tiles.
-    let margin = if scale == 1.0 && start.fract() == 0.0 { 0.0 } else { scale.max(1.0) };
+    let margin = if scale == 1.0 && start.fract() == 0.0 { 0.0 } else { support * scale.max(1.0) };
     let (end, side) = (start + f64::from(len) * scale, f64::from(side));
     // The filter's margin stops at the slide's edge, so that the fill colour does not bleed in. Nor does it when
     // the last output pixel is on the slide, but reaches past a level whose size was rounded down.
@@ -49,16 +49,21 @@ pub(crate) struct Resampling {
     pub level: u32,
     /// The level-0 pixels under one output pixel, along x and y.
     pub step: [f64; 2],
+    pub interpolation: Interpolation,
+}
+
+/// The level-0 pixels under one pixel of `target`, along x and y.
+pub(crate) fn step_to(slide: &Slide, target: Mpp) -> Result<[f64; 2]> {
+    let base = slide.mpp()?;
+    Mpp::new(target.x, target.y).ok_or_else(|| Error::request("an MPP must be a positive number"))?;
+    Ok([target.x / base.x, target.y / base.y])
 }
 
 impl Resampling {
-    pub fn new(slide: &Slide, target: Mpp) -> Result<Self> {
-        let base = slide.mpp()?;
-        Mpp::new(target.x, target.y).ok_or_else(|| Error::request("an MPP must be a positive number"))?;
-        let step = [target.x / base.x, target.y / base.y];
+    pub fn new(slide: &Slide, step: [f64; 2], interpolation: Interpolation) -> Self {
         let is_fine_enough = |level: &Level| level.downsample <= step[0].min(step[1]) * SLACK;
         let level = slide.info().levels.iter().rposition(is_fine_enough).unwrap_or(0);
-        Ok(Self { level: level as u32, step })
+        Self { level: level as u32, step, interpolation }
     }
 
     pub fn cutout<'a>(&self, slide: &'a Slide, region: ScaledRegion, turn: Turn) -> Result<Cutout<'a>> {
@@ -67,14 +72,17 @@ impl Resampling {
         let scale = self.step.map(|step| step / level.downsample);
         let edge = [levels[0].width, levels[0].height].map(|side| f64::from(side) / level.downsample);
         let start = [region.x, region.y].map(|at| at as f64 / level.downsample);
-        let (x, width) = source_span(start[0], region.size.width, scale[0], level.width, edge[0])?;
-        let (y, height) = source_span(start[1], region.size.height, scale[1], level.height, edge[1])?;
+        let support = f64::from(self.interpolation.support());
+        let (x, width) = source_span(start[0], region.size.width, scale[0], level.width, edge[0], support)?;
+        let (y, height) =
+            source_span(start[1], region.size.height, scale[1], level.height, edge[1], support)?;
         let view = View {
             origin: [(start[0] - x as f64) as f32, (start[1] - y as f64) as f32],
             scale: scale.map(|scale| scale as f32),
+            interpolation: self.interpolation,
             ..View::whole(Size::new(width, height), region.size)
         };
-        Ok(Cutout { slide, source: Region::new(self.level, x, y, width, height), view, turn })
+        Ok(Cutout { slide, source: Region::new(self.level, x, y, width, height), shift: None, view, turn })
     }
 }
 
@@ -102,7 +110,8 @@ impl Slide {
         transform: Option<&Transform>,
         into: Target<'_>,
     ) -> Result<Outcome> {
-        let resampling = Resampling::new(&self.with_mpp(stated), target)?;
+        let resampling =
+            Resampling::new(self, step_to(&self.with_mpp(stated), target)?, Interpolation::Bilinear);
         Patch::pack(&regions.iter().map(|pair| pair.0.output()).collect::<Vec<_>>())?;
         let cutouts = regions.iter().map(|&(region, turn)| resampling.cutout(self, region, turn));
         self.reader().read_cutouts(&cutouts.collect::<Result<Vec<_>>>()?, transform, into)

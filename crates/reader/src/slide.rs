@@ -95,6 +95,19 @@ impl Slide {
         })
     }
 
+    /// A level's tiles, unless OpenSlide reads the slide.
+    pub(crate) fn image(&self, level: u32) -> Option<&TiledImage> {
+        match &self.inner.content {
+            Content::Ours(container, _) => container.levels.get(level as usize).map(Arc::as_ref),
+            Content::Foreign(..) => None,
+        }
+    }
+
+    /// The scale of level 0 if it was given in place of the file's.
+    pub(crate) fn given_mpp(&self) -> Option<Mpp> {
+        self.true_mpp
+    }
+
     /// A level's route, which is chosen when it is first asked for.
     pub(crate) fn chosen(&self, level: u32) -> Result<&Chosen> {
         self.level(level)?;

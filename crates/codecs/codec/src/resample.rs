@@ -1,7 +1,9 @@
 //! Resampling on the CPU, to RGB8 or to a model's tensor. The transform kernel is tested against this file.
 //!
-//! The filter is a triangle whose half-width is one output pixel when shrinking and one source pixel
-//! when enlarging: antialiased bilinear, as in Pillow and in PyTorch with `antialias=True`.
+//! A filter is as wide as its support in output pixels when shrinking, and in source pixels when enlarging. That
+//! is antialiasing as in Pillow, and in PyTorch with `antialias=True`.
+
+use std::f32::consts::PI;
 
 use half::f16;
 use slidegate_core::{Error, Result, Size, limits};
@@ -40,6 +42,32 @@ pub enum Interpolation {
     Bilinear,
     /// The source pixel under its centre. Use it for label masks, where a blend of two classes is a third.
     Nearest,
+    /// Pillow's `BICUBIC`, which is what its `resize` uses by default.
+    Bicubic,
+    /// Pillow's `LANCZOS`.
+    Lanczos,
+}
+
+impl Interpolation {
+    /// How many pixels the filter reaches each way.
+    pub fn support(self) -> f32 {
+        match self {
+            Self::Bilinear | Self::Nearest => 1.0,
+            Self::Bicubic => 2.0,
+            Self::Lanczos => 3.0,
+        }
+    }
+
+    /// The weight of a pixel at `distance` from the centre, within the support.
+    fn weight(self, distance: f32) -> f32 {
+        let sinc = |x: f32| if x < 1e-4 { 1.0 } else { (PI * x).sin() / (PI * x) };
+        match self {
+            Self::Bilinear | Self::Nearest => (1.0 - distance).max(1e-6),
+            Self::Bicubic if distance < 1.0 => (1.5 * distance - 2.5) * distance * distance + 1.0,
+            Self::Bicubic => ((2.5 - 0.5 * distance) * distance - 4.0) * distance + 2.0,
+            Self::Lanczos => sinc(distance) * sinc(distance / 3.0),
+        }
+    }
 }
 
 /// How patches become a model's input: fp16, channels first, `size` pixels on a side.
@@ -54,13 +82,32 @@ pub struct Transform {
     pub mean: [f32; 3],
     /// Divides each channel last.
     pub std: [f32; 3],
+    /// The side that a patch is resized to before its central `size` pixels are kept. Without it, all is kept.
+    pub resize: Option<u32>,
+    /// The filter of the resizing, in place of the read's.
+    pub interpolation: Option<Interpolation>,
 }
 
 impl Transform {
     /// RGB with ImageNet's mean and standard deviation.
     pub fn imagenet(size: u32) -> Self {
         let colour = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
-        Self { size, colour, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225] }
+        let (mean, std) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
+        Self { size, colour, mean, std, resize: None, interpolation: None }
+    }
+
+    /// The grid of the transform's output, over the patch that `patch` gives.
+    pub fn view(&self, patch: &View) -> View {
+        let side = self.resize.unwrap_or(self.size);
+        let resized = patch.resized(Size::new(side, side));
+        // An odd margin is split as torchvision's `CenterCrop` splits it.
+        let margin = (side.saturating_sub(self.size) as f32 / 2.0).round_ties_even();
+        View {
+            output: Size::new(self.size, self.size),
+            origin: [0, 1].map(|axis| resized.origin[axis] + margin * resized.scale[axis]),
+            interpolation: self.interpolation.unwrap_or(patch.interpolation),
+            ..resized
+        }
     }
 
     /// The length of one patch's tensor in bytes, once the transform is known to be sound.
@@ -70,6 +117,12 @@ impl Transform {
             return Err(Error::request(
                 "a transform needs a size above 0, finite terms, and no standard deviation of 0",
             ));
+        }
+        if let Some(resize) = self.resize.filter(|&resize| resize < self.size) {
+            let size = self.size;
+            return Err(Error::request(format!(
+                "a transform cannot keep {size} pixels of a resize to {resize}"
+            )));
         }
         limits::REGION_PIXELS.check(size.pixels()).map(|()| 2 * size.rgb_bytes())
     }
@@ -89,7 +142,7 @@ impl Transform {
 
     /// The same for the part of `pixels` that `view` covers.
     pub fn apply_to(&self, view: &View, pixels: &[u8], turn: Turn, out: &mut [u8]) {
-        let (view, affine) = (view.resized(Size::new(self.size, self.size)), self.affine());
+        let (view, affine) = (self.view(view), self.affine());
         let (area, (out, _)) = (view.output.pixels() as usize, out.as_chunks_mut::<2>());
         view.sample(pixels, turn, |at, [red, green, blue]| {
             for (channel, [r, g, b, constant]) in affine.iter().enumerate() {
@@ -115,6 +168,9 @@ pub struct View {
     pub interpolation: Interpolation,
     /// Changes each output pixel's colour.
     pub recolour: Recolour,
+    /// Set to blend as OpenSlide does: where the slide ends in the source, along x and y. Pixels before that edge
+    /// take in none from beyond it, and RGB8 is rounded as Cairo rounds it.
+    pub openslide_edge: Option<[u32; 2]>,
 }
 
 impl View {
@@ -122,7 +178,13 @@ impl View {
     pub fn whole(source: Size, output: Size) -> Self {
         let scale = [source.width as f32 / output.width as f32, source.height as f32 / output.height as f32];
         let (interpolation, recolour) = Default::default();
-        Self { source, output, origin: [0.0; 2], scale, interpolation, recolour }
+        Self { source, output, origin: [0.0; 2], scale, interpolation, recolour, openslide_edge: None }
+    }
+
+    /// Whether the output is the source, pixel for pixel.
+    pub fn is_copy(&self) -> bool {
+        let is_aligned = self.source == self.output && self.origin == [0.0; 2] && self.scale == [1.0; 2];
+        is_aligned && self.recolour == Recolour::default()
     }
 
     /// The same part of the source, under a grid of another size.
@@ -138,22 +200,29 @@ impl View {
     /// Resamples packed RGB8 to packed RGB8. Only a square output can be transposed.
     pub fn resample(&self, pixels: &[u8], turn: Turn, out: &mut [u8]) {
         let (out, _) = out.as_chunks_mut::<3>();
-        self.sample(pixels, turn, |at, rgb| out[at] = rgb.map(|v| (v + 0.5) as u8));
+        let (gain, offset) = if self.openslide_edge.is_some() { (256.0 / 255.0, 0.0) } else { (1.0, 0.5) };
+        self.sample(pixels, turn, |at, rgb| out[at] = rgb.map(|v| (v * gain + offset) as u8));
     }
 
     /// The first source pixel under output pixel `at`, and the weights from there, which sum to 1.
     fn taps(&self, axis: usize, at: u32) -> (usize, Vec<f32>) {
         let side = [self.source.width, self.source.height][axis] as usize;
-        if self.interpolation == Interpolation::Nearest {
+        let is_aligned = self.scale[axis] == 1.0 && self.origin[axis].fract() == 0.0;
+        if self.interpolation == Interpolation::Nearest || is_aligned {
             // One rounding, as in the kernel, so that both take the same pixel where the centre is on an edge.
             let centre = (at as f32 + 0.5).mul_add(self.scale[axis], self.origin[axis]);
             return ((centre as usize).min(side - 1), vec![1.0]);
         }
-        let (centre, reach) =
-            (self.origin[axis] + (at as f32 + 0.5) * self.scale[axis], self.scale[axis].max(1.0));
+        let centre = self.origin[axis] + (at as f32 + 0.5) * self.scale[axis];
+        let stretch = self.scale[axis].max(1.0);
+        let reach = stretch * self.interpolation.support();
         let first = ((centre - reach + 0.5) as usize).min(side - 1);
-        let end = ((centre + reach + 0.5) as usize).clamp(first + 1, side);
-        let weight = |index: usize| (1.0 - (index as f32 + 0.5 - centre).abs() / reach).max(1e-6);
+        let edge = self.openslide_edge.map(|edge| edge[axis] as usize).filter(|&edge| first < edge);
+        let end = ((centre + reach + 0.5) as usize).clamp(first + 1, edge.unwrap_or(side).min(side));
+        if end == first + 1 {
+            return (first, vec![1.0]);
+        }
+        let weight = |index: usize| self.interpolation.weight((index as f32 + 0.5 - centre).abs() / stretch);
         let total: f32 = (first..end).map(weight).sum();
         (first, (first..end).map(|index| weight(index) / total).collect())
     }
@@ -180,6 +249,8 @@ impl View {
                     [sum[0] + weight * pixel[0], sum[1] + weight * pixel[1], sum[2] + weight * pixel[2]]
                 };
                 let rgb = columns[*first..].iter().zip(weights).fold([0.0; 3], add);
+                // Filters with negative weights overshoot.
+                let rgb = [rgb[0].clamp(0.0, 255.0), rgb[1].clamp(0.0, 255.0), rgb[2].clamp(0.0, 255.0)];
                 emit(place(x, y as usize), self.recolour.apply(rgb));
             }
         }

@@ -4,7 +4,9 @@
 
 #include "simt.h"
 
-enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4, NEAREST = 8 };
+enum { FLIP_X = 1, FLIP_Y = 2, TRANSPOSE = 4, AS_OPENSLIDE = 32 };
+// Bits 3 and 4 of a warp's `turn`.
+enum { BILINEAR = 0, NEAREST = 8, BICUBIC = 16, LANCZOS = 24, FILTER = 24 };
 
 // Mirrors `Warp` in src/transform.rs.
 typedef struct {
@@ -12,6 +14,7 @@ typedef struct {
     unsigned char *out;
     unsigned source_width, source_height, width, height, turn, tensor;
     float origin[2], scale[2];
+    unsigned edge[2];
     float affine[3][4];
     unsigned has_stain, has_colour;
     float stain[3][4], colour[3][4];
@@ -20,31 +23,47 @@ typedef struct {
 // The source pixels under one output pixel, along one axis.
 typedef struct {
     int first, end;
-    float centre, reach;
+    float centre, stretch;
 } Taps;
 
-DEVICE Taps taps(unsigned at, unsigned source, float origin, float scale, unsigned nearest) {
+DEVICE Taps taps(unsigned at, unsigned source, unsigned edge, float origin, float scale, unsigned filter) {
     Taps found;
-    if (nearest) {
+    found.stretch = fmaxf(scale, 1.0f);
+    if (filter == NEAREST || (scale == 1.0f && origin == floorf(origin))) {
         found.first = (int)fmaxf(fmaf((float)at + 0.5f, scale, origin), 0.0f);
         if (found.first >= (int)source) found.first = (int)source - 1;
         found.end = found.first + 1;
-        found.centre = (float)found.first + 0.5f;
-        found.reach = 1.0f;
-        return found;
+    } else {
+        const float reach = found.stretch * (filter == LANCZOS ? 3.0f : filter == BICUBIC ? 2.0f : 1.0f);
+        found.centre = origin + ((float)at + 0.5f) * scale;
+        found.first = (int)fmaxf(found.centre - reach + 0.5f, 0.0f);
+        if (found.first >= (int)source) found.first = (int)source - 1;
+        found.end = (int)(found.centre + reach + 0.5f);
+        if (found.end > (int)source) found.end = (int)source;
+        if (found.first < (int)edge && found.end > (int)edge) found.end = (int)edge;
+        if (found.end <= found.first) found.end = found.first + 1;
     }
-    found.centre = origin + ((float)at + 0.5f) * scale;
-    found.reach = fmaxf(scale, 1.0f);
-    found.first = (int)fmaxf(found.centre - found.reach + 0.5f, 0.0f);
-    if (found.first >= (int)source) found.first = (int)source - 1;
-    found.end = (int)(found.centre + found.reach + 0.5f);
-    if (found.end > (int)source) found.end = (int)source;
-    if (found.end <= found.first) found.end = found.first + 1;
+    // A single pixel has all the weight.
+    if (found.end == found.first + 1) found.centre = (float)found.first + 0.5f;
     return found;
 }
 
-DEVICE float weight(Taps axis, int index) {
-    return fmaxf(1.0f - fabsf((float)index + 0.5f - axis.centre) / axis.reach, 1e-6f);
+DEVICE float sinc(float x) {
+    const float pi = 3.14159265f;
+#ifdef __CUDACC__
+    const float sine = sinpif(x);
+#else
+    const float sine = sinf(pi * x);
+#endif
+    return x < 1e-4f ? 1.0f : sine / (pi * x);
+}
+
+DEVICE float weight(Taps axis, int index, unsigned filter) {
+    const float distance = fabsf((float)index + 0.5f - axis.centre) / axis.stretch;
+    if (filter == LANCZOS) return sinc(distance) * sinc(distance / 3.0f);
+    if (filter != BICUBIC) return fmaxf(1.0f - distance, 1e-6f);
+    if (distance < 1.0f) return (1.5f * distance - 2.5f) * distance * distance + 1.0f;
+    return ((2.5f - 0.5f * distance) * distance - 4.0f) * distance + 2.0f;
 }
 
 DEVICE float mix(const float terms[4], const float values[3]) {
@@ -71,23 +90,27 @@ DEVICE void recolour(const Warp *warp, float rgb[3]) {
 // One column of blocks for each patch; the blocks of a column share its rows.
 KERNEL(transform, 256, Warp *, warps) {
     const Warp warp = warps[blockIdx.x];
+    const unsigned filter = warp.turn & FILTER;
     const unsigned long long area = (unsigned long long)warp.width * warp.height;
     for (unsigned row = blockIdx.y * blockDim.y + threadIdx.y; row < warp.height; row += gridDim.y * blockDim.y) {
         for (unsigned column = threadIdx.x; column < warp.width; column += blockDim.x) {
             unsigned x = warp.turn & TRANSPOSE ? row : column, y = warp.turn & TRANSPOSE ? column : row;
             if (warp.turn & FLIP_X) x = warp.width - 1 - x;
             if (warp.turn & FLIP_Y) y = warp.height - 1 - y;
-            Taps across = taps(x, warp.source_width, warp.origin[0], warp.scale[0], warp.turn & NEAREST);
-            Taps down = taps(y, warp.source_height, warp.origin[1], warp.scale[1], warp.turn & NEAREST);
+            Taps across = taps(x, warp.source_width, warp.edge[0], warp.origin[0], warp.scale[0], filter);
+            Taps down = taps(y, warp.source_height, warp.edge[1], warp.origin[1], warp.scale[1], filter);
             float rgb[3] = {0.0f, 0.0f, 0.0f}, total = 0.0f;
             for (int j = down.first; j < down.end; j++) {
                 const unsigned char *line = warp.source + (unsigned long long)j * warp.source_width * 3;
+                const float row_share = weight(down, j, filter);
                 for (int i = across.first; i < across.end; i++) {
-                    float share = weight(down, j) * weight(across, i);
+                    float share = row_share * weight(across, i, filter);
                     total += share;
                     for (int c = 0; c < 3; c++) rgb[c] += share * (float)line[3ull * i + c];
                 }
             }
+            // Filters with negative weights overshoot.
+            for (int c = 0; c < 3; c++) rgb[c] = fminf(fmaxf(rgb[c], 0.0f), 255.0f * total);
             if (warp.has_stain || warp.has_colour) {
                 for (int c = 0; c < 3; c++) rgb[c] /= total;
                 total = 1.0f;
@@ -95,7 +118,11 @@ KERNEL(transform, 256, Warp *, warps) {
             }
             const unsigned long long at = (unsigned long long)row * warp.width + column;
             if (!warp.tensor) {
-                for (int c = 0; c < 3; c++) warp.out[3 * at + c] = (unsigned char)(rgb[c] / total + 0.5f);
+                for (int c = 0; c < 3; c++) {
+                    const float value = rgb[c] / total;
+                    const float raised = warp.turn & AS_OPENSLIDE ? value * (256.0f / 255.0f) : value + 0.5f;
+                    warp.out[3 * at + c] = (unsigned char)fminf(raised, 255.0f);
+                }
                 continue;
             }
             for (int c = 0; c < 3; c++) {

@@ -1,7 +1,7 @@
 //! Resamples and turns a batch of RGB8 patches on the device, to RGB8 or to a model's input, in one launch.
 
 use slidegate_codec::{Interpolation, Transform, Turn, View};
-use slidegate_core::{DeviceSpan, Error, Result, Size};
+use slidegate_core::{DeviceSpan, Error, Result};
 
 use crate::{Device, DeviceBuffer};
 
@@ -12,11 +12,12 @@ struct Warp {
     out: u64,
     source_size: [u32; 2],
     size: [u32; 2],
-    /// The bits of a `Turn`, and 8 for nearest interpolation.
+    /// The bits of a `Turn`, and those of [`filter_bits`].
     turn: u32,
     tensor: u32,
     origin: [f32; 2],
     scale: [f32; 2],
+    edge: [u32; 2],
     affine: [[f32; 4]; 3],
     /// Whether `stain` and `colour`, the steps of a `Recolour`, are taken.
     recolours: [u32; 2],
@@ -25,7 +26,18 @@ struct Warp {
 }
 
 const _: () =
-    assert!(size_of::<Warp>() == 2 * 8 + 48 * 4, "the table is uploaded as bytes, so it has no padding");
+    assert!(size_of::<Warp>() == 2 * 8 + 50 * 4, "the table is uploaded as bytes, so it has no padding");
+
+/// The kernel's code for the view's filter and rounding.
+fn filter_bits(view: &View) -> u32 {
+    let filter = match view.interpolation {
+        Interpolation::Nearest => 8,
+        Interpolation::Bicubic => 16,
+        Interpolation::Lanczos => 24,
+        _ => 0,
+    };
+    filter | u32::from(view.openslide_edge.is_some()) << 5
+}
 
 impl Device {
     /// Queues each view of the patches that are packed in `source` into `out`: as fp16 NCHW with a transform,
@@ -41,16 +53,17 @@ impl Device {
         let affine = transform.map(Transform::affine).unwrap_or_default();
         let (mut read, mut written) = (0, 0);
         let warp = |(view, turn): &(View, Turn)| {
-            let view = transform.map_or(*view, |to| view.resized(Size::new(to.size, to.size)));
+            let view = transform.map_or(*view, |to| to.view(view));
             let warp = Warp {
                 source: source.address() + read as u64,
                 out: out.address() + written as u64,
                 source_size: [view.source.width, view.source.height],
                 size: [view.output.width, view.output.height],
-                turn: u32::from(turn.bits()) | u32::from(view.interpolation == Interpolation::Nearest) << 3,
+                turn: u32::from(turn.bits()) | filter_bits(&view),
                 tensor: transform.is_some().into(),
                 origin: view.origin,
                 scale: view.scale,
+                edge: view.openslide_edge.unwrap_or_default(),
                 affine,
                 recolours: [view.recolour.stain, view.recolour.colour].map(|step| step.is_some().into()),
                 stain: view.recolour.stain.unwrap_or_default(),

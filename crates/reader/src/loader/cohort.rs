@@ -13,10 +13,9 @@ use super::sampler::Sampler;
 use super::slide::{LoaderSlide, SlidePatches};
 use super::state::{self, Settings};
 use super::training::{Rows, TrainingOptions};
-use crate::overview::BLOCK_SIDE;
+use crate::grid::GridMaker;
 use crate::patches::Cutter;
-use crate::tissue::GridMaker;
-use crate::{Interrupt, Reader, fork};
+use crate::{Interrupt, MaskSource, Reader, fork};
 
 /// The slides whose grids are made at once. Each read of a grid uses every thread of the reader.
 const GRIDS_AT_ONCE: usize = 8;
@@ -176,17 +175,22 @@ impl Cohort {
         }
         let cutter = &self.open(reader, index)?;
         let past_damage = self.options.on_error == OnError::Skip;
-        let maker =
-            GridMaker { cutter, options: self.options.grid, interrupt, past_damage, block_side: BLOCK_SIDE };
-        let grid = maker.make()?;
+        let (options, mask) = (self.options.grid, &self.slides[index].mask);
+        let grid = GridMaker { cutter, options, mask, interrupt, past_damage }.make();
+        let grid = grid.map_err(|error| match error.class() {
+            ErrorClass::Caller => error.context(self.slides[index].name().display()),
+            _ => error,
+        })?;
         if let Some(damage) = grid.damage {
             self.warn(
                 index,
-                format!("where a tile is bad, tissue was judged from the patches themselves: {damage}"),
+                format!("where a tile is bad, tissue was looked for on a finer level: {damage}"),
             );
         }
-        if cutter.patches_in_slide().iter().any(|&count| count + 1e-9 < 1.0) {
+        if !options.edges && cutter.patches_in_slide().iter().any(|&count| count + 1e-9 < 1.0) {
             self.warn(index, "it gives no patch, since it is smaller than one");
+        } else if grid.corners.is_empty() && *mask != MaskSource::Tissue {
+            self.warn(index, "it gives no patch, since its mask covers too little of any");
         } else if grid.corners.is_empty() {
             self.warn(index, "it gives no patch, since no tissue was found on it");
         }

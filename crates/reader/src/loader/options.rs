@@ -115,7 +115,7 @@ impl LoaderOptions {
                 "augment rotates patches, so they must be square, or have a transform",
             ));
         }
-        self.patches.bytes(1).and(self.grid.check())
+        self.patches.bytes(1).and(self.grid.check(self.patches.size))
     }
 
     /// Whether `error` is one to leave its patches out for.

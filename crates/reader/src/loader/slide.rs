@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use slidegate_core::{Error, Mpp, Result};
 
 use super::training::{Labels, NO_WEIGHT, Rows, Weights, is_weight};
-use crate::Corner;
+use crate::{Corner, MaskSource};
 
 /// Which patches a loader takes from a slide.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +28,9 @@ pub struct LoaderSlide {
     pub mpp: Option<Mpp>,
     /// Its patches.
     pub patches: SlidePatches,
-    /// Their rows, which each batch gives back.
+    /// What its grid is laid over.
+    pub mask: MaskSource,
+    /// The patches' rows, which each batch gives back.
     pub rows: Rows,
     /// Their classes.
     pub labels: Labels,
@@ -55,8 +57,8 @@ impl LoaderSlide {
 
     /// A slide's tissue grid, at the scale that the file states.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (rows, labels, weights) = Default::default();
-        Self { path: path.into(), mpp: None, patches: SlidePatches::Grid, rows, labels, weights }
+        let (mask, rows, labels, weights) = Default::default();
+        Self { path: path.into(), mpp: None, patches: SlidePatches::Grid, mask, rows, labels, weights }
     }
 
     /// The corners of its patches. There are none until its grid is made.

@@ -37,7 +37,7 @@ fn a_bad_coarse_tile_is_an_error_and_when_skipping_never_passes_glass_for_tissue
     // The patches' own pixels are finer than the coarse level's, so one on the tissue's edge may be judged otherwise.
     let [clean, judged] = [&clean[..], loader.slides()[0].corners()].map(BTreeSet::from_iter);
     assert!(clean.symmetric_difference(&judged).count() <= 1 && !judged.contains(&[0, 384]));
-    assert!(loader.warnings(0).iter().any(|warning| warning.message.contains("judged from the patches")));
+    assert!(loader.warnings(0).iter().any(|warning| warning.message.contains("on a finer level")));
 }
 
 #[test]

@@ -7,14 +7,7 @@ use slidegate_evidence::Picture;
 
 /// Packed RGB8 as a PNG file.
 pub fn encode_png(pixels: &[u8], size: Size) -> Result<Vec<u8>> {
-    let mut file = Vec::new();
-    let mut encoder = png::Encoder::new(&mut file, size.width, size.height);
-    encoder.set_color(png::ColorType::Rgb);
-    encoder.set_compression(png::Compression::Fast);
-    let mut writer = encoder.write_header()?;
-    writer.write_image_data(pixels)?;
-    writer.finish()?;
-    Ok(file)
+    Ok(slidegate::encode_png(pixels, size)?)
 }
 
 pub(crate) fn encode_jpeg(pixels: &[u8], size: Size) -> Result<Vec<u8>> {

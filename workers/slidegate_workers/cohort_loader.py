@@ -23,7 +23,7 @@ from .protocol import Unavailable
 Coordinates = NDArray[np.int64]
 
 # No turn comes this near to the end of its epoch, where the loader would stop reading ahead.
-SPARE_BATCHES = 64
+SPARE_BATCHES = 192
 LEAST_SLEEP = 0.0002
 
 

@@ -32,12 +32,12 @@ mod group;
 mod host_cache;
 mod level;
 mod probe;
-mod recent;
 mod resources;
 mod route;
 
 pub use batch::Request;
 pub use decoders::{DECODERS, Decoder, Library};
+pub use fetch::FetchedAhead;
 pub use level::Level;
 pub use resources::{Engine, Settings};
 pub use route::Route;

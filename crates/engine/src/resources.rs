@@ -9,8 +9,8 @@ use slidegate_core::{DecoderName, Error, Memo, Result, Workers};
 use slidegate_cuda::{Device, DeviceCache, DeviceDecoder};
 
 use crate::Decoder;
+use crate::fetch::HeldBytes;
 use crate::host_cache::HostCache;
-use crate::recent::RecentTiles;
 
 /// How an [`Engine`] is set up.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             threads: 0,
-            reads_in_flight: 512,
+            reads_in_flight: 1024,
             gpu: None,
             tile_cache_bytes: 0,
             fill: [255; 3],
@@ -48,7 +48,7 @@ pub struct Engine {
     workers: Arc<Workers>,
     /// Threads that only wait for storage.
     pub(crate) fetchers: Workers,
-    pub(crate) recent: RecentTiles,
+    pub(crate) held: HeldBytes,
     pub(crate) host_cache: Option<HostCache>,
     device: Memo<Arc<Device>>,
     device_cache: Memo<Mutex<DeviceCache>>,
@@ -62,7 +62,7 @@ impl Engine {
             settings,
             workers: Arc::new(Workers::new(settings.threads)),
             fetchers: Workers::new(settings.reads_in_flight.max(1)),
-            recent: RecentTiles::default(),
+            held: HeldBytes::default(),
             host_cache: (settings.tile_cache_bytes > 0).then(|| HostCache::new(settings.tile_cache_bytes)),
             device: Memo::default(),
             device_cache: Memo::default(),
@@ -73,6 +73,11 @@ impl Engine {
     /// The threads that decode.
     pub fn workers(&self) -> &Arc<Workers> {
         &self.workers
+    }
+
+    /// The most reads that wait for slow storage at once.
+    pub fn reads_in_flight(&self) -> usize {
+        self.fetchers.threads()
     }
 
     /// The GPU.

@@ -156,6 +156,16 @@ impl<S: Iterator, T> Prefetch<S, T> {
         ReadAhead { reading, ready: self.busy.len().saturating_sub(reading) }
     }
 
+    /// The requests that are still to come.
+    pub fn requests(&self) -> Option<&S> {
+        self.requests.as_ref()
+    }
+
+    /// As [`Self::requests`], to change them.
+    pub fn requests_mut(&mut self) -> Option<&mut S> {
+        self.requests.as_mut()
+    }
+
     /// Lets no more reads begin, and does not wait for those that have.
     pub fn stop(&mut self) {
         (self.requests, self.arrived) = (None, None);

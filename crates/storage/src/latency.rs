@@ -3,6 +3,7 @@
 //! A read that copies is cheapest on the thread that wants the bytes, and one that waits belongs on a thread of
 //! its own. Only some file systems can be asked which it will be, so the recent reads are taken as the guide.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -16,6 +17,12 @@ const SUSPICIOUS: Duration = Duration::from_micros(150);
 const WAITED: u32 = 32;
 const SLOW_FROM: u32 = 2 * WAITED + 1;
 const HIGHEST: u32 = 16 * WAITED;
+/// Where reads have long been waiting, each thread observes one in so many.
+const SAMPLED: u32 = 8;
+
+thread_local! {
+    static READS: Cell<u32> = const { Cell::new(0) };
+}
 
 /// How often the calling thread has gone to sleep. Losing its core to another thread does not count.
 #[allow(unsafe_code)]
@@ -46,15 +53,20 @@ impl Latency {
 
     /// Runs one read, and notes whether it waited.
     pub fn observe<T>(&self, read: impl FnOnce() -> T) -> T {
+        if self.score.load(Relaxed) > HIGHEST / 2
+            && !READS.replace(READS.get().wrapping_add(1)).is_multiple_of(SAMPLED)
+        {
+            return read();
+        }
         // Counting sleeps takes two system calls, so the clock alone raises the first suspicion.
         let sleeps_before = (self.score.load(Relaxed) > 0).then(sleeps);
         let started = Instant::now();
         let result = read();
-        let waited =
-            started.elapsed() > SUSPICIOUS / 3 && sleeps_before.is_some_and(|before| sleeps() > before);
+        let took = started.elapsed();
+        let waited = took > SUSPICIOUS / 3 && sleeps_before.is_some_and(|before| sleeps() > before);
         let step = |score: u32| match score {
             _ if waited => Some((score + WAITED).min(HIGHEST)),
-            0 => (started.elapsed() > SUSPICIOUS).then_some(WAITED),
+            0 => (took > SUSPICIOUS).then_some(WAITED),
             _ => Some(score - 1),
         };
         _ = self.score.try_update(Relaxed, Relaxed, step);

@@ -10,9 +10,6 @@ use super::wanted::{Form, WantedTile};
 use crate::Engine;
 use crate::fetch::{self, TileFetch};
 
-/// Copying so many runs of compressed tiles takes about as long as waking another thread does.
-const COMPRESSED_RUNS_IN_A_TASK: usize = 8;
-
 /// A pass's tiles, decoded once the read's stream gets there. The buffers go back to their pools with it.
 pub(super) struct StagedTiles {
     /// An error here is bad data.
@@ -119,7 +116,7 @@ impl Stager<'_> {
             fetches.push(TileFetch { level, image, tile: *tile, stored, room });
         }
         let all_compressed = wanted.iter().all(|tile| tile.call().is_some());
-        let runs_in_a_task = if all_compressed { COMPRESSED_RUNS_IN_A_TASK } else { 1 };
+        let runs_in_a_task = if all_compressed { fetch::RUNS_IN_A_COPY } else { 1 };
         fetch::fetch_then(self.engine, &mut fetches, runs_in_a_task, stats, |index, room, cost| {
             let loaded = self.load_one(&wanted[index], room, places[index].slot_address, uploads, cost);
             sort_error(&wanted[index], loaded)

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 use std::task::Poll;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use slidegate_core::{Error, Result};
 
 use super::batch::{self, Loaded, LoaderBatch};
+use super::chores::ChoreThreads;
 use super::cohort::Cohort;
-use super::depth::DepthTuner;
+use super::depth::{DepthTuner, FetchTuner};
+use super::fetch_ahead::{Arrival, FetchAhead, Upcoming};
 use super::open_slides::OpenSlides;
 use super::options::Rank;
 use super::schedule::{self, Schedule};
@@ -18,10 +19,14 @@ use super::state::{LoaderState, Progress};
 use crate::prefetch::{Prefetch, ReadAhead};
 use crate::{Corner, Interrupt, Reader, fork};
 
+/// The threads that open slides ahead. Opening is mostly waiting, for storage or for the GPU's probe.
+const OPENERS: usize = 8;
+
 /// The batches of one epoch, in order. It ends after an error. Dropping it waits for the reads under way.
 pub struct Epoch {
-    batches: Prefetch<OpenSlides, Result<Loaded>>,
-    openers: Vec<JoinHandle<()>>,
+    batches: Prefetch<FetchAhead, Result<(Loaded, Arrival)>>,
+    chore_threads: ChoreThreads,
+    fetch_tuner: FetchTuner,
     /// Ends the waits of its threads for servers.
     stopped: Interrupt,
     reader: Reader,
@@ -51,16 +56,22 @@ impl Epoch {
 
         let (mut schedule, stopped) = (Schedule::new(cohort, rank, progress.epoch), Interrupt::default());
         schedule.pass_over(progress.passed());
-        let (wanted, openers) = OpenSlides::start(schedule, cohort, reader, &stopped);
+        let (mut chore_threads, chores) = ChoreThreads::new(&stopped);
+        chore_threads.grow_to(OPENERS.min(cohort.slides.len()));
+        let fetch_tuner = FetchTuner::new(options.prefetch_bytes, reader.0.engine.reads_in_flight());
+        let wanted = OpenSlides::new(schedule, cohort, reader, chores.clone());
+        let upcoming = FetchAhead::new(wanted, reader, fetch_tuner.budget(), chores);
         let (own, interrupt) = (reader.clone(), stopped.clone());
         // The patches are dropped inside the gate too, since the last one of a slide closes it.
-        let load = move |wanted: Vec<_>| {
-            interrupt.watch(|| fork::reading(|| batch::load(&own, &options, &{ wanted })))
+        let load = move |upcoming: Arc<Upcoming>| {
+            let load = |wanted: &[_]| batch::load(&own, &options, wanted);
+            interrupt.watch(|| fork::reading(|| { upcoming }.read(load)))
         };
         Ok(Self {
-            batches: Prefetch::start(wanted, depth, load)
+            batches: Prefetch::start(upcoming, depth, load)
                 .map_err(|cause| Error::io("starting a thread", cause))?,
-            openers,
+            chore_threads,
+            fetch_tuner,
             stopped,
             reader: reader.clone(),
             cohort: cohort.clone(),
@@ -83,7 +94,10 @@ impl Epoch {
         let Poll::Ready(next) = polled else { return Poll::Pending };
         self.is_waiting = false;
         match next {
-            Some(Ok(loaded)) => self.take(loaded),
+            Some(Ok((loaded, arrival))) => {
+                self.note_arrival(arrival);
+                self.take(loaded)
+            }
             Some(Err(error)) => {
                 self.stop();
                 Poll::Ready(Some(Err(error)))
@@ -119,6 +133,19 @@ impl Epoch {
         }
     }
 
+    fn note_arrival(&mut self, arrival: Arrival) {
+        self.fetch_tuner.note(arrival);
+        if let Some(upcoming) = self.batches.requests_mut() {
+            let depth = self.fetch_tuner.depth();
+            // A batch is fetched ahead only if there is a thread to do it.
+            upcoming.depth =
+                if depth == 0 { 0 } else { depth.min(self.chore_threads.grow_to(OPENERS + depth)) };
+        }
+        if let Some(tuner) = &mut self.tuner {
+            tuner.taken_by_fetching = self.fetch_tuner.bytes();
+        }
+    }
+
     fn take(&mut self, loaded: Loaded) -> Poll<Option<Result<LoaderBatch>>> {
         if let Some(tuner) = &mut self.tuner {
             tuner.note_batch(loaded.peak_bytes);
@@ -141,7 +168,9 @@ impl Epoch {
 
     /// The batches that are being read, and those that are ready. If none ever is, the consumer waits for reads.
     pub fn read_ahead(&self) -> ReadAhead {
-        self.batches.read_ahead()
+        let mut ahead = self.batches.read_ahead();
+        ahead.reading += self.batches.requests().map_or(0, FetchAhead::under_way);
+        ahead
     }
 
     /// What has been left out so far.
@@ -168,7 +197,7 @@ impl Epoch {
 
     /// Whether the epoch has ended, and its threads too, so that every slide is closed.
     pub fn is_finished(&self) -> bool {
-        self.batches.is_finished() && self.openers.iter().all(JoinHandle::is_finished)
+        self.batches.is_finished() && self.chore_threads.are_finished()
     }
 }
 
@@ -187,6 +216,6 @@ impl Iterator for Epoch {
 impl Drop for Epoch {
     fn drop(&mut self) {
         self.stop();
-        self.openers.drain(..).for_each(|opener| _ = opener.join());
+        self.chore_threads.join();
     }
 }

@@ -15,9 +15,11 @@
 //! ```
 
 mod batch;
+mod chores;
 mod cohort;
 mod depth;
 mod epoch;
+mod fetch_ahead;
 mod jitter;
 mod lanes;
 mod open_slides;

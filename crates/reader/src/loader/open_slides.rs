@@ -1,13 +1,12 @@
 //! Keeps open the slides that an epoch is reading, opens the next ones ahead, and closes those that it has passed.
 
 use std::collections::HashMap;
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, Weak};
-use std::thread::JoinHandle;
+use std::sync::{Arc, OnceLock};
 
 use slidegate_codec::{Recolour, Turn};
 use slidegate_core::{Memo, Result};
 
+use super::chores::Chores;
 use super::cohort::Cohort;
 use super::random::{EpochSeed, Purpose};
 use super::sampler::Draw;
@@ -15,10 +14,7 @@ use super::schedule::Schedule;
 use super::slide::LoaderSlide;
 use super::training::Labels;
 use crate::patches::Cutter;
-use crate::{Corner, Interrupt, Reader, fork};
-
-/// The threads that open slides ahead. Opening is mostly waiting, for storage or for the GPU's probe.
-const OPENERS: usize = 8;
+use crate::{Corner, Reader};
 
 /// A slide that is opened once, by whichever thread wants it first.
 pub(super) struct LazySlide {
@@ -27,12 +23,22 @@ pub(super) struct LazySlide {
     cohort: Arc<Cohort>,
     reader: Reader,
     opened: Memo<Cutter>,
+    is_on_server: OnceLock<bool>,
 }
 
 impl LazySlide {
     /// A failure of the system is not remembered, so one that struck ahead of time is met afresh.
     pub fn get(&self) -> Result<&Cutter> {
         self.opened.get_or_make(|| self.cohort.open(&self.reader, self.index))
+    }
+
+    /// The slide, if its tiles come from a server. It tries just once to open it: the batch that needs it meets
+    /// any failure.
+    pub fn on_server(&self) -> Option<&Cutter> {
+        let is_remote =
+            |cutter: &Cutter| cutter.slide.chosen(cutter.level()).is_ok_and(|it| it.level.is_on_server());
+        let is_on_server = self.is_on_server.get_or_init(|| self.get().is_ok_and(is_remote));
+        self.opened.get().filter(|_| *is_on_server)
     }
 }
 
@@ -67,22 +73,6 @@ impl Wanted {
     }
 }
 
-/// Work that is kept off the consumer's thread.
-enum Chore {
-    Open(Weak<LazySlide>),
-    Close(Arc<LazySlide>),
-}
-
-fn do_chores(chores: &Mutex<Receiver<Chore>>) {
-    while let Some(chore) = chores.lock().ok().and_then(|chores| chores.recv().ok()) {
-        fork::reading(|| match chore {
-            // A slide that fails here fails again, in its turn, for the batch that needs it.
-            Chore::Open(slide) => _ = slide.upgrade().map(|slide| slide.get().is_ok()),
-            Chore::Close(slide) => drop(slide),
-        });
-    }
-}
-
 /// The batches of a schedule, with their slides.
 pub(super) struct OpenSlides {
     schedule: Schedule,
@@ -92,38 +82,27 @@ pub(super) struct OpenSlides {
     slides: HashMap<usize, Arc<LazySlide>>,
     /// The stage of the schedule that they are for.
     stage: Option<usize>,
-    chores: Sender<Chore>,
+    chores: Chores,
 }
 
 impl OpenSlides {
-    /// Also gives the opening threads, which end once this is dropped.
-    pub fn start(
-        schedule: Schedule,
-        cohort: &Arc<Cohort>,
-        reader: &Reader,
-        stopped: &Interrupt,
-    ) -> (Self, Vec<JoinHandle<()>>) {
-        let (chores, inbox) = channel();
-        let inbox = Arc::new(Mutex::new(inbox));
-        // If the system refuses these threads, each batch opens its own slides.
-        let spawn = |_| {
-            let (inbox, stopped) = (inbox.clone(), stopped.clone());
-            std::thread::Builder::new()
-                .name("slidegate-open".to_owned())
-                .spawn(move || stopped.watch(|| do_chores(&inbox)))
-                .ok()
-        };
-        let openers = (0..OPENERS.min(cohort.slides.len())).filter_map(spawn).collect();
+    pub fn new(schedule: Schedule, cohort: &Arc<Cohort>, reader: &Reader, chores: Chores) -> Self {
         let (cohort, reader) = (cohort.clone(), reader.clone());
-        (Self { schedule, cohort, reader, slides: HashMap::new(), stage: None, chores }, openers)
+        Self { schedule, cohort, reader, slides: HashMap::new(), stage: None, chores }
     }
 
     /// Has a slide opened, unless it is open.
     fn open(&mut self, index: usize) -> &Arc<LazySlide> {
         self.slides.entry(index).or_insert_with(|| {
             let (cohort, reader) = (self.cohort.clone(), self.reader.clone());
-            let slide = Arc::new(LazySlide { index, cohort, reader, opened: Memo::default() });
-            _ = self.chores.send(Chore::Open(Arc::downgrade(&slide)));
+            let slide = Arc::new(LazySlide {
+                index,
+                cohort,
+                reader,
+                opened: Memo::default(),
+                is_on_server: OnceLock::new(),
+            });
+            self.chores.prepare(&slide, |slide| _ = slide.on_server());
             slide
         })
     }
@@ -134,7 +113,7 @@ impl OpenSlides {
         let needed = needed.map(|index| (index, self.open(index).clone())).collect();
         for (index, slide) in std::mem::replace(&mut self.slides, needed) {
             if !self.slides.contains_key(&index) {
-                _ = self.chores.send(Chore::Close(slide));
+                self.chores.release(slide);
             }
         }
     }
@@ -164,7 +143,7 @@ impl Drop for OpenSlides {
         for (_, slide) in self.slides.drain() {
             // One that is not open yet is let go of here, so that no thread opens it for nothing.
             if slide.opened.get().is_some() {
-                _ = self.chores.send(Chore::Close(slide));
+                self.chores.release(slide);
             }
         }
     }

@@ -78,7 +78,7 @@ pub struct LoaderOptions {
     pub on_error: OnError,
     /// The batches that are read at once. With `None` the loader finds the number, within `prefetch_bytes`.
     pub prefetch: Option<usize>,
-    /// The memory, on the host and the GPU together, that the batches which are read at once may take.
+    /// The memory, on the host and the GPU together, that the batches which are read or fetched ahead may take.
     pub prefetch_bytes: usize,
 }
 

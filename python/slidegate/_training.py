@@ -1,5 +1,6 @@
 """Converts a loader's labels, weights and balance to what the extension takes."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
@@ -90,6 +91,17 @@ def _label(value: Any) -> Label:
     if isinstance(value, int | float | np.number | np.bool_) and float(value).is_integer():
         return int(value)
     raise ValueError(f"is {value!r}, but a class is text or a whole number; take other values by batch.rows")
+
+
+def _refuse_lookalikes(classes: list[Label]) -> None:
+    """One mistyped label would be a class of its own, and balance would give it a whole class's share."""
+    spellings: dict[str, Label] = {}
+    for name in classes:
+        plain = " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split()).rstrip(".")
+        if (other := spellings.setdefault(plain, name)) != name:
+            raise ValueError(
+                f"the labels {other!r} and {name!r} look like one class: correct one, or list both in classes"
+            )
 
 
 def checked_classes(classes: Iterable[Label] | None) -> list[Label] | None:
@@ -186,6 +198,7 @@ class TrainingSet:
         if classes is None:
             are_numbers = all(isinstance(label, int) for label in found)
             classes = sorted(set(found if are_numbers else map(str, found)))
+            _refuse_lookalikes(classes)
             indexes = {str(name): index for index, name in enumerate(classes)}
         recoded = np.array([indexes[str(label)] for label in found], np.uint32)
         return classes, labels.for_each_slide(recoded[codes])

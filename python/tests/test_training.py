@@ -116,6 +116,7 @@ def test_a_cap_alone_keeps_the_order_and_balance_shuffles(load):
     [
         ({"balance": "class"}, "without labels"),
         ({"balance": "label"}, "balance must be"),
+        ({"labels": [*KINDS[:4], "Tumour "]}, "'Tumour ' and 'tumour' look like one class"),
         ({"labels": KINDS[:4]}, "one entry for each of 5"),
         ({"labels": [*KINDS[:4], None]}, r"labels\[4\] is missing"),
         ({"labels": [0, 1, 0, [0, 0.5, 1], 1]}, r"labels\[3\]\[1\] is 0.5"),

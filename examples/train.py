@@ -51,6 +51,7 @@ loader = slidegate.Loader(
     classes=classes,
     balance="class",
     max_per_slide=arguments.max_per_slide,
+    random_positions=arguments.data.is_dir(),
     augment=True,
     jitter=slidegate.Jitter(stain=0.2, stain_shift=0.05, brightness=0.1),
     transform=slidegate.Transform(224),

@@ -25,15 +25,22 @@ class Grid(NamedTuple):
         return cls(min_tissue, max_enlargement, _checks.whole("overlap, in pixels,", overlap, 0), bool(edges))
 
 
+def geojson(value: Any) -> bytes | None:
+    """The text of a value that is GeoJSON."""
+    value = getattr(value, "__geo_interface__", value)
+    is_features = isinstance(value, list | tuple) and all(isinstance(one, Mapping) for one in value)
+    if isinstance(value, Mapping) or is_features:
+        return json.dumps(value, default=lambda number: np.asarray(number, np.float64).tolist()).encode()
+    return None
+
+
 def mask(value: Any) -> NativeMask:
     if value is None:
         return None
     if _checks.is_path(value):
         return _checks.path(value)
-    value = getattr(value, "__geo_interface__", value)
-    is_features = isinstance(value, list | tuple) and all(isinstance(one, Mapping) for one in value)
-    if isinstance(value, Mapping) or is_features:
-        return json.dumps(value, default=lambda number: np.asarray(number, np.float64).tolist()).encode()
+    if text := geojson(value):
+        return text
     array = np.asarray(value)
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise TypeError(

@@ -155,7 +155,8 @@ class Loader:
     For training, `paths` may be a `PatchTable` or anything that makes one. `labels` and `weights` are then a
     column's name or one value for each row, and otherwise one value or one array for each slide. With
     `weights`, `balance`, `class_shares`, `epoch_size` or `max_per_slide`, each epoch is drawn anew, and all
-    but the last turn `shuffle` on. `jitter` changes each patch's colours.
+    but the last turn `shuffle` on. `annotations` has GeoJSON or None for each slide, to label its patches
+    by. `random_positions` moves each patch within tissue, and `jitter` changes its colours.
     """
 
     def __init__(
@@ -196,11 +197,15 @@ class Loader:
         storage: Storage | None = None,
         labels: str | Iterable[Any] | None = None,
         classes: Iterable[Label] | None = None,
+        annotations: Iterable[Any] | None = None,
+        min_annotated: float = 0.5,
+        unannotated: Label | None = None,
         weights: str | Iterable[Any] | None = None,
         balance: Balance | None = None,
         class_shares: Mapping[Any, float] | None = None,
         max_per_slide: int | None = None,
         epoch_size: int | None = None,
+        random_positions: bool = False,
         jitter: Jitter | None = None,
     ) -> None:
         self._table = None
@@ -219,9 +224,18 @@ class Loader:
         if not all(map(_checks.is_path, given)):
             raise TypeError("paths must be paths or addresses; only slidegate.open takes a file object")
         self._paths = tuple(map(_checks.path, given))
-        if masks is not None and (coordinates is not None or self._table is not None):
+        if (
+            masks is not None
+            and not random_positions
+            and (coordinates is not None or self._table is not None)
+        ):
             raise ValueError("masks are for grids, so give either them or the patches' coordinates")
-        if all(each is None for each in (self._table, coordinates, masks, slide_mpp, labels, weights)):
+        if annotations is not None and labels is not None:
+            raise ValueError("give labels or annotations, not both")
+        if annotations is None and unannotated is not None:
+            raise ValueError("unannotated is a class for patches outside annotations, but there are none")
+        for_each_slide = (self._table, coordinates, masks, slide_mpp, labels, weights, annotations)
+        if all(each is None for each in for_each_slide):
             # A folder of several DICOM series stands for each of them.
             listed = (_native.slides_in(path) if os.path.isdir(path) else [path] for path in self._paths)
             self._paths = tuple(path for slides in listed for path in slides)
@@ -255,11 +269,20 @@ class Loader:
 
         training_set, named = TrainingSet(self._paths, self._table), checked_classes(classes)
         found, slide_labels = training_set.labels(labels, named)
+        rows, slide_weights = training_set.rows(), training_set.weights(weights)
         self._columns = list(
-            map(SlideColumns, training_set.rows(), slide_labels, training_set.weights(weights))
+            map(SlideColumns, rows, slide_labels, slide_weights, training_set.annotations(annotations))
         )
         self._training = TrainingOptions.check(
-            found, balance, class_shares, max_per_slide, epoch_size, jitter
+            classes=found,
+            min_annotated=min_annotated,
+            unannotated=unannotated,
+            balance=balance,
+            class_shares=class_shares,
+            max_per_slide=max_per_slide,
+            epoch_size=epoch_size,
+            random_positions=random_positions,
+            jitter=jitter,
         )
         self._classes = tuple(found)
         are_integers = named is None and found and isinstance(found[0], int)
@@ -274,9 +297,12 @@ class Loader:
             arrays = enumerate(_checks.one_each("coordinates", coordinates, len(self._paths)))
             corners = (_checks.corners(array, f"coordinates[{index}]").tobytes() for index, array in arrays)
         nothing = [None] * len(self._paths)
-        own_masks = map(
-            _grid.mask, _checks.one_each("masks", nothing if masks is None else masks, len(nothing))
-        )
+        given_masks = _checks.one_each("masks", nothing if masks is None else masks, len(nothing))
+        own_masks: Iterable[_grid.NativeMask] = map(_grid.mask, given_masks)
+        # A copy of the loader gets the grids, and needs the masks only to move patches within them.
+        self._masks: Sequence[_grid.NativeMask] = nothing
+        if random_positions:
+            own_masks = self._masks = list(own_masks)
         self._start(map(_Entry, self._paths, self._scales, corners, self._columns, nothing, own_masks))
         self._warn()
 
@@ -315,7 +341,7 @@ class Loader:
     @property
     def classes(self) -> tuple[Label, ...]:
         """The classes, as they were given, or else sorted."""
-        return self._classes
+        return self._classes or tuple(self._loader.classes())
 
     @property
     def labels(self) -> list[NDArray[np.int64]]:
@@ -451,7 +477,9 @@ class Loader:
             if self._table is None:
                 columns = columns._replace(rows=self._loader.first_row(slide))
             corners = bytes(self._loader.corners(slide))
-            entries.append(_Entry(path, mpp, corners, columns, self._loader.left_out(slide)))
+            entries.append(
+                _Entry(path, mpp, corners, columns, self._loader.left_out(slide), self._masks[slide])
+            )
         unshared = {"_token": None, "_latest": None, "_followed": None}
         return {**self.__dict__, **unshared, "_current": self._next, "_loader": entries}
 

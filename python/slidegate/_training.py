@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _columns
+from . import _checks, _columns, _grid
 from ._table import PatchTable, numbers
 
 Label = str | int
@@ -38,21 +38,28 @@ class Jitter:
 
 class TrainingOptions(NamedTuple):
     classes: list[str]
+    min_annotated: float
+    unannotated: str | None
     balance_classes: bool
     class_shares: dict[str, float] | None
     balance_slides: bool
     max_per_slide: int | None
     epoch_size: int | None
+    random_positions: bool
     jitter: Jitter
 
     @classmethod
     def check(
         cls,
+        *,
         classes: Iterable[Label],
+        min_annotated: float,
+        unannotated: Label | None,
         balance: Balance | None,
         class_shares: Mapping[Any, float] | None,
         max_per_slide: int | None,
         epoch_size: int | None,
+        random_positions: bool,
         jitter: Jitter | None,
     ) -> "TrainingOptions":
         if balance not in (None, "slide", "class", "class-and-slide"):
@@ -65,21 +72,26 @@ class TrainingOptions(NamedTuple):
             shares = {str(_label(name)): _checks.real("a class's share", share) for name, share in pairs}
         return cls(
             classes=list(map(str, classes)),
+            min_annotated=_checks.real("min_annotated", min_annotated),
+            unannotated=None if unannotated is None else str(unannotated),
             balance_classes=balance in ("class", "class-and-slide"),
             class_shares=shares,
             balance_slides=balance in ("slide", "class-and-slide"),
             max_per_slide=None if max_per_slide is None else _checks.whole("max_per_slide", max_per_slide, 1),
             epoch_size=None if epoch_size is None else _checks.whole("epoch_size", epoch_size, 1),
+            random_positions=bool(random_positions),
             jitter=jitter or Jitter(),
         )
 
 
 class SlideColumns(NamedTuple):
-    """Each is one value for the slide, or the bytes of an array with one for each of its patches."""
+    """The first three are one value for the slide, or the bytes of an array with one for each patch."""
 
     rows: int | bytes | None = None
     labels: int | bytes | None = None
     weights: float | bytes | None = None
+    annotations: str | bytes | None = None
+    """A path, or GeoJSON's text."""
 
 
 def _label(value: Any) -> Label:
@@ -133,7 +145,7 @@ class _Values(NamedTuple):
 
 
 class TrainingSet:
-    """Deals the rows, labels and weights to the slides."""
+    """Deals the rows, labels, weights and annotations to the slides."""
 
     def __init__(self, paths: Sequence[str], table: PatchTable | None) -> None:
         self._paths, self._table = paths, table
@@ -212,3 +224,16 @@ class TrainingSet:
         else:
             values = numbers(weights.values, weights.describe)
         return weights.for_each_slide(values.astype(np.float64))
+
+    def annotations(self, given: Iterable[Any] | None) -> list[str | bytes | None]:
+        if given is None:
+            return [None] * len(self._paths)
+        if isinstance(given, str | Mapping):
+            raise TypeError("annotations must be a list, with a path, GeoJSON or None for each slide")
+        converted: list[str | bytes | None] = []
+        for slide, entry in enumerate(_checks.one_each("annotations", given, len(self._paths))):
+            geojson = _grid.geojson([] if entry is None else entry)
+            if geojson is None and not _checks.is_path(entry):
+                raise TypeError(f"annotations[{slide}] must be a path, GeoJSON or None, not {entry!r:.60}")
+            converted.append(geojson or _checks.path(entry))
+        return converted

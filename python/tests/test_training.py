@@ -161,6 +161,9 @@ def test_jitter_follows_from_the_seed_the_epoch_and_the_row(load):
     for other in (loader, load(jitter=JITTER, seed=1), load()):
         assert (by_row(other) != first).any((1, 2, 3)).all()
     assert_array_equal(by_row(load(jitter=slidegate.Jitter())), by_row(load()))
+    on_slide = np.concatenate(CORNERS).min(1) >= 0
+    on_slide &= (np.concatenate(CORNERS) <= (632, 504)).all(1)
+    assert_array_equal(by_row(load(jitter=JITTER, match_openslide=True))[on_slide], first[on_slide])
 
     repeated = joined(load(weights=[0, 0, 0, 1, 0], epoch_size=30, jitter=JITTER), "pixels")
     assert len(np.unique(repeated, axis=0)) == 30
@@ -204,6 +207,7 @@ def test_jitter_spans_the_amounts_that_were_asked_for(tmp_path):
 SETTINGS = {
     "in order": {},
     "shuffled": {"shuffle": True, "shuffle_slides": 2, "augment": True},
+    "moved": {"max_per_slide": 30, "random_positions": True},
     "balanced": {"labels": KINDS, "balance": "class", "shuffle_slides": 2, "augment": True, "jitter": JITTER},
 }
 
@@ -264,6 +268,8 @@ def test_a_state_counts_the_batches_that_were_skipped_whole_and_not_one_that_fai
         ({"max_per_slide": 9}, "max_per_slide was not set and is 9"),
         ({"jitter": None}, "jitter.hue was 0.05 and is 0"),
         ({"level": 1}, "scale was"),
+        ({"match_openslide": True}, "match_openslide was false"),
+        ({"random_positions": True}, "random_positions was false"),
         ({"labels": KINDS[::-1]}, "the labels differ"),
         ({"weights": [1, 1, 2, 1, 1]}, "the weights differ"),
         ({"coordinates": [corners[::-1] for corners in CORNERS]}, "the coordinates differ"),

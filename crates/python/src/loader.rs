@@ -49,7 +49,7 @@ impl SlideArguments<'_> {
             (None, Some(corners)) => SlidePatches::At(form::corners(corners.as_bytes())),
             (None, None) => SlidePatches::Grid,
         };
-        self.columns.give_to(&mut slide);
+        self.columns.give_to(&mut slide)?;
         slide.mask = mask_source(self.mask)?;
         Ok(slide)
     }

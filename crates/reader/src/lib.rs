@@ -43,8 +43,8 @@ pub use batch::Batch;
 pub use grid::GridOptions;
 pub use icc::ToSrgb;
 pub use loader::{
-    Epoch, Jitter, Labels, Loader, LoaderBatch, LoaderOptions, LoaderSlide, LoaderState, OnError, Pixels,
-    Rank, Rows, Skipped, SlidePatches, SlideWarning, TrainingOptions, Weights,
+    Annotations, Epoch, Jitter, Labels, Loader, LoaderBatch, LoaderOptions, LoaderSlide, LoaderState,
+    OnError, Pixels, Rank, Rows, Skipped, SlidePatches, SlideWarning, TrainingOptions, Weights,
 };
 pub use mask::{Annotation, Mask, MaskSource, Polygon, parse_geojson, read_geojson};
 pub use options::Options;

@@ -8,14 +8,16 @@ use parking_lot::Mutex;
 use slidegate_core::{Error, ErrorClass, ErrorKind, Mpp, Result, Size, Workers};
 use slidegate_storage::Opening;
 
+use super::annotations::{self, ClassAreas};
 use super::options::{LoaderOptions, OnError};
+use super::positions::{Footprint, Placement};
 use super::sampler::Sampler;
 use super::slide::{LoaderSlide, SlidePatches};
 use super::state::{self, Settings};
-use super::training::{Rows, TrainingOptions};
-use crate::grid::GridMaker;
+use super::training::{Labels, Rows, TrainingOptions};
+use crate::grid::{Grid, GridMaker};
 use crate::patches::Cutter;
-use crate::{Interrupt, MaskSource, Reader, fork};
+use crate::{Annotation, Corner, Interrupt, MaskSource, Reader, fork};
 
 /// The slides whose grids are made at once. Each read of a grid uses every thread of the reader.
 const GRIDS_AT_ONCE: usize = 8;
@@ -43,12 +45,23 @@ struct Geometry {
     mpp: Option<Mpp>,
 }
 
+/// What is learnt by opening a slide when the loader is made.
+#[derive(Default)]
+struct Survey {
+    grid: Option<Vec<Corner>>,
+    labels: Option<Labels>,
+    placement: Option<Placement>,
+}
+
 pub(super) struct Cohort {
     pub slides: Vec<LoaderSlide>,
     pub options: LoaderOptions,
     pub training: TrainingOptions,
     /// `None` if an epoch is every patch once.
     pub sampler: Option<Arc<Sampler>>,
+    /// For each slide, where its patches may be moved to, if they are moved.
+    pub placements: Vec<Option<Placement>>,
+    matches_openslide: bool,
     warnings: Mutex<Warnings>,
     /// For each slide, what its coordinates were first used with.
     first_seen: Vec<OnceLock<Geometry>>,
@@ -98,12 +111,26 @@ impl Cohort {
             options,
             training,
             sampler: None,
+            placements: Vec::new(),
+            matches_openslide: reader.0.options.match_openslide,
             warnings: Mutex::default(),
             settings: OnceLock::new(),
         };
-        // A wrong path is found before any time goes into grids.
-        cohort.settle(interrupt, |cohort, index| cohort.check_slide(reader, index).map(|()| None))?;
-        cohort.settle(interrupt, |cohort, index| cohort.make_grid(reader, index, interrupt))?;
+        // A wrong path or a bad file of annotations is found before any time goes into grids.
+        cohort.settle(interrupt, |cohort, index| cohort.check_slide(reader, index))?;
+        let annotations = cohort.read_annotations(reader, interrupt)?;
+        let surveys = cohort.settle(interrupt, |cohort, index| {
+            cohort.survey(reader, index, annotations[index].as_ref(), interrupt)
+        })?;
+        for (slide, Survey { grid, labels, placement }) in cohort.slides.iter_mut().zip(surveys) {
+            if let Some(corners) = grid {
+                slide.patches = SlidePatches::At(corners);
+            }
+            if let Some(labels) = labels {
+                slide.labels = labels;
+            }
+            cohort.placements.push(placement);
+        }
         for (index, slide) in cohort.slides.iter().enumerate() {
             if let SlidePatches::LeftOut(reason) = &slide.patches {
                 cohort.warn_of_skipped(index, reason);
@@ -126,29 +153,32 @@ impl Cohort {
         }
     }
 
-    /// Runs `step` on several slides at a time, and gives each the patches that it returns, if any. Of several
-    /// failures the first in the order of the slides is reported, whichever thread met one first.
-    fn settle(
+    /// Runs `step` on several slides at a time. A slide whose failure is one to skip is left out, and has the default
+    /// for a result. Of other failures the first in the order of the slides is reported, whichever thread met one first.
+    fn settle<T: Default + Send + Sync>(
         &mut self,
         interrupt: &Interrupt,
-        step: impl Fn(&Self, usize) -> Result<Option<SlidePatches>> + Sync,
-    ) -> Result<()> {
+        step: impl Fn(&Self, usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
         let settled: Vec<_> = self.slides.iter().map(|_| OnceLock::new()).collect();
         _ = Workers::new(GRIDS_AT_ONCE).try_run(settled.len(), |(), index| {
-            let patches = match interrupt.check().and_then(|()| interrupt.watch(|| step(self, index))) {
-                Err(error) if self.options.skips(&error) => {
-                    Ok(Some(SlidePatches::LeftOut(error.to_string())))
-                }
-                patches => patches,
-            };
-            settled[index].get_or_init(|| patches).as_ref().map(drop).map_err(drop)
-        });
-        for (slide, patches) in self.slides.iter_mut().zip(settled) {
-            if let Some(patches) = patches.into_inner().transpose()?.flatten() {
-                slide.patches = patches;
+            let result = interrupt.check().and_then(|()| interrupt.watch(|| step(self, index)));
+            match settled[index].get_or_init(|| result) {
+                Err(error) if !self.options.skips(error) => Err(()),
+                _ => Ok(()),
             }
+        });
+        let mut results = Vec::new();
+        for (slide, result) in self.slides.iter_mut().zip(settled) {
+            results.push(match result.into_inner().transpose() {
+                Err(error) if self.options.skips(&error) => {
+                    slide.patches = SlidePatches::LeftOut(error.to_string());
+                    T::default()
+                }
+                result => result?.unwrap_or_default(),
+            });
         }
-        Ok(())
+        Ok(results)
     }
 
     fn check_slide(&self, reader: &Reader, index: usize) -> Result<()> {
@@ -163,17 +193,74 @@ impl Cohort {
         fork::reading(|| check_exists(reader, &slide.path, &self.options))
     }
 
-    /// Gives the patches of a slide that came without any.
-    fn make_grid(
+    /// Reads each slide's annotations, and names the classes by them.
+    fn read_annotations(
+        &mut self,
+        reader: &Reader,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Option<Arc<[Annotation]>>>> {
+        let storage = &reader.0.options.storage;
+        let all = self.settle(interrupt, |cohort, index| {
+            let annotations = cohort.slides[index].annotations.as_ref();
+            annotations.map(|annotations| fork::reading(|| annotations.read(storage))).transpose()
+        })?;
+        if all.iter().any(Option::is_some) {
+            annotations::name_classes(all.iter().flatten().flat_map(|each| each.iter()), &mut self.training)?;
+        }
+        Ok(all)
+    }
+
+    /// Opens a slide if it needs a grid, labels from its annotations, or a mask for random positions.
+    fn survey(
         &self,
         reader: &Reader,
         index: usize,
+        annotations: Option<&Arc<[Annotation]>>,
         interrupt: &Interrupt,
-    ) -> Result<Option<SlidePatches>> {
-        if self.slides[index].patches != SlidePatches::Grid {
-            return Ok(None);
+    ) -> Result<Survey> {
+        let (slide, mut survey) = (&self.slides[index], Survey::default());
+        let (needs_grid, moves) = (slide.patches == SlidePatches::Grid, self.training.random_positions);
+        if !needs_grid && (slide.corners().is_empty() || !moves && annotations.is_none()) {
+            return Ok(survey);
         }
         let cutter = &self.open(reader, index)?;
+        let footprint = Footprint { slide: cutter.slide.info().levels[0].size(), extent: cutter.extent() };
+        if needs_grid || moves {
+            let Grid { corners, mask: tissue, .. } = self.make_grid(cutter, index, interrupt)?;
+            let (min_tissue, annotations) = (self.options.grid.min_tissue, annotations.cloned());
+            survey.placement = moves.then_some(Placement { footprint, tissue, min_tissue, annotations });
+            survey.grid = needs_grid.then_some(corners);
+        }
+        if let Some(annotations) = annotations {
+            let corners = survey.grid.as_deref().unwrap_or(slide.corners());
+            survey.labels = Some(self.label(index, footprint, corners, annotations)?);
+        }
+        Ok(survey)
+    }
+
+    fn label(
+        &self,
+        index: usize,
+        footprint: Footprint,
+        corners: &[Corner],
+        annotations: &[Annotation],
+    ) -> Result<Labels> {
+        let areas = ClassAreas::new(footprint.slide, annotations, &self.training);
+        if areas.miss_the_slide() {
+            let error = Error::request(format!(
+                "its annotations cover nothing of it, and it is {}; coordinates are (x, y), in level-0 pixels",
+                footprint.slide
+            ));
+            return Err(error.context(self.slides[index].name().display()));
+        }
+        let labels: Vec<_> = corners.iter().map(|&corner| footprint.label(&areas, corner)).collect();
+        if !labels.is_empty() && labels.iter().all(|&label| label == Labels::UNLABELLED) {
+            self.warn(index, "it gives no patch, since its annotations label none");
+        }
+        Ok(Labels::Patches(labels))
+    }
+
+    fn make_grid(&self, cutter: &Cutter, index: usize, interrupt: &Interrupt) -> Result<Grid> {
         let past_damage = self.options.on_error == OnError::Skip;
         let (options, mask) = (self.options.grid, &self.slides[index].mask);
         let grid = GridMaker { cutter, options, mask, interrupt, past_damage }.make();
@@ -181,11 +268,15 @@ impl Cohort {
             ErrorClass::Caller => error.context(self.slides[index].name().display()),
             _ => error,
         })?;
-        if let Some(damage) = grid.damage {
+        if let Some(damage) = &grid.damage {
             self.warn(
                 index,
                 format!("where a tile is bad, tissue was looked for on a finer level: {damage}"),
             );
+        }
+        // Only the mask is wanted of a slide that has its patches.
+        if self.slides[index].patches != SlidePatches::Grid {
+            return Ok(grid);
         }
         if !options.edges && cutter.patches_in_slide().iter().any(|&count| count + 1e-9 < 1.0) {
             self.warn(index, "it gives no patch, since it is smaller than one");
@@ -194,7 +285,7 @@ impl Cohort {
         } else if grid.corners.is_empty() {
             self.warn(index, "it gives no patch, since no tissue was found on it");
         }
-        Ok(Some(SlidePatches::At(grid.corners)))
+        Ok(grid)
     }
 
     /// Opens a slide, notes its warnings, and checks that its patches are ones that it can give.
@@ -266,6 +357,14 @@ impl Cohort {
     }
 
     pub fn settings(&self) -> &Settings {
-        self.settings.get_or_init(|| state::settings(&self.slides, &self.options, &self.training))
+        self.settings.get_or_init(|| {
+            state::settings(
+                &self.slides,
+                &self.options,
+                &self.training,
+                &self.placements,
+                self.matches_openslide,
+            )
+        })
     }
 }

@@ -14,6 +14,7 @@
 //! # Ok::<(), slidegate::Error>(())
 //! ```
 
+mod annotations;
 mod batch;
 mod chores;
 mod cohort;
@@ -24,6 +25,7 @@ mod jitter;
 mod lanes;
 mod open_slides;
 mod options;
+mod positions;
 mod random;
 mod sampler;
 mod schedule;
@@ -40,6 +42,7 @@ use std::sync::Arc;
 
 use slidegate_core::Result;
 
+pub use annotations::Annotations;
 pub use batch::{LoaderBatch, Pixels};
 pub use cohort::SlideWarning;
 pub use epoch::Epoch;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use slidegate_codec::{Recolour, Turn};
 use slidegate_core::{Memo, Result};
 
+use super::annotations::ClassAreas;
 use super::chores::Chores;
 use super::cohort::Cohort;
 use super::random::{EpochSeed, Purpose};
@@ -24,6 +25,7 @@ pub(super) struct LazySlide {
     reader: Reader,
     opened: Memo<Cutter>,
     is_on_server: OnceLock<bool>,
+    class_areas: OnceLock<Option<ClassAreas>>,
 }
 
 impl LazySlide {
@@ -48,6 +50,7 @@ pub(super) struct Wanted {
     pub turn: Turn,
     draw: Draw,
     seed: EpochSeed,
+    moved_to: OnceLock<Corner>,
 }
 
 impl Wanted {
@@ -56,7 +59,13 @@ impl Wanted {
     }
 
     pub fn corner(&self) -> Corner {
-        self.entry().corners()[self.draw.patch as usize]
+        let (slide, corner) = (&self.slide, self.entry().corners()[self.draw.patch as usize]);
+        let Some(placement) = &slide.cohort.placements[slide.index] else { return corner };
+        *self.moved_to.get_or_init(|| {
+            let areas = slide.class_areas.get_or_init(|| placement.class_areas(&slide.cohort.training));
+            let purpose = Purpose::Position { row: self.row(), repeat: self.draw.repeat };
+            placement.moved(corner, areas.as_ref(), &mut self.seed.random(purpose))
+        })
     }
 
     pub fn row(&self) -> usize {
@@ -101,6 +110,7 @@ impl OpenSlides {
                 reader,
                 opened: Memo::default(),
                 is_on_server: OnceLock::new(),
+                class_areas: OnceLock::new(),
             });
             self.chores.prepare(&slide, |slide| _ = slide.on_server());
             slide
@@ -129,6 +139,7 @@ impl Iterator for OpenSlides {
             turn: pick.turn,
             draw: pick.draw,
             seed,
+            moved_to: OnceLock::new(),
         });
         let (wanted, stage) = (wanted.collect(), self.schedule.stage());
         if self.stage.replace(stage) != Some(stage) {

@@ -17,6 +17,8 @@ pub(super) enum Purpose {
     Patches { cell: usize },
     /// The colours of a row's patch. `repeat` numbers the drawings of that row in the epoch.
     Jitter { row: usize, repeat: u32 },
+    /// Its position.
+    Position { row: usize, repeat: u32 },
 }
 
 /// What every random number of one epoch follows from.
@@ -33,6 +35,7 @@ impl EpochSeed {
             Purpose::Counts => (1, 0, 0),
             Purpose::Patches { cell } => (2, cell, 0),
             Purpose::Jitter { row, repeat } => (3, row, repeat),
+            Purpose::Position { row, repeat } => (4, row, repeat),
         };
         let key = [self.seed, self.epoch, index as u64, kind << 32 | u64::from(repeat)].map(u64::to_le_bytes);
         Random::from_seed(key.as_flattened().try_into().expect("four words are 32 bytes"))

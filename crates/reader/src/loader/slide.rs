@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use slidegate_core::{Error, Mpp, Result};
 
+use super::annotations::Annotations;
 use super::training::{Labels, NO_WEIGHT, Rows, Weights, is_weight};
 use crate::{Corner, MaskSource};
 
@@ -28,7 +29,7 @@ pub struct LoaderSlide {
     pub mpp: Option<Mpp>,
     /// Its patches.
     pub patches: SlidePatches,
-    /// What its grid is laid over.
+    /// What its grid is laid over, and what random positions keep to.
     pub mask: MaskSource,
     /// The patches' rows, which each batch gives back.
     pub rows: Rows,
@@ -36,6 +37,8 @@ pub struct LoaderSlide {
     pub labels: Labels,
     /// Their weights.
     pub weights: Weights,
+    /// What the loader labels them by, in place of `labels`.
+    pub annotations: Option<Annotations>,
 }
 
 impl std::fmt::Debug for LoaderSlide {
@@ -58,7 +61,16 @@ impl LoaderSlide {
     /// A slide's tissue grid, at the scale that the file states.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let (mask, rows, labels, weights) = Default::default();
-        Self { path: path.into(), mpp: None, patches: SlidePatches::Grid, mask, rows, labels, weights }
+        Self {
+            path: path.into(),
+            mpp: None,
+            patches: SlidePatches::Grid,
+            mask,
+            rows,
+            labels,
+            weights,
+            annotations: None,
+        }
     }
 
     /// The corners of its patches. There are none until its grid is made.
@@ -87,7 +99,7 @@ impl LoaderSlide {
     }
 
     pub(super) fn is_labelled(&self) -> bool {
-        self.labels != Labels::None
+        self.labels != Labels::None || self.annotations.is_some()
     }
 
     /// Refuses rows, labels and weights that do not suit its patches, or a loader with so many `classes`.

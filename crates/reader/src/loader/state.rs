@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use slidegate_core::{Error, Result};
 
 use super::options::{LoaderOptions, Rank};
+use super::positions::Placement;
 use super::slide::LoaderSlide;
 use super::training::TrainingOptions;
 
@@ -18,7 +19,7 @@ const VERSION: u32 = 1;
 pub(super) type Settings = BTreeMap<String, String>;
 
 /// The names of the settings that are kept as digests.
-const DIGESTED: [&str; 6] = ["slides", "coordinates", "rows", "labels", "weights", "classes"];
+const DIGESTED: [&str; 7] = ["slides", "coordinates", "rows", "labels", "weights", "classes", "masks"];
 
 /// Where a loader stands. Save it with serde, and give it to [`crate::Loader::resume`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,7 +133,10 @@ pub(super) fn settings(
     slides: &[LoaderSlide],
     options: &LoaderOptions,
     training: &TrainingOptions,
+    placements: &[Option<Placement>],
+    matches_openslide: bool,
 ) -> Settings {
+    let tissue = placements.iter().flatten().flat_map(|placement| placement.tissue_in_slide().to_le_bytes());
     let patches = &options.patches;
     // A slide is known by the last part of its path, so that a cohort can be moved.
     let name_and_scale = |slide: &LoaderSlide, bytes: &mut Vec<u8>| {
@@ -149,8 +153,11 @@ pub(super) fn settings(
         ("labels", digest_patches(slides, |slide, patch| slide.labels.of(patch).to_le_bytes())),
         ("weights", digest_patches(slides, |slide, patch| slide.weights.of(patch).to_le_bytes())),
         ("classes", format!("{:x}", Sha256::digest(training.classes.join("\0")))),
+        ("masks", format!("{:x}", Sha256::digest(tissue.collect::<Vec<_>>()))),
         ("size", patches.size.to_string()),
         ("scale", format!("{:?}", patches.scale)),
+        ("tolerance", optional(patches.tolerance)),
+        ("match_openslide", matches_openslide.to_string()),
         ("transform", optional(patches.transform)),
         ("interpolation", format!("{:?}", patches.interpolation)),
         ("batch_size", options.batch_size.to_string()),
@@ -163,6 +170,9 @@ pub(super) fn settings(
         ("balance by slide", training.balance_slides.to_string()),
         ("class_shares", optional(training.class_shares.as_ref())),
         ("max_per_slide", optional(training.max_per_slide)),
+        ("random_positions", training.random_positions.to_string()),
+        ("min_tissue", optional(training.random_positions.then_some(options.grid.min_tissue))),
+        ("min_annotated", training.min_annotated.to_string()),
         ("epoch_size", optional(training.epoch_size)),
     ];
     let jitter =

@@ -71,11 +71,16 @@ impl Weights {
 }
 
 /// How the patches of an epoch are drawn and changed. By default each is given once, as it is.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct TrainingOptions {
-    /// The names of the classes that labels index.
+    /// The names of the classes that labels index. If there are none, they are those of the annotations, sorted. A
+    /// patch that annotations give any other class is never drawn.
     pub classes: Vec<String>,
+    /// The share of a patch that a class of annotations must cover to label it.
+    pub min_annotated: f64,
+    /// The class of a patch that no annotation touches. Without it, such a patch is never drawn.
+    pub unannotated: Option<String>,
     /// Whether every class gets the same share of an epoch.
     pub balance_classes: bool,
     /// Each class's share of an epoch, in any unit, in place of equal ones. It must name every class that has a patch.
@@ -86,8 +91,27 @@ pub struct TrainingOptions {
     pub max_per_slide: Option<usize>,
     /// The patches in an epoch, over all ranks. By default it is the number that can be drawn, within `max_per_slide`.
     pub epoch_size: Option<usize>,
+    /// Whether each patch is moved, each time that it is given, to a random position in tissue within half its size.
+    pub random_positions: bool,
     /// Changes each patch's colours.
     pub jitter: Jitter,
+}
+
+impl Default for TrainingOptions {
+    fn default() -> Self {
+        Self {
+            classes: Vec::new(),
+            min_annotated: 0.5,
+            unannotated: None,
+            balance_classes: false,
+            class_shares: None,
+            balance_slides: false,
+            max_per_slide: None,
+            epoch_size: None,
+            random_positions: false,
+            jitter: Jitter::default(),
+        }
+    }
 }
 
 impl TrainingOptions {
@@ -107,6 +131,12 @@ impl TrainingOptions {
                     "the share of the class {class:?} is {share}, {NO_WEIGHT}"
                 )));
             }
+        }
+        if !(0.0..=1.0).contains(&self.min_annotated) {
+            return Err(Error::request(format!(
+                "min_annotated must be from 0 to 1, not {}",
+                self.min_annotated
+            )));
         }
         self.jitter.check()
     }

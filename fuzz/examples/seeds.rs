@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use slidegate_core::{Compression, Container, Plane, TiledImage};
 use slidegate_fixtures::{Store, catalogue};
-use slidegate_fuzz::{HOLE, NEXT_FILE};
+use slidegate_fuzz::{HOLE, NEXT_FILE, PAST_4_GB};
 use slidegate_tiff::Detected;
 
 /// What is kept of each end of a tile: enough for an item header and the start and end markers.
@@ -23,11 +23,14 @@ fn hollow(path: &Path, images: &[&TiledImage]) -> Result<Vec<u8>> {
     let (bytes, id) = (fs::read(path)?, slidegate_storage::open(path)?.id());
     let mut tiles = Vec::new();
     for image in images {
-        let streams = |tile| (0..image.encoding.streams()).filter_map(move |at| image.extent(tile, at));
+        let streams =
+            |tile| (0..image.encoding.streams()).filter_map(move |at| image.checked_extent(tile, at).ok());
         let extents = image.stored_tiles().flat_map(streams);
         tiles.extend(extents.filter(|extent| image.sources[extent.source as usize].id() == id));
     }
     tiles.sort_by_key(|extent| extent.offset);
+    // The levels of an NDPI share their tiles.
+    tiles.dedup();
     let (mut input, mut at) = (Vec::new(), 0);
     for extent in tiles {
         let (start, end) = (extent.offset as usize, extent.offset as usize + extent.len as usize);
@@ -84,10 +87,16 @@ fn main() -> Result<()> {
         let (target, files, slide) = open(&store.obtain(&entry.name, 1)?.path)?;
         let images =
             slide.iter().flat_map(|slide| slide.levels.iter().chain(slide.associated.values().flatten()));
-        let images: Vec<_> = images.map(|image| &**image).collect();
+        // Opening an NDPI reads the header of a level that is one tile, so that stays whole.
+        let is_hollowed = |image: &&TiledImage| entry.group != "ndpi" || image.is_in_intervals();
+        let images: Vec<_> = images.map(|image| &**image).filter(is_hollowed).collect();
         if !entry.base {
             let files = files.iter().map(|file| hollow(file, &images)).collect::<Result<Vec<_>>>()?;
+            let target = if ["ndpi", "leica"].contains(&&*entry.group) { &entry.group } else { target };
             save(target, &entry.name, &files.join(NEXT_FILE))?;
+            if target == "ndpi" {
+                save(target, &format!("{}-long", entry.name), &[&files[0], PAST_4_GB].concat())?;
+            }
         }
         if let Some(coarsest) = slide.as_ref().and_then(|slide| slide.levels.last()) {
             save_tile(&entry.name, coarsest)?;

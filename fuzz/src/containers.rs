@@ -1,18 +1,21 @@
-//! The TIFF and DICOM targets. An input leaves out the bulk of its tiles, so that mutations land on structure.
+//! The targets of the containers. An input leaves out the bulk of its tiles, so that mutations land on structure.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use slidegate_core::{Container, Part, Plan, Plane, Region, TiledImage};
+use slidegate_core::{Container, Part, Plan, Plane, Region, Stats, TiledImage};
 use slidegate_tiff::Detected;
 
 /// This and a little-endian 16-bit count stand for that many zeros.
 pub const HOLE: &[u8] = b"HOLE";
 /// This parts the files of a DICOM series.
 pub const NEXT_FILE: &[u8] = b"NEXTFILE";
+/// An NDPI that ends with this is followed by a hole, which makes it so long that its values have 64 bits.
+pub const PAST_4_GB: &[u8] = b"LONG";
 const MOST_FILES: usize = 8;
 const LONGEST_FILE: usize = 1 << 20;
+const LARGEST_DECODED_TILE: u64 = 1 << 18;
 
 /// A folder that lasts for one input.
 struct Folder(PathBuf);
@@ -54,21 +57,56 @@ fn split<'a>(input: &'a [u8], mark: &'a [u8]) -> impl Iterator<Item = &'a [u8]> 
     ends.map(move |end| &input[std::mem::replace(&mut start, end + mark.len())..end])
 }
 
-/// Opens the input as a TIFF of any vendor.
-pub fn tiff(input: &[u8]) {
-    let folder = Folder::new();
-    let path = folder.write("slide", input);
-    match slidegate_tiff::open(&path) {
+/// Opens the first series and plane of a TIFF and its last, and checks them.
+fn open_tiff(path: &Path) -> Option<Box<Container>> {
+    match slidegate_tiff::open(path) {
         Ok(Detected::Slide(slide)) => {
             check(&slide);
             let plane = Plane { focal: slide.info.focal_planes - 1, optical_path: 0 };
             let last = Part { series: slide.info.series - 1, plane };
-            if let Ok(Detected::Slide(slide)) = slidegate_tiff::open_part(&path, last) {
+            if let Ok(Detected::Slide(slide)) = slidegate_tiff::open_part(path, last) {
                 check(&slide);
             }
+            return Some(slide);
         }
-        Ok(Detected::Vendor(_)) => drop(slidegate_tiff::check_claims(&path)),
+        Ok(Detected::Vendor(_) | Detected::Variant(..)) => drop(slidegate_tiff::check_claims(path)),
         _ => {}
+    }
+    None
+}
+
+/// Opens the input as a TIFF of any vendor.
+pub fn tiff(input: &[u8]) {
+    open_tiff(&Folder::new().write("slide", input));
+}
+
+/// Opens the input as an NDPI, and decodes a tile of each level, which finds it if it is misplaced.
+pub fn ndpi(input: &[u8]) {
+    let folder = Folder::new();
+    let path = folder.write("slide", input);
+    if input.ends_with(PAST_4_GB) {
+        let lengthened = fs::File::options().write(true).open(&path).and_then(|file| file.set_len(1 << 32));
+        lengthened.expect("the temporary folder keeps holes");
+    }
+    for image in open_tiff(&path).iter().flat_map(|slide| &slide.levels) {
+        if image.tile.pixels() <= LARGEST_DECODED_TILE {
+            let tile = input.len() as u64 % image.grid.pixels();
+            let decoded = slidegate_codec::decode_tile_over(image, tile, [0; 3], &mut Stats::default());
+            assert!(
+                decoded
+                    .map_or_else(|error| error.is_bad_data(), |picture| picture.size == image.visible(tile))
+            );
+        }
+    }
+}
+
+/// Opens the input as a Leica slide, and plans a patch across two corners of each region.
+pub fn leica(input: &[u8]) {
+    for image in open_tiff(&Folder::new().write("slide", input)).iter().flat_map(|slide| &slide.levels) {
+        for place in image.areas.iter().map(|area| area.place) {
+            check_plan(image, place.x, place.y);
+            check_plan(image, place.right(), place.bottom());
+        }
     }
 }
 
@@ -99,13 +137,25 @@ fn check(slide: &Container) {
     slide.levels.iter().chain(slide.associated.values().flatten()).for_each(|image| check_image(image));
 }
 
+/// Plans a small patch round a pixel. It must be covered once, from pixels that its tiles have.
+fn check_plan(image: &TiledImage, x: u32, y: u32) -> Plan<'_> {
+    let region = Region::new(0, i64::from(x) - 3, i64::from(y) - 3, 5, 5);
+    let plan = Plan::of_region(image, region).expect("the region is legal");
+    let mut covered = [0; 25 * 3];
+    for piece in plan.placements.iter().map(|copy| copy.to).chain(plan.fills.iter().map(|fill| fill.to)) {
+        piece.rows(5).flatten().for_each(|at| covered[at] += 1);
+    }
+    assert_eq!(covered, [1; 25 * 3]);
+    for planned in &plan.tiles {
+        let visible = image.visible(planned.tile);
+        assert!(planned.window.right() <= visible.width && planned.window.bottom() <= visible.height);
+    }
+    plan
+}
+
 fn check_image(image: &TiledImage) {
     assert!(image.size.pixels() > 0 && image.tile.pixels() > 0 && image.grid.pixels() > 0);
-    let corner = Region::new(0, i64::from(image.size.width) - 3, i64::from(image.size.height) - 3, 5, 5);
-    let plan = Plan::of_region(image, corner).expect("the region is legal");
-    let pieces = plan.placements.iter().map(|copy| copy.to).chain(plan.fills.iter().map(|fill| fill.to));
-    assert_eq!(pieces.map(|piece| piece.width * piece.height).sum::<u32>(), 25);
-
+    let plan = check_plan(image, image.size.width, image.size.height);
     let room: u64 = image.sources.iter().map(|source| source.size()).sum();
     for tile in image.stored_tiles().take(3).chain(plan.tiles.iter().map(|planned| planned.tile)) {
         for stream in 0..image.encoding.streams() {

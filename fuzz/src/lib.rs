@@ -3,7 +3,7 @@
 mod containers;
 mod streams;
 
-pub use containers::{HOLE, NEXT_FILE, dicom, tiff};
+pub use containers::{HOLE, NEXT_FILE, PAST_4_GB, dicom, leica, ndpi, tiff};
 pub use streams::{PICTURE_CODECS, jpeg, jpeg2000, picture};
 
 /// The body of a target's program. Built without `cargo fuzz`, it replays the files that it is given.

@@ -19,7 +19,7 @@ use crate::{build, folder, setup};
 
 #[derive(Args)]
 pub struct Trial {
-    /// svs, tiff, philips, dicom, fallback, cohort, storage, storage-cpu, or an experiment's TOML file
+    /// svs, tiff, philips, ndpi, leica, dicom, fallback, cohort, storage, storage-cpu, or an experiment's TOML file
     experiment: String,
     /// Use this slide, or the slides in this folder, instead of the experiment's: a path or an address; may be repeated
     #[arg(long = "slide", value_name = "PATH")]
@@ -54,7 +54,7 @@ pub struct Trial {
 
 #[derive(Args)]
 pub struct Gate {
-    /// svs, tiff, philips, dicom or fallback
+    /// svs, tiff, philips, ndpi, leica, dicom or fallback
     format: String,
     /// Write the gates to this JUnit file
     #[arg(long, value_name = "FILE")]

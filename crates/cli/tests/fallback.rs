@@ -127,7 +127,7 @@ fn codec_unsupported() {
 
 #[test]
 fn container_unsupported() {
-    falls_back("leica-offset-scene", &[DRIVER, DECODER], None, "container-unsupported", "leica slide");
+    falls_back("leica-mixed-tiles", &[DRIVER, DECODER], None, "container-unsupported", "leica slide");
 }
 
 #[test]

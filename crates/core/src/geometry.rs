@@ -78,6 +78,13 @@ impl Rect {
         }
     }
 
+    /// The pixels that are in both, if there are any.
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        let (x, y) = (self.x.max(other.x), self.y.max(other.y));
+        let (right, bottom) = (self.right().min(other.right()), self.bottom().min(other.bottom()));
+        (x < right && y < bottom).then(|| Self { x, y, width: right - x, height: bottom - y })
+    }
+
     /// Each row's byte range in a packed RGB8 picture that is `picture_width` pixels wide.
     pub fn rows(self, picture_width: u32) -> impl Iterator<Item = Range<usize>> {
         (self.y..self.bottom()).map(move |y| {

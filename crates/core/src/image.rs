@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Error, Rect, Region, Result, Size, Source, SourceId, TileKey, limits, memory};
+use crate::{Area, Error, Rect, Region, Restarts, Result, Size, Source, SourceId, TileKey, limits, memory};
 
 /// How the container says that tiles are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +92,8 @@ pub struct Encoding {
     pub planar: bool,
     /// TIFF's horizontal differencing was applied before compression.
     pub predictor: bool,
-    /// TIFF's `JPEGTables`, from its start marker to its end marker; empty when there are none.
+    /// TIFF's `JPEGTables`, from its start marker to its end marker; empty when there are none. For tiles that are
+    /// restart intervals, it is their whole header.
     pub jpeg_tables: Vec<u8>,
     /// The width of a sample.
     pub depth: Depth,
@@ -100,6 +101,8 @@ pub struct Encoding {
     pub may_be_libvips: bool,
     /// The tiles are compressed strips, far larger than a patch, so each is kept for a while once it is decoded.
     pub wide_strips: bool,
+    /// JPEG is decoded at its size divided by this, which is 1, 2, 4 or 8. The image's sizes are the reduced ones.
+    pub reduction: u32,
 }
 
 impl Encoding {
@@ -115,6 +118,7 @@ impl Encoding {
             depth: Depth::Eight,
             may_be_libvips: false,
             wide_strips: false,
+            reduction: 1,
         }
     }
 
@@ -148,6 +152,8 @@ pub enum TileIndex {
     Dense(Vec<Extent>),
     /// Only the slots that are present, in ascending order.
     Sparse(Vec<(u64, Extent)>),
+    /// The restart intervals of one JPEG, none of which is absent.
+    Restarts(Arc<Restarts>),
 }
 
 impl TileIndex {
@@ -155,6 +161,7 @@ impl TileIndex {
         let extent = match self {
             Self::Dense(extents) => *extents.get(slot as usize)?,
             Self::Sparse(pairs) => pairs[pairs.binary_search_by_key(&slot, |pair| pair.0).ok()?].1,
+            Self::Restarts(restarts) => restarts.known(slot as usize)?,
         };
         (extent.len > 0).then_some(extent)
     }
@@ -184,6 +191,8 @@ pub struct TiledImage {
     pub id: (u32, u32),
     /// The next finer level, when absent tiles are to be rebuilt from it, as on Aperio's coarser levels.
     pub rebuild_from: Option<Arc<TiledImage>>,
+    /// If there are any, the image is a canvas on which they lie, and its grid is theirs, one below another.
+    pub areas: Vec<Area>,
 }
 
 impl TiledImage {
@@ -216,32 +225,66 @@ impl TiledImage {
         ((tile % columns) as u32, (tile / columns) as u32)
     }
 
-    /// The part of a tile that lies inside the image.
-    pub fn visible(&self, tile: u64) -> Size {
-        let (column, row) = self.position(tile);
-        let left =
-            |side: u32, step: u32, count: u32| side.saturating_sub(count.saturating_mul(step)).min(step);
-        Size::new(
-            left(self.size.width, self.tile.width, column),
-            left(self.size.height, self.tile.height, row),
-        )
+    /// The number of areas that start at or above a tile's row, and the last of them. An image that is no canvas
+    /// is one area.
+    fn area_of(&self, row: u32) -> (usize, Area) {
+        let count = self.areas.partition_point(|area| area.first_row <= row);
+        let whole = Area { place: Rect::whole(self.size), first_row: 0 };
+        (count, self.areas[..count].last().copied().unwrap_or(whole))
     }
 
-    /// Where one stream of a tile is stored, or `None` if it is absent.
+    /// The pixels of the image that a tile holds.
+    pub fn place(&self, tile: u64) -> Rect {
+        let (column, row) = self.position(tile);
+        let (_, Area { place, first_row }) = self.area_of(row);
+        let x = column.saturating_mul(self.tile.width).min(place.width);
+        let y = (row - first_row).saturating_mul(self.tile.height).min(place.height);
+        let (width, height) = (self.tile.width.min(place.width - x), self.tile.height.min(place.height - y));
+        Rect { x: place.x + x, y: place.y + y, width, height }
+    }
+
+    /// The part of a tile that lies inside the image.
+    pub fn visible(&self, tile: u64) -> Size {
+        let Rect { width, height, .. } = self.place(tile);
+        Size::new(width, height)
+    }
+
+    /// Whether a tile has pixels in the image, and no later area hides any of them.
+    pub fn is_in_full_view(&self, tile: u64) -> bool {
+        let (place, later) = (self.place(tile), self.area_of(self.position(tile).1).0);
+        let hides = |area: &Area| area.place.intersection(place).is_some();
+        place.width > 0 && place.height > 0 && !self.areas[later..].iter().any(hides)
+    }
+
+    /// Where one stream of a tile is stored. `None` if it is absent, or is a restart interval that is not found yet.
     pub fn extent(&self, tile: u64, stream: usize) -> Option<Extent> {
         self.index.get(tile * self.encoding.streams() as u64 + stream as u64)
     }
 
+    /// Whether the tiles are the restart intervals of one JPEG.
+    pub fn is_in_intervals(&self) -> bool {
+        matches!(self.index, TileIndex::Restarts(_))
+    }
+
+    /// Checks a tile's place against the file, where the index holds only hints, and corrects the index.
+    pub fn verify_place(&self, tile: u64) -> Result<()> {
+        match &self.index {
+            TileIndex::Restarts(restarts) => restarts.verify(tile as usize),
+            TileIndex::Dense(_) | TileIndex::Sparse(_) => Ok(()),
+        }
+    }
+
     /// Whether the file holds bytes for this tile.
     pub fn is_stored(&self, tile: u64) -> bool {
-        (0..self.encoding.streams()).any(|stream| self.extent(tile, stream).is_some())
+        self.is_in_intervals()
+            || (0..self.encoding.streams()).any(|stream| self.extent(tile, stream).is_some())
     }
 
     /// The stored tiles, in order.
     pub fn stored_tiles(&self) -> impl Iterator<Item = u64> + '_ {
         // A sparse grid can be far larger than its file, so the index is walked and not the grid.
         let (dense, sparse) = match &self.index {
-            TileIndex::Dense(_) => (0..self.grid.pixels(), &[][..]),
+            TileIndex::Dense(_) | TileIndex::Restarts(_) => (0..self.grid.pixels(), &[][..]),
             TileIndex::Sparse(pairs) => (0..0, &pairs[..]),
         };
         let tile = |pair: &(u64, Extent)| pair.0 / self.encoding.streams() as u64;
@@ -249,9 +292,13 @@ impl TiledImage {
         dense.chain(listed).filter(|&tile| self.is_stored(tile))
     }
 
-    /// Where a stream is stored, once that is known to lie inside its file and within the limits.
+    /// Where a stream is stored, once that is known to lie inside its file and within the limits. Finding a restart
+    /// interval may read the file.
     pub fn checked_extent(&self, tile: u64, stream: usize) -> Result<Extent> {
-        let extent = self.extent(tile, stream).ok_or_else(|| Error::malformed("a colour plane is absent"))?;
+        let extent = match &self.index {
+            TileIndex::Restarts(restarts) => restarts.locate(tile as usize)?,
+            _ => self.extent(tile, stream).ok_or_else(|| Error::malformed("a colour plane is absent"))?,
+        };
         self.sources[extent.source as usize].check_range(extent.offset, extent.len.into())?;
         limits::TILE_BYTES.check(extent.len.into()).map(|()| extent)
     }

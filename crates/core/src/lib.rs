@@ -12,6 +12,7 @@
 //! ```
 
 mod cache;
+mod canvas;
 mod error;
 mod geometry;
 mod image;
@@ -23,6 +24,7 @@ mod memo;
 pub mod memory;
 mod names;
 mod plan;
+mod restarts;
 mod route;
 mod slide;
 mod source;
@@ -30,6 +32,7 @@ mod tolerance;
 mod workers;
 
 pub use cache::{TileCache, TileKey};
+pub use canvas::Area;
 pub use error::{Cause, Error, ErrorClass, ErrorKind, Result};
 pub use geometry::{Patch, Rect, Region, RgbImage, Size};
 pub use image::{Alpha, ColourTag, Compression, Depth, Encoding, Extent, TileIndex, TiledImage, Unframe};
@@ -38,6 +41,7 @@ pub use ledger::{DecodedBy, Ledger, Stages, Stats};
 pub use memo::Memo;
 pub use names::{Codec, DecoderName, RouteName};
 pub use plan::{Fill, ImagePatch, Placement, Plan, PlannedTile};
+pub use restarts::{MARKER_BYTES, Restarts, restart_number};
 pub use route::{Declaration, DeviceSpan, Outcome, PatchStatus, RegionReader, Target};
 pub use slide::{Container, Family, Level, Mpp, Part, Plane, SlideInfo};
 pub use source::{Backend, Source, SourceId, scatter};

@@ -48,7 +48,7 @@ limits! {
     REBUILD_PIXELS = 1 << 29, Data, "the number of pixels behind one rebuilt tile";
     /// Levels of a pyramid.
     LEVELS = 64, Data, "the number of levels";
-    /// Scanned regions of a DICOM series.
+    /// Scanned regions of a DICOM series or a Leica slide.
     REGIONS = 1 << 10, Data, "the number of scanned regions";
     /// Image directories of a TIFF; instances, or focal planes and optical paths, of a DICOM series.
     DIRECTORIES = 1 << 16, Data, "the number of images in one slide";

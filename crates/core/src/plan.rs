@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
+use crate::canvas::{self, Piece};
 use crate::{Error, Patch, PatchStatus, Rect, Region, Result, TiledImage, limits, memory};
 
 /// A generous figure for what a plan, and the engine that carries it out, keep for each rectangle.
-const PIECE_BYTES: u64 = 384;
+const RECTANGLE_BYTES: u64 = 384;
 
 /// A patch, and the image that it is cut from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,18 +97,31 @@ fn crossed(start: i64, len: u32, side: u32, step: u32) -> u64 {
     if first < end { end.div_ceil(step.into()) - first / u64::from(step) } else { 0 }
 }
 
-/// Refuses patches whose plan would be past the limit, or would not fit in memory.
-fn check(images: &[&TiledImage], patches: &[ImagePatch]) -> Result<()> {
-    let (mut tiles, mut pieces) = (0, 0);
-    for ImagePatch { image, patch } in patches {
-        let (image, Region { x, y, width, height, .. }) = (images[*image], *patch.region());
-        let across = crossed(x, width, image.size.width, image.tile.width);
-        let down = crossed(y, height, image.size.height, image.tile.height);
-        // A region beside the image is still cut along the rows or the columns that it passes.
-        tiles += across.max(1) * down.max(1);
-        pieces += (across + 1) * (down + 1);
+/// Replaces `pieces` with those of `region`.
+fn cut(image: &TiledImage, region: &Region, pieces: &mut Vec<Piece>) {
+    pieces.clear();
+    match image.areas.is_empty() {
+        true => pieces.push(Piece::whole(region, image.size)),
+        false => canvas::cut(&image.areas, region, pieces),
     }
-    limits::BATCH_TILES.check(tiles).and_then(|()| memory::ask(pieces * PIECE_BYTES))
+}
+
+/// Refuses patches whose plan would be past the limit, or would not fit in memory. Gives a bound on their copies.
+fn check(images: &[&TiledImage], patches: &[ImagePatch]) -> Result<usize> {
+    let (mut tiles, mut rectangles, mut pieces) = (0, 0, Vec::new());
+    for ImagePatch { image, patch } in patches {
+        let image = images[*image];
+        cut(image, patch.region(), &mut pieces);
+        for &Piece { to, x, y, size, .. } in &pieces {
+            let across = crossed(x, to.width, size.width, image.tile.width);
+            let down = crossed(y, to.height, size.height, image.tile.height);
+            // A region beside the image is still cut along the rows or the columns that it passes.
+            tiles += across.max(1) * down.max(1);
+            rectangles += (across + 1) * (down + 1);
+        }
+    }
+    limits::BATCH_TILES.check(tiles)?;
+    memory::ask(rectangles * RECTANGLE_BYTES).map(|()| tiles as usize)
 }
 
 impl<'a> Plan<'a> {
@@ -118,22 +132,25 @@ impl<'a> Plan<'a> {
             tile: u64,
             placement: Placement,
         }
-        check(&images, patches)?;
-        let mut fills = Vec::new();
-        let mut copies = Vec::with_capacity(patches.len() * 4);
+        let mut copies = Vec::with_capacity(check(&images, patches)?);
+        let (mut fills, mut pieces) = (Vec::new(), Vec::new());
         for (patch, wanted) in patches.iter().enumerate() {
-            let (image, Region { x, y, width, height, .. }) = (images[wanted.image], *wanted.patch.region());
-            for down in spans(y, height, image.size.height, image.tile.height) {
-                for across in spans(x, width, image.size.width, image.tile.width) {
-                    let to = Rect { x: across.at, y: down.at, width: across.len, height: down.len };
-                    let source = across.tile.zip(down.tile).and_then(|((column, x), (row, y))| {
-                        let tile = image.tile_at(column, row)?;
-                        let placement = Placement { patch, from: Rect { x, y, ..to }, to };
-                        Some(Copy { image: wanted.image, tile, placement })
-                    });
-                    match source {
-                        Some(copy) => copies.push(copy),
-                        None => fills.push(Fill { patch, to }),
+            let image = images[wanted.image];
+            cut(image, wanted.patch.region(), &mut pieces);
+            for piece in &pieces {
+                for down in spans(piece.y, piece.to.height, piece.size.height, image.tile.height) {
+                    for across in spans(piece.x, piece.to.width, piece.size.width, image.tile.width) {
+                        let (x, y) = (piece.to.x + across.at, piece.to.y + down.at);
+                        let to = Rect { x, y, width: across.len, height: down.len };
+                        let source = across.tile.zip(down.tile).and_then(|((column, x), (row, y))| {
+                            let tile = image.tile_at(column, piece.first_row + row)?;
+                            let placement = Placement { patch, from: Rect { x, y, ..to }, to };
+                            Some(Copy { image: wanted.image, tile, placement })
+                        });
+                        match source {
+                            Some(copy) => copies.push(copy),
+                            None => fills.push(Fill { patch, to }),
+                        }
                     }
                 }
             }

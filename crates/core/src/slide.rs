@@ -104,8 +104,8 @@ impl Part {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SlideInfo {
-    /// `aperio`, `motic`, `philips`, `qptiff`, `generic-tiff`, `ome-tiff`, `dicom`, `image`, or OpenSlide's name for
-    /// the vendor.
+    /// `aperio`, `motic`, `hamamatsu`, `leica`, `philips`, `qptiff`, `generic-tiff`, `ome-tiff`, `dicom`, `image`, or
+    /// OpenSlide's name for another vendor.
     pub format: String,
     /// The pyramid, finest first.
     pub levels: Vec<Level>,
@@ -185,7 +185,7 @@ impl SlideInfo {
 /// The kinds of container that slidegate reads itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    /// Aperio, Philips, OME and generic TIFF.
+    /// Aperio, Hamamatsu NDPI, Leica SCN, Philips, OME and generic TIFF.
     Tiff,
     /// DICOM whole-slide images.
     Dicom,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use slidegate_codec::TileHeader;
 use slidegate_core::{
-    Error, ErrorClass, ErrorKind, Patch, Region, Result, RgbImage, Stats, Target, TiledImage, memory,
+    Error, ErrorClass, ErrorKind, Patch, Rect, Region, Result, RgbImage, Stats, Target, TiledImage, memory,
 };
 use slidegate_cuda::DeviceDecoder;
 
@@ -35,9 +35,8 @@ fn decode_on_cpu(image: &TiledImage, tile: u64, fill: [u8; 3]) -> Result<KnownTi
 
 /// The busiest of the candidates that the CPU can decode, or `None` if the level stores no tile.
 fn known_tile(image: &TiledImage, fill: [u8; 3]) -> Result<Option<KnownTile>> {
-    let step = (image.stored_tiles().count() / CANDIDATES).max(1);
-    let mut tiles: Vec<_> =
-        image.stored_tiles().step_by(step).filter(|&tile| image.visible(tile).pixels() > 0).collect();
+    let in_view = || image.stored_tiles().filter(|&tile| image.is_in_full_view(tile));
+    let mut tiles: Vec<_> = in_view().step_by((in_view().count() / CANDIDATES).max(1)).collect();
     tiles.sort_by_key(|&tile| std::cmp::Reverse(image.stored_len(tile, 0).unwrap_or(0)));
     for &tile in &tiles {
         match decode_on_cpu(image, tile, fill) {
@@ -85,8 +84,8 @@ impl Engine {
     fn compare(&self, image: &TiledImage, level: &Level, known: &KnownTile, allowed: u8) -> Result<()> {
         let KnownTile { tile, header, expected } = known;
         let (column, row) = image.position(*tile);
-        let (x, y) = (i64::from(column * image.tile.width), i64::from(row * image.tile.height));
-        let patches = Patch::pack(&[Region::new(0, x, y, expected.size.width, expected.size.height)])?;
+        let Rect { x, y, width, height } = image.place(*tile);
+        let patches = Patch::pack(&[Region::new(0, x.into(), y.into(), width, height)])?;
         let mut pixels = memory::zeroed(expected.pixels.len())?;
         let outcome = self.read_level(level, &patches, Target::Host(&mut pixels))?;
         outcome.check().map_err(|error| match error.kind() {

@@ -67,9 +67,14 @@ fn foreign(resources: &Resources, opening: &Opening, part: Part, why: &str) -> R
         .map_err(|error| error.context(why))
 }
 
-fn of_vendor(resources: &Resources, opening: &Opening, part: Part, vendor: &str) -> Result<OpenedSlide> {
-    let opened =
-        foreign(resources, opening, part, &format!("it is a {vendor} slide, which only OpenSlide reads"))?;
+fn of_vendor(
+    resources: &Resources,
+    opening: &Opening,
+    part: Part,
+    vendor: &str,
+    why: &str,
+) -> Result<OpenedSlide> {
+    let opened = foreign(resources, opening, part, &format!("it is a {vendor} slide, {why}"))?;
     if opened.1.format == "generic-tiff" {
         return Err(Error::unsupported(format!(
             "a {vendor} slide that OpenSlide takes for a generic TIFF, which gives the wrong picture"
@@ -126,7 +131,16 @@ pub(crate) fn open(resources: &Resources, opening: &Opening, part: Part) -> Resu
             let info = container.info.clone();
             (Content::Ours(container, streams), info, Vec::new())
         }
-        Ok(Opened::Vendor(vendor)) => of_vendor(resources, opening, part, vendor)?,
+        Ok(Opened::Vendor(vendor)) => {
+            of_vendor(resources, opening, part, vendor, "which only OpenSlide reads")?
+        }
+        Ok(Opened::Variant(vendor, why)) => of_vendor(
+            resources,
+            opening,
+            part,
+            vendor,
+            &format!("of a kind that is left to OpenSlide ({why})"),
+        )?,
         Ok(Opened::Unknown) => foreign(resources, opening, part, "it is neither a TIFF nor a DICOM slide")?,
         // OpenSlide would guess at what our containers call unsupported, and would open a damaged series without
         // the files that it cannot read. Both stay refused.

@@ -16,8 +16,18 @@ pub(crate) static BUILT_IN: LazyLock<Policy> = LazyLock::new(|| {
 });
 
 /// The formats that our containers read, which are those that a trial can give a verdict on.
-const FORMATS: [&str; 8] =
-    ["aperio", "dicom", "generic-tiff", "image", "motic", "ome-tiff", "philips", "qptiff"];
+const FORMATS: [&str; 10] = [
+    "aperio",
+    "dicom",
+    "generic-tiff",
+    "hamamatsu",
+    "image",
+    "leica",
+    "motic",
+    "ome-tiff",
+    "philips",
+    "qptiff",
+];
 
 /// From the weakest to the one that outweighs the others.
 const VERDICTS: [&str; 3] = ["undecided", "accept", "keep-cpu"];

@@ -9,7 +9,7 @@ use super::device_checks::spoilt;
 use super::{fixture, scatter};
 
 /// They differ in container, codec, tables, tile size, sampling and colour, and so in route and decoder too.
-const KINDS: [&str; 20] = [
+const KINDS: [&str; 23] = [
     "svs-gt450",
     "svs-jpeg-422",
     "svs-lzw-label",
@@ -29,7 +29,10 @@ const KINDS: [&str; 20] = [
     "dicom-htj2k-lossless",
     "dicom-33003-ybr-ict",
     "dicom-rle",
-    "leica-offset-scene",
+    "ndpi-columns",
+    "ndpi-420",
+    "leica-two-regions",
+    "leica-mixed-tiles",
 ];
 
 /// Each patch's pixels and status.

@@ -157,6 +157,11 @@ fn main() {
         no_patch_changes_where_openslide_raises,
         a_patch_is_the_same_alone_and_in_any_mixed_batch,
         a_cache_too_large_for_the_card_falls_back_with_that_reason,
+        wrong_restart_offsets_change_no_pixel = |_| common::ndpi::wrong_restart_offsets_change_no_pixel(
+            checks::on_gpu(Some(DecoderName::Native))
+        ),
+        a_damaged_interval_fails_alone =
+            |_| common::ndpi::a_damaged_interval_fails_alone(checks::on_gpu(Some(DecoderName::Native))),
         jpeg_pixels_do_not_depend_on_batching =
             |decoder| checks::pixels_do_not_depend_on_batching(Some(decoder), "svs-jpeg-420", 1000),
         jpeg2000_pixels_do_not_depend_on_batching =

@@ -118,7 +118,7 @@ fn a_file_that_is_renamed_or_removed_is_read_until_it_must_be_opened_again() {
 #[test]
 fn openslide_loses_a_removed_file_at_once() {
     common::need(Group::OpenSlide);
-    let (_folder, path, _) = copy(&fixture("leica-jpeg").path);
+    let (_folder, path, _) = copy(&fixture("leica-mixed-tiles").path);
     let slide = open(&path, Options::default());
     fs::remove_file(&path).unwrap();
     assert_eq!(slide.read(&scatter(&slide, 6, 1)).unwrap_err().kind(), ErrorKind::Changed);

@@ -35,7 +35,7 @@ fn a_request_past_a_limit_is_refused_by_its_name() {
 
 #[test]
 fn openslide_is_not_given_a_file_whose_claims_would_abort_it() {
-    let sound = std::fs::read(fixture("leica-offset-scene").path).unwrap();
+    let sound = std::fs::read(fixture("leica-mixed-tiles").path).unwrap();
     // The entry of a BigTIFF is a tag, a type, a count and a value, here made one huge 64-bit number.
     for (tag, words) in [([0x45, 1], "a length is wrong"), ([0x42, 1], limits::TILE_PIXELS.name)] {
         let is_entry =

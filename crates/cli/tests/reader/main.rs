@@ -8,6 +8,7 @@ mod limits;
 mod mutations;
 mod opening;
 mod properties;
+mod vendors;
 
 use common::{cases, fixture, largest_error, mean_error, open, scatter};
 use slidegate::{

@@ -14,7 +14,8 @@ use slidegate_libraries::Group;
 use crate::alone::{alone, cap, watchdog};
 use crate::common::{self, fixture};
 
-/// The mutations of an ordinary run, which leaves out the large fixtures. `SLIDEGATE_MUTATIONS` asks for more.
+/// The mutations of an ordinary run, which leaves out the large fixtures. `SLIDEGATE_MUTATIONS` asks for more,
+/// and `SLIDEGATE_MUTATED` for only the fixtures whose names start with it.
 const QUICK: usize = 400;
 
 /// A file of a fixture.
@@ -91,7 +92,10 @@ fn mutated_fixtures_give_no_crash_and_no_hang() {
     common::need(Group::OpenSlide);
     alone(|| {
         let count = std::env::var("SLIDEGATE_MUTATIONS").map_or(QUICK, |count| count.parse().unwrap());
-        let wanted = |entry: &&slidegate_fixtures::Entry| !entry.public && (!entry.base || count > QUICK);
+        let prefix = std::env::var("SLIDEGATE_MUTATED").unwrap_or_default();
+        let wanted = |entry: &&slidegate_fixtures::Entry| {
+            !entry.public && (!entry.base || count > QUICK) && entry.name.starts_with(&prefix)
+        };
         let entries = slidegate_fixtures::catalogue().iter().filter(wanted);
         let fixtures: Vec<_> = entries.map(|entry| (&entry.name, fixture(&entry.name).path)).collect();
         let readers =
@@ -116,6 +120,10 @@ fn mutated_fixtures_give_no_crash_and_no_hang() {
                     fs::write(folder.join(&file.name), bytes).unwrap();
                 }
                 let slide = if path.is_dir() { folder.clone() } else { folder.join(&files[0].name) };
+                if name.starts_with("ndpi") && round % 4 == 3 {
+                    // Only in a file past 4 GB are the high halves of its values read.
+                    fs::File::options().write(true).open(&slide).unwrap().set_len(1 << 32).unwrap();
+                }
                 eprintln!("mutation {round} of {name}: {}", slide.display());
                 watchdog(20);
                 let outcome = match exercise(&readers[round % 2], &slide) {

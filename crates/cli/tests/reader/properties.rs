@@ -33,7 +33,7 @@ fn at_seams(slide: &Slide, count: usize, random: &mut ChaCha8Rng) -> Vec<Region>
 #[test]
 fn any_region_equals_the_crop_of_its_level_whether_batched_alone_or_cached() {
     let mut random = ChaCha8Rng::seed_from_u64(6);
-    for entry in common::readable().filter(|entry| !entry.name.starts_with("leica")) {
+    for entry in common::readable().filter(|entry| entry.group != "fallback") {
         let (name, path) = (&entry.name, fixture(&entry.name).path);
         let slide = open(&path, Options::default().threads(3));
         let levels: Vec<_> = (0..slide.info().levels.len()).map(|level| whole(&slide, level)).collect();

@@ -59,7 +59,7 @@ fn host_routes_upload_their_pixels() {
     );
     let leica = checks::agrees_with_the_cpu(
         &Reader::new(Options::default().gpu(0)),
-        &fixture("leica-offset-scene").path,
+        &fixture("leica-mixed-tiles").path,
     );
     assert_eq!(leica.selection(0).unwrap().route, RouteName::OpenSlide);
 }
@@ -123,6 +123,22 @@ mod native {
     fn lose_the_middle(bytes: &mut [u8]) {
         let len = bytes.len();
         bytes[len / 2..len - 2].fill(0xFF);
+    }
+
+    #[test]
+    fn ndpi_and_leica_agree_with_the_cpu() {
+        load_driver();
+        let reader = Reader::new(checks::on_gpu(NATIVE));
+        for name in ["ndpi-no-offsets", "leica-two-regions"] {
+            checks::agrees_with_the_cpu(&reader, &fixture(name).path);
+        }
+    }
+
+    #[test]
+    fn an_ndpi_survives_wrong_offsets_and_damage() {
+        load_driver();
+        common::ndpi::wrong_restart_offsets_change_no_pixel(checks::on_gpu(NATIVE));
+        common::ndpi::a_damaged_interval_fails_alone(checks::on_gpu(NATIVE));
     }
 
     simulated! {

@@ -43,12 +43,14 @@ pub(crate) struct Header {
 pub struct TileHeader {
     /// The codec.
     pub codec: Codec,
-    /// The stored size, which covers the visible part of the tile.
+    /// The decoded size, which covers the visible part of the tile.
     pub size: Size,
     /// The number of components, alpha included.
     pub components: usize,
     /// The subsampling of the second and third components.
     pub sampling: Sampling,
+    /// The samples along a side of a decoded JPEG block, for each component: 8, or fewer where the tile is reduced.
+    pub block_sides: [u32; 4],
     /// What the decoded components mean.
     pub colour: Colour,
     /// Whether every correct decoder gives the same components.
@@ -62,6 +64,23 @@ pub struct TileHeader {
 }
 
 impl TileHeader {
+    /// The header of this JPEG as libjpeg-turbo decodes it at its size divided by `reduction`. Chroma that is
+    /// subsampled both ways is reduced less, in place of being upsampled afterwards.
+    pub(crate) fn reduced(mut self, reduction: u32) -> Self {
+        self.size = Size::new(self.size.width.div_ceil(reduction), self.size.height.div_ceil(reduction));
+        let (luma, mut chroma) = (8 / reduction, 8 / reduction);
+        while chroma < 8 && self.sampling.x.is_multiple_of(2) && self.sampling.y.is_multiple_of(2) {
+            (chroma, self.sampling) =
+                (2 * chroma, Sampling { x: self.sampling.x / 2, y: self.sampling.y / 2 });
+        }
+        Self { block_sides: [luma, chroma, chroma, luma], ..self }
+    }
+
+    /// Whether it is decoded at less than its stored size.
+    pub fn is_reduced(&self) -> bool {
+        self.block_sides[0] < 8
+    }
+
     /// The samples of all its components.
     pub(crate) fn samples(&self) -> u64 {
         let chroma = if self.components < 3 { 0 } else { 2 };

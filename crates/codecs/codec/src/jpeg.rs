@@ -1,6 +1,6 @@
 //! JPEG to component planes. What scanners write goes to our own decoder, and the rarer kinds to `zune-jpeg`.
 
-use slidegate_core::{Alpha, Codec, ErrorKind, Rect, Result, memory};
+use slidegate_core::{Alpha, Codec, Error, ErrorKind, Rect, Result, memory};
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, RawImcuRowStatus};
@@ -35,7 +35,8 @@ pub(crate) fn decode(
     out: &mut [u8],
 ) -> Result<()> {
     match baseline(bytes)? {
-        Some(scan) => jpeg_baseline::decode(bytes, &scan, window, layout, out),
+        Some(scan) => jpeg_baseline::decode(bytes, &scan, stream.block_sides, window, layout, out),
+        None if stream.is_reduced() => Err(Error::unsupported("reducing a JPEG that is not baseline")),
         None => library::call(Codec::Jpeg, || decode_other_kind(bytes, stream, layout, out)),
     }
 }

@@ -42,6 +42,8 @@ struct Component {
     /// The blocks that are wanted.
     columns: Range<usize>,
     rows: Range<usize>,
+    /// The samples along a side of a decoded block.
+    side: usize,
     offset: usize,
     stride: usize,
     prediction: i32,
@@ -74,32 +76,34 @@ impl Scratch {
         &mut self,
         bytes: &[u8],
         scan: &JpegScan,
+        sides: [u32; 4],
         window: Rect,
         layout: &Layout,
         out: &mut [u8],
     ) -> Result<()> {
         let luma = &scan.components[0];
-        let across = layout.size.width.div_ceil(8 * luma.across) as usize;
-        let count = across * layout.size.height.div_ceil(8 * luma.down) as usize;
+        let across = layout.size.width.div_ceil(sides[0] * luma.across) as usize;
+        let count = across * layout.size.height.div_ceil(sides[0] * luma.down) as usize;
         let interval = if scan.restart_interval == 0 { count.max(1) } else { scan.restart_interval as usize };
         self.intervals.read(&bytes[scan.start..], count.div_ceil(interval))?;
 
         let mut components = Vec::with_capacity(scan.components.len());
         for (index, component) in scan.components.iter().enumerate() {
             let sampling = if matches!(index, 1 | 2) { layout.sampling } else { Sampling::FULL };
-            let (size, plane) = (layout.plane_size(index), layout.planes[index]);
+            let (size, plane, side) = (layout.plane_size(index), layout.planes[index], sides[index]);
             let quantisers = std::array::from_fn(|place| bytes[component.quantisers + place]);
             components.push(Component {
                 dc: self.table(&bytes[component.codes[0].clone()], true),
                 ac: self.table(&bytes[component.codes[1].clone()], false),
                 across: component.across as usize,
                 down: component.down as usize,
-                columns: wanted_blocks(window.x..window.right(), sampling.x, size.width),
-                rows: wanted_blocks(window.y..window.bottom(), sampling.y, size.height),
+                columns: wanted_blocks(window.x..window.right(), sampling.x, size.width, side),
+                rows: wanted_blocks(window.y..window.bottom(), sampling.y, size.height, side),
+                side: side as usize,
                 offset: plane.offset,
                 stride: plane.stride,
                 prediction: 0,
-                blocks: Blocks::new(quantisers, plane.stride),
+                blocks: Blocks::new(quantisers, side as usize, plane.stride),
             });
         }
         let end = read_units(&self.intervals, Units { across, count, interval }, &mut components, out)?;
@@ -109,14 +113,14 @@ impl Scratch {
 }
 
 /// The blocks along one axis of a plane of `samples`, each of `step` pixels, that `pixels` depend on.
-fn wanted_blocks(pixels: Range<u32>, step: u32, samples: u32) -> Range<usize> {
+fn wanted_blocks(pixels: Range<u32>, step: u32, samples: u32, side: u32) -> Range<usize> {
     if pixels.is_empty() {
         return 0..0;
     }
     // The chroma filter looks one sample to either side.
     let reach = u32::from(step > 1);
     let (start, end) = ((pixels.start / step).saturating_sub(reach), pixels.end.div_ceil(step) + reach);
-    start as usize / 8..end.min(samples).div_ceil(8) as usize
+    (start / side) as usize..end.min(samples).div_ceil(side) as usize
 }
 
 impl Component {
@@ -139,7 +143,7 @@ impl Component {
                     let lane = self.blocks.lane();
                     self.blocks.coefficients[0][lane] = (self.prediction as i16).into();
                     bits.ac(&self.ac, &mut self.blocks.coefficients, lane)?;
-                    self.blocks.push(self.offset + 8 * (y * self.stride + x), out);
+                    self.blocks.push(self.offset + self.side * (y * self.stride + x), out);
                 } else {
                     bits.skip_ac(&self.ac)?;
                 }
@@ -179,15 +183,17 @@ fn read_units(
 }
 
 /// Checks the whole scan, and writes the blocks that `window` depends on. An empty window needs no `out`.
+/// `sides` are those of each component's decoded blocks.
 pub(crate) fn decode(
     bytes: &[u8],
     scan: &JpegScan,
+    sides: [u32; 4],
     window: Rect,
     layout: &Layout,
     out: &mut [u8],
 ) -> Result<()> {
     SCRATCH.with_borrow_mut(|scratch| {
-        let decoded = scratch.decode(bytes, scan, window, layout, out);
+        let decoded = scratch.decode(bytes, scan, sides, window, layout, out);
         if scratch.intervals.data.capacity() > KEPT_BYTES {
             *scratch = Scratch::default();
         }

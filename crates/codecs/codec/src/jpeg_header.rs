@@ -5,11 +5,11 @@ use slidegate_core::{Codec, Error, Result, Size};
 use crate::colour::Evidence;
 use crate::header::{Header, Sampling};
 
-const START_OF_IMAGE: [u8; 2] = [0xFF, 0xD8];
-const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
+pub(crate) const START_OF_IMAGE: [u8; 2] = [0xFF, 0xD8];
+pub(crate) const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
 pub(crate) const START_OF_SCAN: u8 = 0xDA;
-const JFIF: u8 = 0xE0;
-const ADOBE: u8 = 0xEE;
+pub(crate) const JFIF: u8 = 0xE0;
+pub(crate) const ADOBE: u8 = 0xEE;
 
 /// The width and height of a whole JPEG picture.
 pub fn jpeg_size(bytes: &[u8]) -> Result<Size> {

@@ -6,7 +6,7 @@
 use slidegate_core::Error;
 
 use crate::jpeg_header::corrupt;
-use crate::jpeg_idct::LANES;
+use crate::jpeg_lanes::LANES;
 
 /// The bytes that must follow a scan's data. A block is read before it is known to end inside the scan, and takes
 /// at most 31 bits for each coefficient.

@@ -7,26 +7,16 @@ use std::num::Wrapping;
 
 use multiversion::multiversion;
 
-/// The blocks that are transformed together.
-pub(crate) const LANES: usize = 8;
-
-/// The place in the scan of the coefficient at each row and column (T.81, figure A.6).
-const ZIGZAG: [[usize; 8]; 8] = [
-    [0, 1, 5, 6, 14, 15, 27, 28],
-    [2, 4, 7, 13, 16, 26, 29, 42],
-    [3, 8, 12, 17, 25, 30, 41, 43],
-    [9, 11, 18, 24, 31, 40, 44, 53],
-    [10, 19, 23, 32, 39, 45, 52, 54],
-    [20, 22, 33, 38, 46, 51, 55, 60],
-    [21, 34, 37, 47, 50, 56, 59, 61],
-    [35, 36, 48, 49, 57, 58, 62, 63],
-];
+use crate::jpeg_lanes::{LANES, ZIGZAG};
+use crate::jpeg_reduced_idct;
 
 /// Blocks of one component that wait to be transformed.
 pub(crate) struct Blocks {
     /// In zigzag order. Those of lanes that are not in use are zero.
     pub coefficients: [[i32; LANES]; 64],
     quantisers: [u8; 64],
+    /// The samples along a side of a decoded block: 8, or fewer where the picture is reduced.
+    side: usize,
     stride: usize,
     /// Where each block's first sample goes.
     targets: [usize; LANES],
@@ -104,8 +94,8 @@ fn samples(coefficients: &[[i32; LANES]; 64], quantisers: &[u8; 64]) -> [[[u32; 
 
 impl Blocks {
     /// `quantisers` are in zigzag order, and `stride` is that of the component's plane.
-    pub fn new(quantisers: [u8; 64], stride: usize) -> Self {
-        Self { coefficients: [[0; LANES]; 64], quantisers, stride, targets: [0; LANES], count: 0 }
+    pub fn new(quantisers: [u8; 64], side: usize, stride: usize) -> Self {
+        Self { coefficients: [[0; LANES]; 64], quantisers, side, stride, targets: [0; LANES], count: 0 }
     }
 
     /// The lane for the next block's coefficients.
@@ -129,12 +119,31 @@ impl Blocks {
         if self.count == 0 {
             return;
         }
+        match self.side {
+            8 => self.write_whole(out),
+            4 => self.write_reduced::<4>(out),
+            2 => self.write_reduced::<2>(out),
+            _ => self.write_reduced::<1>(out),
+        }
+        (self.coefficients, self.count) = ([[0; LANES]; 64], 0);
+    }
+
+    fn write_whole(&self, out: &mut [u8]) {
         for (y, row) in samples(&self.coefficients, &self.quantisers).iter().enumerate() {
             let out = &mut out[y * self.stride..];
             for (words, &target) in row.iter().zip(&self.targets[..self.count]) {
                 out[target..target + 8].copy_from_slice(bytemuck::bytes_of(words));
             }
         }
-        (self.coefficients, self.count) = ([[0; LANES]; 64], 0);
+    }
+
+    fn write_reduced<const SIDE: usize>(&self, out: &mut [u8]) {
+        let rows = jpeg_reduced_idct::samples(SIDE, &self.coefficients, &self.quantisers);
+        for (y, row) in rows[..SIDE].iter().enumerate() {
+            let out = &mut out[y * self.stride..];
+            for (word, &target) in row.iter().zip(&self.targets[..self.count]) {
+                out[target..target + SIDE].copy_from_slice(&word.to_le_bytes()[..SIDE]);
+            }
+        }
     }
 }

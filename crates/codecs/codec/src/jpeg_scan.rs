@@ -5,7 +5,7 @@ use slidegate_core::{Error, ErrorKind, Result};
 use crate::jpeg_header::{self, START_OF_SCAN};
 
 pub(crate) const HUFFMAN: u8 = 0xC4;
-const QUANTISATION: u8 = 0xDB;
+pub(crate) const QUANTISATION: u8 = 0xDB;
 const RESTART_INTERVAL: u8 = 0xDD;
 const ADOBE: u8 = 0xEE;
 

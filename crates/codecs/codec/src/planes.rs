@@ -29,6 +29,8 @@ pub enum Upsampling {
 pub struct Layout {
     /// The size of the first component.
     pub size: Size,
+    /// The tile's column at which the planes start. It is 0, unless a decoder on the GPU crops the tile.
+    pub left: u32,
     /// The colour components, then alpha. Unused entries are zero.
     pub planes: [PlaneLayout; 4],
     /// The subsampling of the second and third components.
@@ -47,15 +49,15 @@ impl Layout {
     /// One plane after another, each with sides rounded up to a multiple of `align`.
     pub fn planar(stream: &TileHeader, alpha: Alpha, align: u32) -> Self {
         let TileHeader { size, sampling, colour, .. } = *stream;
-        // libjpeg-turbo filters only these samplings, and not a plane of one or two columns.
+        // libjpeg-turbo filters only these samplings, and neither a plane of one or two columns nor an eighth-size one.
         let filtered = match sampling {
             Sampling { x: 2, y: 1 | 2 } => sampling.chroma(size).width > 2,
             other => other == Sampling { x: 1, y: 2 },
         };
-        let upsampling =
-            if filtered && stream.codec == Codec::Jpeg { Upsampling::Triangle } else { Upsampling::Repeat };
+        let filtered = filtered && stream.codec == Codec::Jpeg && stream.block_sides[0] > 1;
+        let upsampling = if filtered { Upsampling::Triangle } else { Upsampling::Repeat };
         let mut layout =
-            Self { size, planes: Default::default(), sampling, upsampling, colour, alpha, len: 0 };
+            Self { size, left: 0, planes: Default::default(), sampling, upsampling, colour, alpha, len: 0 };
         for index in 0..stream.components {
             let Size { width, height } = layout.plane_size(index);
             let stride = width.next_multiple_of(align) as usize;
@@ -73,7 +75,7 @@ impl Layout {
             false => PlaneLayout::default(),
         };
         let (sampling, upsampling, len) = (Sampling::FULL, Upsampling::Repeat, stride * size.height as usize);
-        Self { size, planes: [0, 1, 2, 3].map(plane), sampling, upsampling, colour, alpha, len }
+        Self { size, left: 0, planes: [0, 1, 2, 3].map(plane), sampling, upsampling, colour, alpha, len }
     }
 
     /// Packed RGB8.

@@ -51,13 +51,13 @@ impl StoredTile {
         let plain = stream::is_plain(image).then(|| stream::plain_layout(image, tile)).transpose()?;
         for index in 0..image.encoding.streams() {
             let extent = image.checked_extent(tile, index)?;
-            let (source, lead) = (extent.source, stream::tables_lead(image));
+            let (source, len, lead) = (extent.source, extent.len as usize, stream::tables_lead(image));
             let (offset, place, room) = match &plain {
                 Some(layout) => {
                     let rows = layout.rows(window);
                     (extent.offset + rows.start as u64, rows, layout.len)
                 }
-                None => (extent.offset, lead..lead + extent.len as usize, lead + extent.len as usize),
+                None => (extent.offset, lead..lead + len, lead + len + stream::trail(image)),
             };
             // A stream is limited to 256 MiB, so four of them stay inside 32 bits.
             let (at, len) = ((stored.room + place.start) as u32, place.len() as u32);
@@ -66,6 +66,16 @@ impl StoredTile {
             stored.room += room;
         }
         Ok(stored)
+    }
+
+    /// For a tile that has failed: whether its place was only a hint, and the file shows it to be elsewhere.
+    pub fn was_misplaced(&self, image: &TiledImage, tile: u64) -> Result<bool> {
+        if !image.is_in_intervals() {
+            return Ok(false);
+        }
+        image.verify_place(tile)?;
+        let fetched = (self.parts[0].offset, self.parts[0].len);
+        Ok(image.extent(tile, 0).is_some_and(|found| (found.offset, found.len) != fetched))
     }
 
     /// What to read.

@@ -1,12 +1,13 @@
 //! Loads one tile's stream as a self-contained run of bytes, and says what it is.
 
 use slidegate_core::{
-    Alpha, Codec, ColourTag, Compression, Depth, Encoding, Error, Result, Size, TiledImage, memory,
+    Alpha, Codec, ColourTag, Compression, Depth, Encoding, Error, MARKER_BYTES, Result, Size, TiledImage,
+    memory,
 };
 
 use crate::colour::{self, Colour, Evidence};
 use crate::header::{Header, Sampling, TileHeader};
-use crate::{Layout, Rows, jpeg_header, jpeg2000_header};
+use crate::{Layout, Rows, jpeg_head, jpeg_header, jpeg2000_header};
 
 /// How much of the shared JPEG tables stands in front of a tile's own bytes. The tables lose their end
 /// marker and overwrite the tile's start marker, so joining the two moves no tile byte.
@@ -17,23 +18,31 @@ pub(crate) fn tables_lead(image: &TiledImage) -> usize {
     }
 }
 
+/// The room after a tile's own bytes. A restart interval needs an end marker there.
+pub(crate) fn trail(image: &TiledImage) -> usize {
+    if image.is_in_intervals() { MARKER_BYTES } else { 0 }
+}
+
 /// The room that [`load_stream`] needs.
 pub fn stream_room(image: &TiledImage, tile: u64, stream: usize) -> Result<usize> {
-    Ok(tables_lead(image) + image.stored_len(tile, stream)?)
+    Ok(tables_lead(image) + image.stored_len(tile, stream)? + trail(image))
 }
 
 /// Reads a stream into `buffer`, and then does what [`prepare_stream`] does.
 pub fn load_stream(image: &TiledImage, tile: u64, stream: usize, buffer: &mut [u8]) -> Result<TileHeader> {
     let extent = image.checked_extent(tile, stream)?;
-    let room = &mut buffer[..tables_lead(image) + extent.len as usize];
-    image.sources[extent.source as usize].read_at(extent.offset, &mut room[tables_lead(image)..])?;
+    let (lead, len) = (tables_lead(image), extent.len as usize);
+    // Another thread may have corrected a restart interval's place since the room was measured.
+    let misplaced = || Error::malformed("the tile is not where the file says");
+    let room = buffer.get_mut(..lead + len + trail(image)).ok_or_else(misplaced)?;
+    image.sources[extent.source as usize].read_at(extent.offset, &mut room[lead..lead + len])?;
     prepare_stream(image, tile, room)
 }
 
 /// Brings a fetched stream to the plainest form that any decoder takes, joined to shared tables and without
 /// boxes or comments, and checks its header against the image. `buffer` is exactly the stream's room.
 pub fn prepare_stream(image: &TiledImage, tile: u64, buffer: &mut [u8]) -> Result<TileHeader> {
-    let len = join_tables(image, buffer)?;
+    let len = join_tables(image, tile, buffer)?;
     let mut stream = inspect(image, tile, &buffer[..len])?;
     check_length(stream.codec, len, stream.samples())?;
     if image.encoding.compression == Compression::Jpeg2000 {
@@ -80,8 +89,11 @@ pub(crate) fn check_length(codec: Codec, len: usize, samples: u64) -> Result<()>
 }
 
 /// Unframes the stream that was fetched into its room, puts the shared tables in front, and gives its length.
-pub(crate) fn join_tables(image: &TiledImage, buffer: &mut [u8]) -> Result<usize> {
+pub(crate) fn join_tables(image: &TiledImage, tile: u64, buffer: &mut [u8]) -> Result<usize> {
     let lead = tables_lead(image);
+    if image.is_in_intervals() {
+        jpeg_head::frame_interval(&mut buffer[lead..], tile == 0)?;
+    }
     let len = lead + image.unframed_len(&mut buffer[lead..])?;
     if lead > 0 {
         jpeg_header::check_start(&buffer[lead..len])?;
@@ -117,7 +129,9 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Til
         Compression::WebP => Header { lossless: false, ..plain(Codec::Webp) },
         Compression::JpegXl => Header { lossless: false, ..plain(Codec::JpegXl) },
     };
-    let Header { codec, size, components, sampling, lossless, .. } = header;
+    let Header { codec, size: stored, components, sampling, lossless, .. } = header;
+    let size =
+        Size::new(stored.width.div_ceil(encoding.reduction), stored.height.div_ceil(encoding.reduction));
     let fits = |side: fn(Size) -> u32| (side(visible)..=side(image.tile)).contains(&side(size));
     if !fits(|size| size.width) || !fits(|size| size.height) {
         return Err(Error::malformed(format!(
@@ -147,8 +161,20 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Til
         let tag = colour::tag_name(encoding.colour);
         format!("the tiles are tagged {tag}, but their {codec} stream has {why}; they are read as {colour:?}")
     });
-    let rows = Rows::of(image, size, components);
-    Ok(TileHeader { codec, size, components, sampling, colour, lossless, rows, warning, bytes: header.bytes })
+    let (block_sides, bytes) = ([8; 4], header.bytes);
+    let whole = TileHeader {
+        codec,
+        size: stored,
+        components,
+        sampling,
+        block_sides,
+        colour,
+        lossless,
+        rows: Rows::of(image, size, components),
+        warning,
+        bytes,
+    };
+    Ok(if encoding.reduction == 1 { whole } else { whole.reduced(encoding.reduction) })
 }
 
 /// The first readable stream among an image's first few stored tiles, or `None` if it stores no tile.

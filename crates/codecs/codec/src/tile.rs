@@ -80,8 +80,8 @@ impl Scratch {
         let FetchedTile { image, tile, window, stored, room } = tile;
         let (started, lead, mut whole) = (Instant::now(), stream::tables_lead(image), None);
         for (index, part) in stored.parts().iter().enumerate() {
-            let room = &mut room[part.place().start - lead..part.place().end];
-            let len = stream::join_tables(image, room)?;
+            let room = &mut room[part.place().start - lead..part.place().end + stream::trail(image)];
+            let len = stream::join_tables(image, tile, room)?;
             let stream = stream::inspect(image, tile, &room[..len])?;
             let at = whole.map_or(0, |whole: Layout| whole.len);
             let layout = self.decode(image, &stream, &room[stream.bytes.clone()], window, at)?;
@@ -90,6 +90,21 @@ impl Scratch {
         }
         cost.stages.decode += started.elapsed().as_secs_f64();
         whole.ok_or_else(|| Error::malformed("it has no stream"))
+    }
+
+    /// The same, but a tile that fails because its place was wrong is read again from the right one.
+    fn decode_or_relocate(&mut self, fetched: FetchedTile<'_>, cost: &mut Stats) -> Result<Layout> {
+        let FetchedTile { image, tile, window, stored, .. } = fetched;
+        match self.decode_streams(fetched, cost) {
+            Err(error) if error.is_bad_data() && stored.was_misplaced(image, tile)? => {
+                let stored = &StoredTile::in_file(image, tile, window)?;
+                let room = &mut memory::zeroed(stored.room())?;
+                stored.read(image, room)?;
+                cost.bytes.compressed += stored.bytes();
+                self.decode_streams(FetchedTile { image, tile, window, stored, room }, cost)
+            }
+            decoded => decoded,
+        }
     }
 }
 
@@ -120,7 +135,7 @@ pub struct FetchedTile<'a> {
 }
 
 /// Decodes enough of a tile to cover its window, and lends the result to `consume`, which must not decode.
-/// Samples outside the window are unspecified. It reads no file, unless the tile is rebuilt or is a wide strip.
+/// Samples outside the window are unspecified. It reads no file, unless the tile is rebuilt, misplaced or a wide strip.
 pub fn decode_fetched<T>(
     tile: FetchedTile<'_>,
     fill: [u8; 3],
@@ -157,7 +172,7 @@ fn decode_counting<T>(
         return Ok(consume(Planes { layout: &layout, bytes: fetched.room }));
     }
     SCRATCH.with_borrow_mut(|scratch| {
-        let layout = scratch.decode_streams(fetched, cost);
+        let layout = scratch.decode_or_relocate(fetched, cost);
         cost.tiles.cpu += u64::from(layout.is_ok());
         let consumed = layout.map(|layout| consume(Planes { layout: &layout, bytes: &scratch.decoded }));
         let held = [scratch.decoded.len(), scratch.htj2k.held(), scratch.lossless.lzw.held()];
@@ -266,5 +281,6 @@ pub fn single_tile(bytes: Vec<u8>, size: Size, encoding: Encoding) -> TiledImage
         unframe: None,
         id: (0, 0),
         rebuild_from: None,
+        areas: Vec::new(),
     }
 }

@@ -85,8 +85,12 @@ impl CpuRead<'_> {
             let image = self.plan.images[planned.image];
             let is_cached =
                 || self.cache_of(planned).is_some_and(|cache| cache.get(&image.key(planned.tile)).is_some());
-            // A tile that cannot be located fails again when it is decoded.
-            let stored = StoredTile::locate(image, planned.tile, self.window_of(planned)).unwrap_or_default();
+            let stored =
+                StoredTile::locate(image, planned.tile, self.window_of(planned)).or_else(|error| {
+                    // A tile whose place is bad fails again when it is decoded.
+                    let level = self.group.levels[planned.image];
+                    level.keep_if_bad_data(planned.tile, error).map(|_| StoredTile::default())
+                })?;
             let is_due = fetch::is_slow(image, &stored) && !is_cached();
             let room = is_due.then(|| memory::zeroed(stored.room())).transpose()?;
             bytes += room.as_ref().map_or(0, Vec::len);

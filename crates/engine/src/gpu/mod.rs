@@ -95,7 +95,7 @@ impl GpuRead<'_> {
             let level = levels[planned.image];
             match WantedTile::new(position, level, planned, self.cache.is_some() && level.cached) {
                 Ok(tile) => wanted.push(tile),
-                Err(error) => self.fail(position, error),
+                Err(error) => self.fail(position, level.keep_if_bad_data(planned.tile, error)?),
             }
         }
         // The sort is stable, so the tiles of one decoder stay in the order of their files.

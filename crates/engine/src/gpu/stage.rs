@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use slidegate_codec::{FetchedTile, Layout, Planes, TileHeader};
-use slidegate_core::{Error, ErrorKind, Result, Stats, memory};
+use slidegate_core::{Error, ErrorKind, Rect, Result, Stats, memory};
 use slidegate_cuda::{Call, Device, Job, Lease, Resident, Stream};
 
 use super::wanted::{Form, WantedTile};
@@ -137,7 +137,7 @@ impl Stager<'_> {
             Form::Encoded(decoder) => {
                 let started = Instant::now();
                 let header = slidegate_codec::prepare_stream(image, tile, room)?;
-                let layout = decoder.layout(&header)?;
+                let layout = wanted.layout(decoder, &header)?;
                 assert!(layout.len <= wanted.slot_bytes(), "a decoded tile fits its slot");
                 cost.stages.read += started.elapsed().as_secs_f64();
                 return Ok(Loaded { layout, header: Some(header) });
@@ -162,13 +162,18 @@ impl Stager<'_> {
         Ok(Loaded { layout, header: None })
     }
 
-    /// Converts the window of a decoded tile to its place in `pixels`, which has room for all of the tile.
+    /// Converts the window of a decoded tile to its place in `pixels`, which has room for all of its slot.
     fn to_rgb(&self, wanted: &WantedTile<'_>, pixels: &mut [u8]) -> impl FnOnce(Planes<'_>) -> Layout {
-        let (size, window, fill) =
-            (wanted.image.visible(wanted.tile), wanted.window, self.engine.settings.fill);
+        let (layout, window, fill) = (wanted.rgb_layout(), wanted.window, self.engine.settings.fill);
         move |planes| {
-            planes.write_rgb(window, pixels, size.width, window, fill);
-            Layout::rgb(size)
+            planes.write_rgb(
+                window,
+                pixels,
+                layout.size.width,
+                Rect { x: window.x - layout.left, ..window },
+                fill,
+            );
+            layout
         }
     }
 
@@ -207,7 +212,8 @@ impl Stager<'_> {
         Ok(())
     }
 
-    /// Decodes on the CPU the tiles that their decoder turned down, and waits until they are in their slots.
+    /// Decodes on the CPU the tiles that their decoder turned down, or that were fetched from the wrong place, and
+    /// waits until they are in their slots.
     fn rescue(
         &self,
         wanted: &[WantedTile<'_>],
@@ -216,11 +222,14 @@ impl Stager<'_> {
         tiles: &mut [Result<Resident>],
         stats: &mut Stats,
     ) -> Result<()> {
-        let is_turned_down = |index: &usize| {
-            let unsupported = |error: &Error| error.kind() == ErrorKind::CodecUnsupported;
-            wanted[*index].rescue && tiles[*index].as_ref().is_err_and(unsupported)
-        };
-        let left: Vec<_> = (0..tiles.len()).filter(is_turned_down).collect();
+        let mut left = Vec::new();
+        for (index, (wanted, decoded)) in wanted.iter().zip(&*tiles).enumerate() {
+            let (true, Err(error)) = (wanted.rescue, decoded) else { continue };
+            let was_misplaced = || sort_error(wanted, wanted.stored.was_misplaced(wanted.image, wanted.tile));
+            if error.kind() == ErrorKind::CodecUnsupported || was_misplaced()? == Ok(true) {
+                left.push(index);
+            }
+        }
         let rescued =
             self.engine.workers().try_run(left.len(), |(cost, done): &mut (Stats, Vec<_>), at| {
                 let index = left[at];
@@ -242,7 +251,7 @@ impl Stager<'_> {
         cost: &mut Stats,
     ) -> Result<Resident> {
         let &WantedTile { image, tile, window, .. } = wanted;
-        let mut pixels = memory::zeroed(image.visible(tile).rgb_bytes())?;
+        let mut pixels = memory::zeroed(wanted.rgb_layout().len)?;
         let convert = self.to_rgb(wanted, &mut pixels);
         let layout =
             slidegate_codec::with_tile(image, tile, window, self.engine.settings.fill, cost, convert)?;

@@ -1,11 +1,18 @@
 //! One tile on its way to the GPU, and the form in which it goes there.
 
-use slidegate_codec::StoredTile;
-use slidegate_core::{PlannedTile, Rect, Result, TiledImage};
-use slidegate_cuda::{DeviceDecoder, SLOT_ALIGN, slot_size};
+use std::ops::Range;
+
+use slidegate_codec::{Layout, StoredTile, TileHeader};
+use slidegate_core::{PlannedTile, Rect, Result, Size, TiledImage};
+use slidegate_cuda::{DeviceDecoder, SLOT_ALIGN, cropped_slot_size};
 
 use crate::Level;
 use crate::level::Binding;
+
+/// A cropped tile starts at a multiple of the widest coding unit.
+const CROP_ALIGN: u32 = 32;
+/// It reaches this far beyond its window, so that the chroma filter finds the neighbours that the whole tile has.
+const CROP_MARGIN: u32 = 8;
 
 #[derive(Clone, Copy)]
 pub(super) enum Form<'a> {
@@ -25,6 +32,8 @@ pub(super) struct WantedTile<'a> {
     pub tile: u64,
     /// The pixels that will be used.
     pub window: Rect,
+    /// The columns that its slot has room for. A restart interval is many times as wide as a patch, so it is cropped.
+    pub columns: Range<u32>,
     pub stored: StoredTile,
     pub form: Form<'a>,
     /// Whether it is decoded on the CPU if its decoder turns it down.
@@ -45,7 +54,30 @@ impl<'a> WantedTile<'a> {
             None if slidegate_codec::is_plain(image) => Form::Plain,
             None => Form::DecodedOnCpu,
         };
-        Ok(Self { position, level, image, tile, window, stored, form, rescue: binding.rescue })
+        let columns = match form {
+            Form::Encoded(decoder) if image.is_in_intervals() && decoder.crops() => {
+                let left = window.x.saturating_sub(CROP_MARGIN) / CROP_ALIGN * CROP_ALIGN;
+                left..(window.right() + CROP_MARGIN).min(image.tile.width)
+            }
+            _ => 0..image.tile.width,
+        };
+        Ok(Self { position, level, image, tile, window, columns, stored, form, rescue: binding.rescue })
+    }
+
+    /// The part of a picture of `size` that its slot has room for.
+    fn crop(&self, size: Size) -> Size {
+        Size::new(size.width.min(self.columns.end) - self.columns.start, size.height)
+    }
+
+    /// The planes that `decoder` makes in its slot.
+    pub fn layout(&self, decoder: &dyn DeviceDecoder, header: &TileHeader) -> Result<Layout> {
+        let cropped = TileHeader { size: self.crop(header.size), ..header.clone() };
+        Ok(Layout { left: self.columns.start, ..decoder.layout(&cropped)? })
+    }
+
+    /// The pixels that the CPU makes for its slot.
+    pub fn rgb_layout(&self) -> Layout {
+        Layout { left: self.columns.start, ..Layout::rgb(self.crop(self.image.visible(self.tile))) }
     }
 
     /// Tiles for which this is equal go to their decoder in one call, whatever their slides.
@@ -62,6 +94,6 @@ impl<'a> WantedTile<'a> {
 
     /// Its room on the device.
     pub fn slot_bytes(&self) -> usize {
-        slot_size(self.image)
+        cropped_slot_size(self.image, self.columns.len() as u32)
     }
 }

@@ -291,6 +291,7 @@ impl<'a> Matrix<'a> {
             index,
             id: (level, layer as u32),
             rebuild_from: None,
+            areas: Vec::new(),
         })
     }
 }

@@ -9,6 +9,7 @@
 //! match slidegate_formats::open("slide.svs".as_ref(), Default::default())? {
 //!     Opened::Container(slide) => println!("{} levels", slide.levels.len()),
 //!     Opened::Vendor(vendor) => println!("a {vendor} slide, which needs OpenSlide"),
+//!     Opened::Variant(vendor, why) => println!("a {vendor} slide, which OpenSlide may read: {why}"),
 //!     Opened::Unknown => println!("some other format"),
 //! }
 //! # Ok::<(), slidegate_core::Error>(())
@@ -19,7 +20,7 @@ mod scale;
 
 use std::path::Path;
 
-use slidegate_core::{Container, Part, Plane, Result, Source};
+use slidegate_core::{Container, Error, Part, Plane, Result, Source};
 
 pub use scale::{drop_false_scale, why_false};
 pub use slidegate_dicom::slides_in;
@@ -31,6 +32,8 @@ pub enum Opened {
     Container(Box<Container>),
     /// A slide that only OpenSlide may read, under OpenSlide's name for the vendor.
     Vendor(&'static str),
+    /// A slide of a vendor that slidegate reads, with a trait that it does not. OpenSlide may.
+    Variant(&'static str, Error),
     /// A file of no format in the table.
     Unknown,
 }
@@ -40,7 +43,7 @@ impl Opened {
     pub fn container(self) -> Option<Container> {
         match self {
             Self::Container(container) => Some(*container),
-            Self::Vendor(_) | Self::Unknown => None,
+            Self::Vendor(_) | Self::Variant(..) | Self::Unknown => None,
         }
     }
 }
@@ -76,6 +79,7 @@ fn open_tiff(path: &Path, part: Part) -> Result<Opened> {
     Ok(match slidegate_tiff::open_part(path, part)? {
         slidegate_tiff::Detected::Slide(container) => Opened::Container(container),
         slidegate_tiff::Detected::Vendor(vendor) => Opened::Vendor(vendor),
+        slidegate_tiff::Detected::Variant(vendor, why) => Opened::Variant(vendor, why),
         slidegate_tiff::Detected::NotTiff => Opened::Unknown,
     })
 }

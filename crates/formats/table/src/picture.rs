@@ -50,6 +50,7 @@ pub(crate) fn open(path: &Path, part: Part) -> Result<Opened> {
         unframe: None,
         id: (0, 0),
         rebuild_from: None,
+        areas: Vec::new(),
     };
     // A JPEG has no tag beside its stream for the stream to disagree with.
     match slidegate_codec::prepare_stream(&image, 0, &mut bytes)?.colour {

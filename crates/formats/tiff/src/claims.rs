@@ -6,17 +6,12 @@ use std::sync::Arc;
 use slidegate_core::{Error, Result, limits};
 use tiff::tags::Tag;
 
-use crate::dialects;
 use crate::file::{Directory, TiffFile, unless_damaged};
 
 /// Refuses a TIFF with a tile that is past the limits, or a tile or strip that is longer than the whole file.
 /// Any other fault, and any other kind of file, is left for OpenSlide to judge.
 pub fn check_claims(path: &Path) -> Result<()> {
     let Some(file) = TiffFile::new(Arc::new(slidegate_storage::open(path)?))? else { return Ok(()) };
-    // A NanoZoomer keeps the upper halves of its offsets elsewhere, so its tags cannot be read as they stand.
-    if unless_damaged(dialects::detect(&file))?.is_some_and(|dialect| dialect.name == dialects::HAMAMATSU) {
-        return Ok(());
-    }
     unless_damaged(file.chain())?.iter().flatten().try_for_each(check)
 }
 

@@ -3,17 +3,17 @@
 use slidegate_core::{Error, Result};
 use tiff::tags::Tag;
 
-use crate::file::{Directory, TiffFile};
+use crate::file::{Directory, NDPI_FORMAT_FLAG, TiffFile};
 use crate::slide::Builder;
-use crate::{aperio, generic, ome, philips, qptiff, xml};
+use crate::{aperio, generic, leica, ndpi, ome, philips, qptiff, xml};
 
 const XMP: Tag = Tag::Unknown(700);
 const ARGOS_METADATA: Tag = Tag::Unknown(65000);
-const NDPI_FORMAT_FLAG: Tag = Tag::Unknown(65420);
 const LEICA_NAMESPACES: [&str; 2] =
     ["www.leica-microsystems.com/scn/2010/03/10", "www.leica-microsystems.com/scn/2010/10/01"];
 
-pub(crate) const HAMAMATSU: &str = "hamamatsu";
+const HAMAMATSU: &str = "hamamatsu";
+const LEICA: &str = "leica";
 
 /// Adds the levels, associated images and metadata of a chain of directories to a slide.
 type Read = fn(&[Directory], &mut Builder) -> Result<()>;
@@ -27,9 +27,20 @@ pub(crate) struct Dialect {
     pub read: Option<Read>,
 }
 
+impl Dialect {
+    /// Whether OpenSlide gets a file that `read` calls unsupported. On other dialects it would give wrong pixels.
+    pub fn leaves_variants_to_openslide(&self) -> bool {
+        [HAMAMATSU, LEICA].contains(&self.name)
+    }
+}
+
 /// The first match wins.
 static DIALECTS: &[Dialect] = &[
-    Dialect { name: HAMAMATSU, detect: |clues| Ok(clues.first.has(NDPI_FORMAT_FLAG)), read: None },
+    Dialect {
+        name: HAMAMATSU,
+        detect: |clues| Ok(clues.first.has(NDPI_FORMAT_FLAG)),
+        read: Some(ndpi::read),
+    },
     Dialect { name: "trestle", detect: |clues| Ok(clues.software.starts_with("MedScan")), read: None },
     Dialect {
         name: "aperio",
@@ -54,9 +65,9 @@ static DIALECTS: &[Dialect] = &[
         read: None,
     },
     Dialect {
-        name: "leica",
+        name: LEICA,
         detect: |clues| Ok(LEICA_NAMESPACES.iter().any(|name| clues.description.contains(name))),
-        read: None,
+        read: Some(leica::read),
     },
     Dialect {
         name: "philips",
@@ -83,16 +94,6 @@ struct Clues<'a> {
 
 impl<'a> Clues<'a> {
     fn of(file: &'a TiffFile) -> Result<Self> {
-        // Past 4 GB, a NanoZoomer's 32-bit offsets point into pixel data, so the wide offset of its first
-        // directory is tried first, and no text is read from there.
-        if let Some(first) = file.first_by_wide_offset()?.filter(|first| first.has(NDPI_FORMAT_FLAG)) {
-            return Ok(Self {
-                first,
-                description: String::new(),
-                software: String::new(),
-                xml_root: String::new(),
-            });
-        }
         let first = file.first()?;
         let description = first.text(Tag::ImageDescription)?;
         let software = first.text(Tag::Software)?;

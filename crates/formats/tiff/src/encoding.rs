@@ -91,7 +91,7 @@ pub(crate) fn read(directory: &Directory, writer: Writer, warnings: &mut Vec<Str
     Ok(encoding)
 }
 
-fn compression(code: u64) -> Result<Compression> {
+pub(crate) fn compression(code: u64) -> Result<Compression> {
     let name = match code {
         1 => return Ok(Compression::None),
         5 => return Ok(Compression::Lzw),

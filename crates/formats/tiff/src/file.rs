@@ -11,6 +11,10 @@ use tiff::TiffError;
 use tiff::decoder::Decoder;
 use tiff::tags::{IfdPointer, Tag, Type};
 
+use crate::wide::{self, width_of};
+
+/// Every directory of a Hamamatsu NDPI has it.
+pub(crate) const NDPI_FORMAT_FLAG: Tag = Tag::Unknown(65420);
 /// More values than any tag but a table has in an image that can be read.
 const FEW: u64 = 8;
 
@@ -113,6 +117,8 @@ impl Layout {
 pub(crate) struct TiffFile {
     pub source: Arc<Source>,
     layout: Layout,
+    /// It is an NDPI past 4 GB, whose directories are read as if it were a BigTIFF.
+    is_wide: bool,
     decoder: RefCell<Decoder<Box<dyn Stream>>>,
     /// Metadata bytes that may still be read. Directories can share one large value, which would
     /// otherwise let a small file cost any amount of time and memory.
@@ -125,12 +131,22 @@ impl TiffFile {
     /// `None` unless the source starts with a TIFF or BigTIFF signature.
     pub fn new(source: Arc<Source>) -> Result<Option<Self>> {
         let Some(layout) = Layout::of(&source)? else { return Ok(None) };
+        if !layout.big_tiff && !layout.big_endian && source.size() > u32::MAX.into() {
+            let file = Self::with_layout(Arc::clone(&source), Layout { big_tiff: true, ..layout }, true)?;
+            if unless_damaged(file.first())?.is_some_and(|first| first.has(NDPI_FORMAT_FLAG)) {
+                return Ok(Some(file));
+            }
+        }
+        Self::with_layout(source, layout, false).map(Some)
+    }
+
+    fn with_layout(source: Arc<Source>, layout: Layout, is_wide: bool) -> Result<Self> {
         let stand_in: Box<dyn Stream> = Box::new(Cursor::new(layout.stand_in()));
         let mut decoder = Decoder::new(stand_in).map_err(translate)?;
         let reader = Positioned { source: Arc::clone(&source), at: 0 };
         *decoder.inner() = Box::new(BufReader::with_capacity(512, reader));
         let allowance = Cell::new(source.size().saturating_mul(8).saturating_add(1 << 20));
-        Ok(Some(Self { source, layout, decoder: RefCell::new(decoder), allowance, tags: Cell::new(0) }))
+        Ok(Self { source, layout, is_wide, decoder: RefCell::new(decoder), allowance, tags: Cell::new(0) })
     }
 
     fn unsigned_at(&self, offset: u64, width: usize) -> Result<u64> {
@@ -152,8 +168,9 @@ impl TiffFile {
     pub fn first(&self) -> Result<Directory<'_>> {
         let (_, width) = self.layout.widths();
         let in_header = |error: Error| error.context("TIFF header");
-        let offset = self.unsigned_at(width as u64, width).map_err(in_header)?;
-        if self.layout.big_tiff && self.unsigned_at(4, 2)? != 8 {
+        let offset =
+            self.unsigned_at(if self.is_wide { 4 } else { width as u64 }, width).map_err(in_header)?;
+        if self.layout.big_tiff && !self.is_wide && self.unsigned_at(4, 2)? != 8 {
             return Err(in_header(Error::malformed("BigTIFF offsets are not 8 bytes wide")));
         }
         if offset == 0 {
@@ -162,33 +179,34 @@ impl TiffFile {
         self.directory(offset)
     }
 
-    /// The first directory as Hamamatsu's NanoZoomer locates it: by 64 bits in a classic header.
-    pub fn first_by_wide_offset(&self) -> Result<Option<Directory<'_>>> {
-        if self.layout.big_tiff || self.layout.big_endian {
-            return Ok(None);
-        }
-        unless_damaged(self.unsigned_at(4, 8).and_then(|offset| self.directory(offset)))
-    }
-
     fn directory(&self, offset: u64) -> Result<Directory<'_>> {
         let entries =
             self.entries(offset).map_err(|error| error.context(format!("directory at byte {offset}")))?;
         Ok(Directory { file: self, offset, entries })
     }
 
-    fn entries(&self, offset: u64) -> Result<tiff::Directory> {
+    /// A directory's entries, and then its link to the next.
+    fn stored_entries(&self, offset: u64) -> Result<Vec<u8>> {
         let (count_width, offset_width) = self.layout.widths();
+        let (count_width, entry_width) =
+            if self.is_wide { (2, wide::STORED_ENTRY_BYTES) } else { (count_width, 4 + 2 * offset_width) };
         let count = self.unsigned_at(offset, count_width)?;
         if count > u16::MAX.into() {
             return Err(Error::malformed(format!("it claims {count} entries, more than there are tags")));
         }
-        let len = (count_width + count as usize * (4 + 2 * offset_width) + offset_width) as u64;
+        let len = (count_width + count as usize * entry_width + offset_width) as u64;
         self.source.check_range(offset, len)?;
         self.spend(len)?;
         self.tags.set(self.tags.get() + count);
         limits::TIFF_TAGS.check(self.tags.get())?;
         let mut stored = memory::zeroed(len as usize - count_width)?;
         self.source.read_at(offset + count_width as u64, &mut stored)?;
+        if self.is_wide { wide::as_big_tiff(&stored, &self.source) } else { Ok(stored) }
+    }
+
+    fn entries(&self, offset: u64) -> Result<tiff::Directory> {
+        let (count_width, offset_width) = self.layout.widths();
+        let stored = self.stored_entries(offset)?;
         let (stored, link) = stored.split_at(stored.len() - offset_width);
         // A reader must skip a field whose type it does not know. In a BigTIFF the crate would lose its place after
         // one, so it is given a copy without them.
@@ -253,15 +271,6 @@ pub(crate) struct Directory<'a> {
 impl fmt::Display for Directory<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "directory at byte {}", self.offset)
-    }
-}
-
-fn width_of(kind: Type) -> usize {
-    match kind {
-        Type::BYTE | Type::SBYTE | Type::ASCII | Type::UNDEFINED => 1,
-        Type::SHORT | Type::SSHORT => 2,
-        Type::LONG | Type::SLONG | Type::FLOAT | Type::IFD => 4,
-        _ => 8,
     }
 }
 
@@ -379,6 +388,8 @@ impl<'a> Directory<'a> {
             Type::FLOAT => f32::from_bits(unsigned(value) as u32).into(),
             Type::DOUBLE => f64::from_bits(unsigned(value)),
             Type::BYTE | Type::SHORT | Type::LONG | Type::LONG8 => unsigned(value) as f64,
+            Type::SSHORT => (unsigned(value) as i16).into(),
+            Type::SLONG => (unsigned(value) as i32).into(),
             _ => f64::NAN,
         };
         Ok(bytes.chunks_exact(width_of(kind)).map(real).collect())

@@ -100,6 +100,7 @@ pub(crate) fn read(
         unframe: None,
         id: (id, 0),
         rebuild_from: None,
+        areas: Vec::new(),
     })
 }
 

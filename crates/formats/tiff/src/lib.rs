@@ -1,7 +1,7 @@
-//! Metadata and tile locations of Aperio, Motic, Philips, Akoya, OME and generic TIFF slides.
+//! Metadata and tile locations of Aperio, Motic, Hamamatsu, Leica, Philips, Akoya, OME and generic TIFF slides.
 //!
 //! Use this crate to learn what a TIFF holds and where each tile's bytes are. It decodes nothing, and
-//! opening a slide reads no tile.
+//! opening a slide reads no tile, and of an NDPI only the JPEG headers.
 //!
 //! ```no_run
 //! use slidegate_tiff::Detected;
@@ -9,6 +9,7 @@
 //! match slidegate_tiff::open("CMU-1.svs".as_ref())? {
 //!     Detected::Slide(slide) => println!("the first tile: {:?}", slide.levels[0].extent(0, 0)),
 //!     Detected::Vendor(vendor) => println!("a {vendor} slide, which needs OpenSlide"),
+//!     Detected::Variant(vendor, why) => println!("a {vendor} slide, which OpenSlide may read: {why}"),
 //!     Detected::NotTiff => println!("some other format"),
 //! }
 //! # Ok::<(), slidegate_core::Error>(())
@@ -21,6 +22,10 @@ mod encoding;
 mod file;
 mod generic;
 mod image;
+mod leica;
+mod leica_xml;
+mod ndpi;
+mod ndpi_level;
 mod ome;
 mod ome_series;
 mod padding;
@@ -29,12 +34,13 @@ mod properties;
 mod qptiff;
 mod shape;
 mod slide;
+mod wide;
 mod xml;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use slidegate_core::{Container, Part, Result, Source};
+use slidegate_core::{Container, Error, ErrorKind, Part, Result, Source};
 
 pub use crate::claims::check_claims;
 use crate::file::{Layout, TiffFile};
@@ -47,6 +53,8 @@ pub enum Detected {
     NotTiff,
     /// A TIFF that only OpenSlide may read, under OpenSlide's name for the vendor.
     Vendor(&'static str),
+    /// A slide of a vendor that this crate reads, with a trait that it does not. OpenSlide may.
+    Variant(&'static str, Error),
     /// A slide that this crate reads.
     Slide(Box<Container>),
 }
@@ -75,7 +83,12 @@ pub fn open_part(path: &Path, part: Part) -> Result<Detected> {
     let Some(read) = dialect.read else { return Ok(Detected::Vendor(dialect.name)) };
     let chain = file.chain()?;
     let mut slide = Builder::new(dialect.name, &chain[0], part)?;
-    read(&chain, &mut slide)?;
+    match read(&chain, &mut slide) {
+        Err(why) if why.kind() == ErrorKind::Unsupported && dialect.leaves_variants_to_openslide() => {
+            return Ok(Detected::Variant(dialect.name, why));
+        }
+        read => read?,
+    }
     part.check(&slide.info)?;
     Ok(Detected::Slide(Box::new(slide.finish(path))))
 }

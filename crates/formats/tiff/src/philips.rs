@@ -174,5 +174,6 @@ fn embedded_jpeg(text: &str) -> Result<TiledImage> {
         unframe: None,
         id: (0, 0),
         rebuild_from: None,
+        areas: Vec::new(),
     })
 }

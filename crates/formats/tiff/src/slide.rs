@@ -1,7 +1,7 @@
 //! Collects what a vendor's module finds into a [`Container`], and holds the pyramid rules that they share.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -92,9 +92,24 @@ impl Builder {
         image.id.1 = self.part.series.max(self.part.plane.focal);
         image.encoding.wide_strips = !directory.is_tiled() && image.has_wide_strips();
         if number == 0 {
-            self.icc_profile = Some(directory.bytes(Tag::IccProfile)?).filter(|profile| !profile.is_empty());
+            self.read_icc_profile(directory)?;
         }
         Ok(image)
+    }
+
+    /// Takes level 0's profile, if it has one.
+    pub fn read_icc_profile(&mut self, base: &Directory) -> Result<()> {
+        self.icc_profile = Some(base.bytes(Tag::IccProfile)?).filter(|profile| !profile.is_empty());
+        Ok(())
+    }
+
+    /// Counts the focal planes at these heights, and gives the wanted one's. The plane at 0, which is the one
+    /// that OpenSlide shows, comes first, and the others follow from the lowest up.
+    pub fn choose_focal_plane(&mut self, heights: &BTreeSet<i64>) -> Result<i64> {
+        let mut heights = Vec::from_iter(heights.iter().copied());
+        heights.sort_by_key(|&height| height != 0);
+        self.info.focal_planes = heights.len() as u32;
+        self.part.check(&self.info).map(|()| heights[self.part.plane.focal as usize])
     }
 
     /// Adds a level. Unless it is given, the downsample is the mean of the width and height ratios.

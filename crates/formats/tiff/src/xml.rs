@@ -1,4 +1,4 @@
-//! A small, bounded tree of the XML that Philips and OME keep in a description. No DTD entity is expanded.
+//! A small, bounded tree of the XML that Philips, Leica and OME keep in a description. No DTD entity is expanded.
 
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};

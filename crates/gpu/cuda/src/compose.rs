@@ -63,6 +63,7 @@ impl Blit {
     /// Converts a rectangle of a tile. Transparent pixels are laid over `fill`.
     pub fn copy(tile: &Resident, from: Rect, to: Destination, fill: [u8; 3]) -> Self {
         let layout = &tile.layout;
+        let from = Rect { x: from.x - layout.left, ..from };
         debug_assert!(from.right() <= layout.size.width && from.bottom() <= layout.size.height);
         let chroma = layout.plane_size(1);
         Self {

@@ -10,7 +10,12 @@ pub const SLOT_ALIGN: usize = 256;
 
 /// The room that one decoded tile of `image` takes on the device.
 pub fn slot_size(image: &TiledImage) -> usize {
-    let [width, height] = [image.tile.width, image.tile.height].map(|side| side.next_multiple_of(8) as usize);
+    cropped_slot_size(image, image.tile.width)
+}
+
+/// The room that `width` of its columns take.
+pub fn cropped_slot_size(image: &TiledImage, width: u32) -> usize {
+    let [width, height] = [width, image.tile.height].map(|side| side.next_multiple_of(8) as usize);
     (width * height * image.encoding.samples().max(3)).next_multiple_of(SLOT_ALIGN)
 }
 
@@ -40,7 +45,7 @@ pub struct Job<'a> {
     pub bytes: &'a [u8],
     /// Its header.
     pub header: &'a TileHeader,
-    /// What [`DeviceDecoder::layout`] gave for it.
+    /// What [`DeviceDecoder::layout`] gave for it, or for the columns that it is cropped to.
     pub layout: Layout,
     /// The pixels that will be used. Samples that they do not depend on may be left unwritten.
     pub window: Rect,
@@ -90,6 +95,11 @@ pub trait DeviceDecoder: Send + Sync {
     /// The planes that it would decode such a stream to, or a `CodecUnsupported` error that says why it
     /// cannot. They may be padded to multiples of 8 samples.
     fn layout(&self, header: &TileHeader) -> Result<Layout>;
+
+    /// Whether it can decode a JPEG into a layout that holds only some columns, from a multiple of 32 on.
+    fn crops(&self) -> bool {
+        false
+    }
 
     /// Decodes or queues every job, so that later work on the call's stream sees the pixels, and counts its
     /// copies in `bytes`. A bad tile fails its own job only, and a tile's pixels depend neither on its window

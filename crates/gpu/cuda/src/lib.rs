@@ -27,7 +27,7 @@ mod upload;
 pub use buffer::DeviceBuffer;
 pub use cache::DeviceCache;
 pub use compose::{Blit, Destination, Resident};
-pub use decoder::{Call, DecodedOn, DeviceDecoder, Job, SLOT_ALIGN, slot_size};
+pub use decoder::{Call, DecodedOn, DeviceDecoder, Job, SLOT_ALIGN, cropped_slot_size, slot_size};
 pub use device::Device;
 pub use driver::{Context, DeviceInfo, Event, Grid, Kernel, Stream, describe, driver_version};
 pub use pass::{Pass, Pinned, Probes};

@@ -14,7 +14,9 @@ typedef struct {
     u32 plane, stride;
     u32 quantisers; // The offset of 64 bytes, in zigzag order.
     u32 first, across, down;             // Its blocks in a coding unit.
-    u32 left, top, columns, rows;        // The blocks that are wanted.
+    u32 left, top, columns, rows;        // The blocks of its plane that are wanted.
+    u32 side;                            // Of a decoded block: 8, or 4, 2 or 1 where the tile is reduced.
+    u32 cropped;                         // The columns of blocks that lie left of its plane.
 } Component;
 
 typedef struct {

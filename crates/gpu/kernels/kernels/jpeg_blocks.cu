@@ -1,7 +1,8 @@
 // Decodes the wanted blocks of each component to samples, one block to a thread.
 //
 // The inverse DCT is that of Loeffler, Ligtenberg and Moschytz (1989) with 13-bit constants and two extra
-// bits between its passes. Those choices, and where it rounds, make it equal libjpeg's accurate one.
+// bits between its passes. Those choices, and where it rounds, make it equal libjpeg's accurate one. The reduced
+// transforms are those of the codec crate's jpeg_reduced_idct.rs.
 
 #include "jpeg.h"
 
@@ -36,6 +37,45 @@ DEVICE u32 pack(const int *samples) {
     return word;
 }
 
+// Transforms eight values that lie `step` apart into the first `side` of them, which are rounded to lose `drop` bits.
+DEVICE void reduced_dct(int *v, const int step, const int side, int drop) {
+    const int extra = side == 4 ? 1 : side == 2 ? 2 : 3, level = v[0] * (8192 << extra) + (1 << (drop + extra - 1));
+    const int a = v[step], b = v[3 * step], c = v[5 * step], d = v[7 * step];
+    drop += extra;
+    if (side == 4) {
+        int even = v[2 * step] * 15137 - v[6 * step] * 6270;
+        int outer = a * 20995 + b * 7373 - c * 4926 - d * 4176, inner = a * 8697 - b * 17799 + c * 11893 - d * 1730;
+        v[0] = (level + even + outer) >> drop, v[step] = (level - even + inner) >> drop;
+        v[2 * step] = (level - even - inner) >> drop, v[3 * step] = (level + even - outer) >> drop;
+    } else if (side == 2) {
+        int odd = a * 29692 - b * 10426 + c * 6967 - d * 5906;
+        v[0] = (level + odd) >> drop, v[step] = (level - odd) >> drop;
+    } else {
+        v[0] = level >> drop;
+    }
+}
+
+DEVICE void write_reduced(int *v, const int side, u8 *out, u32 stride) {
+    UNROLL
+    for (int column = 0; column < 8; column++) reduced_dct(v + column, 8, side, 11);
+    UNROLL
+    for (int row = 0; row < side; row++) {
+        reduced_dct(v + 8 * row, 1, side, 18);
+        UNROLL
+        for (int i = 0; i < side; i++) out[row * stride + i] = (u8)min(max(v[8 * row + i] + 128, 0), 255);
+    }
+}
+
+DEVICE void write_whole(int *v, u8 *out, u32 stride) {
+    UNROLL
+    for (int column = 0; column < 8; column++) inverse_dct(v + column, 8, 1 << 10, 11);
+    UNROLL
+    for (int row = 0; row < 8; row++) {
+        inverse_dct(v + 8 * row, 1, (1 << 17) + (128 << 18), 18);
+        *(uint2 *)(out + row * stride) = make_uint2(pack(v + 8 * row), pack(v + 8 * row + 4));
+    }
+}
+
 // A column of the grid is a tile. Its rows take turns among the three components, and share their blocks.
 KERNEL(jpeg_blocks, THREADS, Batch, batch) {
     __shared__ __align__(16) u16 lookup[LOOKUP];
@@ -53,7 +93,8 @@ KERNEL(jpeg_blocks, THREADS, Batch, batch) {
 
     const Block *blocks = (const Block *)(batch.work + tile->blocks) + component.first;
     for (u32 index = first + thread; index < wanted; index += gridDim.y / 3 * THREADS) {
-        u32 x = component.left + index % component.columns, y = component.top + index / component.columns;
+        u32 column = component.left + index % component.columns, x = component.cropped + column;
+        u32 y = component.top + index / component.columns;
         u32 unit = y / component.down * tile->units_across + x / component.across;
         Block block = blocks[unit * tile->unit_blocks + y % component.down * component.across + x % component.across];
         u32 restart = unit - unit % tile->interval;
@@ -74,13 +115,10 @@ KERNEL(jpeg_blocks, THREADS, Batch, batch) {
         int v[64];
         UNROLL
         for (int at = 0; at < 64; at++) v[at] = coefficients[zigzag(at / 8, at % 8)][thread] * quantisers[at];
-        UNROLL
-        for (int column = 0; column < 8; column++) inverse_dct(v + column, 8, 1 << 10, 11);
-        u8 *out = tile->output + component.plane + (u64)y * 8 * component.stride + x * 8;
-        UNROLL
-        for (int row = 0; row < 8; row++) {
-            inverse_dct(v + 8 * row, 1, (1 << 17) + (128 << 18), 18);
-            *(uint2 *)(out + row * component.stride) = make_uint2(pack(v + 8 * row), pack(v + 8 * row + 4));
-        }
+        u8 *out = tile->output + component.plane + ((u64)y * component.stride + column) * component.side;
+        if (component.side == 8) write_whole(v, out, component.stride);
+        else if (component.side == 4) write_reduced(v, 4, out, component.stride);
+        else if (component.side == 2) write_reduced(v, 2, out, component.stride);
+        else write_reduced(v, 1, out, component.stride);
     }
 }

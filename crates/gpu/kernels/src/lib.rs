@@ -101,6 +101,10 @@ impl DeviceDecoder for Native {
         }
     }
 
+    fn crops(&self) -> bool {
+        true
+    }
+
     unsafe fn decode(&self, call: Call<'_>, bytes: &mut Ledger) -> Result<Vec<Result<DecodedOn>>> {
         // SAFETY: the caller's contract.
         let results = unsafe {

@@ -28,6 +28,10 @@ fn sampling_code(sampling: Sampling) -> Option<c_int> {
 pub(crate) fn layout(header: &TileHeader) -> Result<Layout> {
     let TileHeader { codec, size, components, sampling, colour, .. } = *header;
     match (codec, components, sampling_code(sampling)) {
+        _ if header.is_reduced() => Err(Error::new(
+            ErrorKind::CodecUnsupported,
+            "the codec is unsupported: nvImageCodec does not decode JPEG at a reduced size",
+        )),
         (Codec::Jpeg, 1 | 3, Some(_)) | (Codec::Jpeg2000 | Codec::Htj2k, 1, _) => {
             Ok(Layout::planar(header, Alpha::None, 1))
         }

@@ -121,10 +121,10 @@ impl TileMeasurement<'_, '_> {
             return Err(Failure::unavailable(format!("tiles of {tile} are too large for this workload")));
         }
         let whole = |region: Region| {
-            let (column, row) = (region.x as u32 / tile.width, region.y as u32 / tile.height);
-            let (x, y) = (column * tile.width, row * tile.height);
-            let stored = image.is_stored(image.tile_at(column, row)?);
-            stored.then(|| Region::new(0, x.into(), y.into(), tile.width, tile.height))
+            let under = container::tile_under(image, &region)?;
+            let (place, is_whole) =
+                (image.place(under), image.visible(under) == tile && image.is_in_full_view(under));
+            is_whole.then(|| Region::new(0, place.x.into(), place.y.into(), tile.width, tile.height))
         };
         let seed = derive_seed(experiment.seed, format!("{}/tiles/{round}", point.fixture));
         let anywhere = timed_slide.tissue.regions(Access::Random, tile, 8 * batch, seed);

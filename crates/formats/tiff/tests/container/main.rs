@@ -4,6 +4,7 @@ mod aperio;
 mod damage;
 mod everyday;
 mod generic;
+mod leica;
 mod ome;
 mod philips;
 mod pictures;

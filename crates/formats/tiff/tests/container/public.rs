@@ -26,6 +26,7 @@ fn listed_slides_have_their_listed_metadata() {
                 assert_eq!(case["format"], vendor, "{path:?}");
                 continue;
             }
+            Detected::Variant(_, why) => panic!("{path:?}: {why}"),
             Detected::NotTiff => panic!("{path:?} is not a TIFF"),
         };
         println!("{path:?}: {:?}", slide.info.warnings);

@@ -1,7 +1,5 @@
 //! Files that must not pass for generic TIFF.
 
-use std::os::unix::fs::FileExt;
-
 use slidegate_tiff::Detected;
 
 use crate::writer::*;
@@ -16,19 +14,10 @@ fn base() -> Image {
 #[test]
 fn other_vendors_are_left_to_openslide() {
     for (name, image) in [
-        (
-            "leica",
-            base().text(DESCRIPTION, r#"<scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01"/>"#),
-        ),
-        (
-            "leica",
-            base().text(DESCRIPTION, r#"<scn xmlns="http://www.leica-microsystems.com/scn/2010/03/10"/>"#),
-        ),
         ("ventana", base().bytes(700, br#"<Metadata><iScan Magnification="40"/></Metadata>"#)),
         ("trestle", base().text(SOFTWARE, "MedScan v3.4")),
         ("huron", base().text(271, "Huron LE")),
         ("argos", base().text(65000, "<Argos.Scan.Metadata/>")),
-        ("hamamatsu", Image::stripped(64, 32).with(65420, &[1])),
     ] {
         let found = open_bytes(&write(&[image.with(BITS, &[16])])).unwrap();
         assert!(matches!(found, Detected::Vendor(vendor) if vendor == name), "{name}: {found:?}");
@@ -36,12 +25,11 @@ fn other_vendors_are_left_to_openslide() {
 }
 
 #[test]
-fn an_ndpi_is_recognised_past_4_gb() {
-    let bytes = write(&[Image::stripped(64, 32).with(65420, &[1])]);
-    let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().write_all_at(&[&bytes[..8], &[1, 0, 0, 0]].concat(), 0).unwrap();
-    file.as_file().write_all_at(&bytes, 1 << 32).unwrap();
-    assert!(matches!(slidegate_tiff::open(file.path()), Ok(Detected::Vendor("hamamatsu"))));
+fn an_ndpi_that_is_not_jpeg_is_left_to_openslide_with_the_reason() {
+    let found = open_bytes(&write(&[Image::stripped(64, 32).with(65420, &[1]).with(65421, &[20])])).unwrap();
+    assert!(
+        matches!(&found, Detected::Variant("hamamatsu", why) if why.to_string().contains("not one JPEG"))
+    );
 }
 
 #[test]
@@ -60,5 +48,7 @@ refusals! {
     qptiff_channels_several:
         [base().text(DESCRIPTION, QPTIFF).with(SAMPLES, &[1]).with(PHOTOMETRIC, &[1])] => Unsupported, "multi-channel QPTIFF";
     imagej_images_several: [base().text(DESCRIPTION, "ImageJ=1.54\nimages=12\nslices=12")] => Unsupported, "ImageJ stack";
+    ndpi_without_a_magnification: [Image::stripped(64, 32).with(65420, &[1])] => Malformed, "65421";
+    ndpi_with_only_a_macro: [Image::stripped(64, 32).with(65420, &[1]).with(65421, &[0])] => Malformed, "no image of the specimen";
     leica_namespace_unknown: [base().text(DESCRIPTION, r#"<scn xmlns="urn:later"/>"#)] => Unsupported, "Leica SCN";
 }

@@ -17,6 +17,8 @@ const LOOKUP: u32 = 1536;
 const BLOCK_THREADS: u32 = 128;
 /// From this many tiles, a batch fills a large GPU, and is long enough to sleep through.
 const LARGE_BATCH: usize = 128;
+/// From this many tiles, as a batch of restart intervals has, they queue for the GPU. Longer slices then waste less.
+const CROWDED_BATCH: usize = 2048;
 
 plain_data! {
     /// Mirrors `Batch` in `kernels/jpeg.h`.
@@ -69,7 +71,8 @@ impl Decoder {
 
         let (count, large) = (tiles.len() as u32, tiles.len() >= LARGE_BATCH);
         // A 4:2:0 tile needs about 1,200 symbols in a row to fall into step, however short its slices are.
-        let threads = tuning.get("jpeg-threads").unwrap_or(256).clamp(32, 1024).next_multiple_of(32);
+        let usual = if tiles.len() >= CROWDED_BATCH { 128 } else { 256 };
+        let threads = tuning.get("jpeg-threads").unwrap_or(usual).clamp(32, 1024).next_multiple_of(32);
         let rows = 3 * most_wanted.div_ceil(BLOCK_THREADS).min(if large { 4 } else { 64 });
         // SAFETY: the pass is dropped here. The tables describe the streams, the work area as it is reserved,
         // and blocks inside each job's layout. The kernels bound what the data can make them reach by those.

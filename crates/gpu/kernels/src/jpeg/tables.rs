@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use slidegate_codec::{JpegScan, Upsampling};
+use slidegate_codec::{JpegScan, Sampling, Upsampling};
 use slidegate_core::{Error, ErrorKind, Result};
 use slidegate_cuda::Job;
 
@@ -19,7 +19,8 @@ plain_data! {
     Component {
         plane: u32, stride: u32, quantisers: u32,
         first: u32, across: u32, down: u32,
-        left: u32, top: u32, columns: u32, rows: u32
+        left: u32, top: u32, columns: u32, rows: u32,
+        side: u32, cropped: u32
     }
     Tile {
         output: u64, scan: u32, scan_bytes: u32, words: u32, restarts: u32, blocks: u32,
@@ -55,13 +56,13 @@ impl<'a> Tables<'a> {
             ErrorKind::CodecUnsupported => unsupported(error),
             _ => error,
         })?;
-        let (luma, size) = (&scan.components[0], job.header.size);
+        let (luma, size, side) = (&scan.components[0], job.header.size, job.header.block_sides[0]);
         if scan.components.len() != job.header.components {
             return Err(Error::malformed("the JPEG frame header is malformed"));
         }
         let mut tile = Tile { component_count: scan.components.len() as u32, ..Tile::default() };
-        tile.units_across = size.width.div_ceil(8 * luma.across);
-        tile.units = tile.units_across * size.height.div_ceil(8 * luma.down);
+        tile.units_across = size.width.div_ceil(side * luma.across);
+        tile.units = tile.units_across * size.height.div_ceil(side * luma.down);
         tile.interval = if scan.restart_interval == 0 { tile.units } else { scan.restart_interval };
         let mut cycle = Vec::new();
         for (index, component) in scan.components.iter().enumerate() {
@@ -82,12 +83,10 @@ impl<'a> Tables<'a> {
                     tile.code_count - 1
                 })
             });
-            let (plane, first) = (job.layout.planes[index], cycle.len() as u32);
+            let first = cycle.len() as u32;
             let (across, down, quantisers) =
                 (component.across, component.down, (offset + component.quantisers) as u32);
-            let (plane, stride) = (plane.offset as u32, plane.stride as u32);
-            tile.components[index] =
-                Component { plane, stride, quantisers, first, across, down, ..Component::default() };
+            tile.components[index] = Component { quantisers, first, across, down, ..Component::default() };
             cycle.extend((0..across * down).map(|_| (dc, ac)));
         }
         tile.unit_blocks = cycle.len() as u32;
@@ -124,18 +123,20 @@ impl<'a> Tables<'a> {
 
         let (layout, window) = (&job.layout, job.window);
         for (index, component) in tile.components[..job.header.components].iter_mut().enumerate() {
-            let blocks = |start: u32, end: u32, step: u32, samples: u32| {
-                let step = if index == 0 { 1 } else { step };
+            let (side, plane) = (job.header.block_sides[index], layout.planes[index]);
+            let sampling = if index == 0 { Sampling::FULL } else { layout.sampling };
+            let blocks = |start: u32, len: u32, step: u32, samples: u32| {
                 // The chroma filter looks one sample to either side.
                 let reach = u32::from(step > 1 && layout.upsampling == Upsampling::Triangle);
-                let first = (start / step).saturating_sub(reach) / 8;
-                (first, (end.div_ceil(step) + reach).min(samples).div_ceil(8) - first)
+                let first = (start / step).saturating_sub(reach) / side;
+                (first, ((start + len).div_ceil(step) + reach).min(samples).div_ceil(side) - first)
             };
             let size = layout.plane_size(index);
+            (component.plane, component.stride) = (plane.offset as u32, plane.stride as u32);
+            (component.side, component.cropped) = (side, layout.left / sampling.x / side);
             (component.left, component.columns) =
-                blocks(window.x, window.right(), layout.sampling.x, size.width);
-            (component.top, component.rows) =
-                blocks(window.y, window.bottom(), layout.sampling.y, size.height);
+                blocks(window.x - layout.left, window.width, sampling.x, size.width);
+            (component.top, component.rows) = blocks(window.y, window.height, sampling.y, size.height);
             self.most_wanted = self.most_wanted.max(component.columns * component.rows);
         }
         self.tiles.push(tile);

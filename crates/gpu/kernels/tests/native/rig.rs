@@ -101,8 +101,7 @@ pub fn on_gpu(
     tuning: &[(&str, u32)],
 ) -> (Vec<Result<Vec<u8>>>, Stats) {
     let region = |&(tile, part): &(u64, Rect)| {
-        let (column, row) = image.position(tile);
-        let (x, y) = (column * image.tile.width + part.x, row * image.tile.height + part.y);
+        let (x, y) = (image.place(tile).x + part.x, image.place(tile).y + part.y);
         Region::new(0, x.into(), y.into(), part.width, part.height)
     };
     let patches = Patch::pack(&wanted.iter().map(region).collect::<Vec<_>>()).unwrap();
@@ -183,7 +182,7 @@ pub fn levels_in(codecs: &[Codec]) -> Vec<(String, Arc<TiledImage>)> {
 
 /// Up to `count` stored tiles, spread over a level, and its last. On a real GPU, all of them.
 pub fn some_tiles(image: &TiledImage, count: usize) -> Vec<u64> {
-    let all: Vec<_> = image.stored_tiles().filter(|&tile| image.visible(tile).pixels() > 0).collect();
+    let all: Vec<_> = image.stored_tiles().filter(|&tile| image.is_in_full_view(tile)).collect();
     let step = if on_real_gpu() { 1 } else { all.len().div_ceil(cases(count)) };
     all.into_iter().rev().step_by(step.max(1)).collect()
 }

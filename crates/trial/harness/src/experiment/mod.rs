@@ -26,10 +26,12 @@ use crate::protocol::models::Device;
 /// The format version that this build reads.
 const VERSION: u32 = 1;
 
-const BUILT_IN: [(&str, &str); 5] = [
+const BUILT_IN: [(&str, &str); 7] = [
     ("svs", include_str!("../../../../../experiments/svs.toml")),
     ("tiff", include_str!("../../../../../experiments/tiff.toml")),
     ("philips", include_str!("../../../../../experiments/philips.toml")),
+    ("ndpi", include_str!("../../../../../experiments/ndpi.toml")),
+    ("leica", include_str!("../../../../../experiments/leica.toml")),
     ("dicom", include_str!("../../../../../experiments/dicom.toml")),
     ("fallback", include_str!("../../../../../experiments/fallback.toml")),
 ];

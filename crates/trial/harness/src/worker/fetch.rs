@@ -16,7 +16,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::fs::{Advice, fadvise};
 use rustix::time::{ClockId, clock_gettime};
-use slidegate_core::{Extent, Plane, TiledImage};
+use slidegate_core::{Extent, Plan, Plane, Region, TiledImage};
 use slidegate_evidence::Storage;
 
 use crate::mirror::http::Connection;
@@ -54,15 +54,12 @@ fn join(slide: usize, tiles: impl Iterator<Item = Extent>, longest: u64, ranges:
 fn random_patch(levels: &[TiledImage], side: u32, random: &mut ChaCha8Rng) -> Vec<ByteRange> {
     let slide = random.random_range(0..levels.len());
     let level = &levels[slide];
-    let mut span = |size: u32, tile: u32| {
-        let start = random.random_range(0..=size.saturating_sub(side));
-        start / tile..=(start + side - 1) / tile
-    };
-    let (columns, rows) =
-        (span(level.size.width, level.tile.width), span(level.size.height, level.tile.height));
-    let tiles = rows.flat_map(|row| columns.clone().filter_map(move |column| level.tile_at(column, row)));
+    let [x, y] =
+        [level.size.width, level.size.height].map(|size| random.random_range(0..=size.saturating_sub(side)));
+    let plan = Plan::of_region(level, Region::new(0, x.into(), y.into(), side, side));
+    let tiles = plan.iter().flat_map(|plan| &plan.tiles).map(|planned| planned.tile);
     let mut ranges = Vec::new();
-    join(slide, tiles.filter_map(|tile| level.extent(tile, 0)), LONGEST_REQUEST, &mut ranges);
+    join(slide, tiles.filter_map(|tile| level.checked_extent(tile, 0).ok()), LONGEST_REQUEST, &mut ranges);
     ranges
 }
 
@@ -107,7 +104,8 @@ impl<'a> Fetcher<'a> {
         for (slide, path) in request.paths.iter().enumerate() {
             let container = slidegate_formats::open(path, Plane::default())?.container();
             let level = TiledImage::clone(&container.context("a slide has no tile index")?.levels[0]);
-            let mut tiles: Vec<_> = level.stored_tiles().filter_map(|tile| level.extent(tile, 0)).collect();
+            let mut tiles: Vec<_> =
+                level.stored_tiles().filter_map(|tile| level.checked_extent(tile, 0).ok()).collect();
             tiles.sort_unstable_by_key(|tile| tile.offset);
             join(slide, tiles.into_iter(), longest, &mut in_order);
             levels.push(level);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use slidegate::{Region, Stats};
+use slidegate::Stats;
 use slidegate_core::{TiledImage, Workers};
 use slidegate_cuda::{Device, DeviceDecoder, PinnedTiles};
 use slidegate_engine::Decoder;
@@ -67,10 +67,8 @@ impl Decoders {
         let TileRound { setting, seconds } =
             request.tiles.ok_or_else(|| Failure::failed("the request has no `tiles`"))?;
         let (decoders, image) = (self.of(setting)?, &self.image);
-        let tile = |region: &Region| {
-            image.tile_at(region.x as u32 / image.tile.width, region.y as u32 / image.tile.height)
-        };
-        let tiles: Vec<_> = request.regions.iter().filter_map(tile).collect();
+        let tiles: Vec<_> =
+            request.regions.iter().filter_map(|region| crate::container::tile_under(image, region)).collect();
         let mut batches = at_once(decoders, |decoder| {
             Ok(PinnedTiles::load(self.device.clone(), self.workers.clone(), image, &tiles, decoder)?)
         })?;

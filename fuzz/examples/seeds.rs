@@ -1,12 +1,13 @@
 //! Fills `fuzz/corpus/` from the generated fixtures.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use slidegate_core::{Compression, Container, Plane, TiledImage};
 use slidegate_fixtures::{Store, catalogue};
-use slidegate_fuzz::{HOLE, NEXT_FILE, PAST_4_GB};
+use slidegate_fuzz::{HOLE, NEXT_FILE, PAST_4_GB, PICTURE_CODECS};
 use slidegate_tiff::Detected;
 
 /// What is kept of each end of a tile: enough for an item header and the start and end markers.
@@ -48,9 +49,7 @@ fn hollow(path: &Path, images: &[&TiledImage]) -> Result<Vec<u8>> {
 
 /// The smallest tile of the coarsest level, if its codec has a target.
 fn save_tile(name: &str, image: &TiledImage) -> Result<()> {
-    if let Some(codec) =
-        slidegate_fuzz::PICTURE_CODECS.iter().position(|&codec| codec == image.encoding.compression)
-    {
+    if let Some(codec) = PICTURE_CODECS.iter().position(|&codec| codec == image.encoding.compression) {
         let choices = [codec as u8, image.tile.width as u8, image.tile.height as u8];
         return save("picture", name, &[&choices[..], &image.read(0, 0)?].concat());
     }
@@ -69,6 +68,9 @@ fn save_tile(name: &str, image: &TiledImage) -> Result<()> {
 }
 
 fn open(path: &Path) -> Result<(&'static str, Vec<PathBuf>, Option<Container>)> {
+    if path.extension().is_some_and(|extension| extension == "zip") {
+        return Ok(("dicom", vec![path.to_owned()], None));
+    }
     if path.is_dir() {
         let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
         files.sort();
@@ -81,7 +83,47 @@ fn open(path: &Path) -> Result<(&'static str, Vec<PathBuf>, Option<Container>)> 
     Ok(("tiff", vec![path.to_owned()], slide))
 }
 
+/// The fixtures' tiles are large, and are never lossy in these codecs, so the codec tests' streams are added.
+fn save_small_pictures() -> Result<()> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/codecs/codec/tests/streams");
+    for path in slidegate_storage::list(&folder)? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let codec = match name.rsplit('.').next() {
+            Some("webp") => Compression::WebP,
+            Some("jls") => Compression::JpegLs,
+            Some("jxl") => Compression::JpegXl,
+            _ => continue,
+        };
+        let mut input: Vec<_> =
+            (0..).zip(PICTURE_CODECS).filter(|pair| pair.1 == codec).map(|pair| pair.0).collect();
+        for side in name.split('-').take(2) {
+            input.push(side.parse()?);
+        }
+        save("picture", &name, &[input, fs::read(&path)?].concat())?;
+    }
+    Ok(())
+}
+
+/// Grey tiles of a few sizes, in LZW and in each kind of Deflate block.
+fn save_small_tiles() -> Result<()> {
+    for side in [4u8, 20, 90] {
+        let samples: Vec<_> =
+            (0..usize::from(side).pow(2)).map(|at| (at * at / 7 % 251 % 23) as u8).collect();
+        let lzw = weezl::encode::Encoder::with_tiff_size_switch(weezl::BitOrder::Msb, 8).encode(&samples)?;
+        save("lossless", &format!("lzw-{side}"), &[&[0, side, side][..], &lzw].concat())?;
+        for level in [0, 1, 9] {
+            let mut encoder =
+                flate2::write::ZlibEncoder::new(vec![1, side, side], flate2::Compression::new(level));
+            encoder.write_all(&samples)?;
+            save("lossless", &format!("deflate-{side}-{level}"), &encoder.finish()?)?;
+        }
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
+    save_small_pictures()?;
+    save_small_tiles()?;
     let store = Store::from_env();
     for entry in catalogue().iter().filter(|entry| !entry.public) {
         let (target, files, slide) = open(&store.obtain(&entry.name, 1)?.path)?;

@@ -1,9 +1,11 @@
 //! What each fuzz target does with an input. A panic, a hang or a large allocation is a fault.
 
 mod containers;
+mod native;
 mod streams;
 
 pub use containers::{HOLE, NEXT_FILE, PAST_4_GB, dicom, leica, ndpi, tiff};
+pub use native::lossless;
 pub use streams::{PICTURE_CODECS, jpeg, jpeg2000, picture};
 
 /// The body of a target's program. Built without `cargo fuzz`, it replays the files that it is given.

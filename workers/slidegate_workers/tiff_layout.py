@@ -9,6 +9,8 @@ from tifffile import TiffFile, TiffPage, TiffPages
 from .protocol import Unavailable
 from .reader import mpp_pair
 
+QPTIFF_ROOT = "<PerkinElmer-QPI-ImageDescription"
+QPTIFF_PICTURES = {"Thumbnail": "thumbnail", "Overview": "macro", "Label": "label"}
 MICRONS_BY_RESOLUTION_UNIT = {2: 25_400, 3: 10_000}
 MICRONS_BY_OME_UNIT = {
     "pm": 1e-6,
@@ -42,14 +44,37 @@ def read_layout(tiff: TiffFile) -> Layout:
     first = pages[0]
     if not first.is_tiled or tiff.is_scn or tiff.is_ndpi or tiff.is_bif:
         raise Unavailable("the tifffile oracle reads tiled Aperio, Philips, OME and generic TIFF only")
-    if first.description.startswith("Aperio"):
+    if first.description.startswith(("Aperio", "Motic")):
         return aperio(pages)
+    if QPTIFF_ROOT in first.description:
+        return qptiff(pages)
     if first.software.startswith("Philips") and "DPUfsImport" in first.description:
         return philips(pages)
-    reduced = list(TiffPages(first)) if first.subifds else [page for page in pages[1:] if page.is_reduced]
+    # An unmarked page of an OME-TIFF may be another scanned region.
+    later = [page for page in pages[1:] if page.is_reduced or (not tiff.is_ome and has_shape_of(first, page))]
+    reduced = list(TiffPages(first)) if first.subifds else later
     levels = [first, *sorted((page for page in reduced if page.is_tiled), key=stored_size, reverse=True)]
     mpp = ome_mpp(first) if tiff.is_ome else None
     return Layout(levels, [stored_size(page) for page in levels], mpp or resolution_mpp(first))
+
+
+def has_shape_of(first: TiffPage, page: TiffPage) -> bool:
+    """Whether `page` is smaller than `first`, and has its samples and, to a pixel, its proportions."""
+    (width, height), (own_width, own_height) = stored_size(first), stored_size(page)
+    is_in_proportion = abs(own_width * height - own_height * width) <= max(width, height)
+    return own_width < width and is_in_proportion and page.samplesperpixel == first.samplesperpixel
+
+
+def qptiff(pages: list[TiffPage]) -> Layout:
+    layout = Layout([], [], resolution_mpp(pages[0]))
+    for page in pages:
+        kind = page.description.partition("<ImageType>")[2].partition("<")[0]
+        if kind in QPTIFF_PICTURES:
+            layout.associated[QPTIFF_PICTURES[kind]] = page
+        elif kind in ("FullResolution", "ReducedResolution"):
+            layout.pages.append(page)
+            layout.sizes.append(stored_size(page))
+    return layout
 
 
 def resolution_mpp(page: TiffPage) -> list[float] | None:
@@ -78,7 +103,9 @@ def ome_mpp(page: TiffPage) -> list[float] | None:
 
 
 def aperio(pages: list[TiffPage]) -> Layout:
-    levels = [page for page in pages if page.is_tiled]
+    # A z-stack repeats each level for each focal plane.
+    first_planes = {stored_size(page): page for page in reversed(pages) if page.is_tiled}
+    levels = [first_planes[size] for size in sorted(first_planes, reverse=True)]
     pairs = (item.partition("=") for item in pages[0].description.split("|")[1:])
     mpp = {key.strip(): value for key, _, value in pairs}.get("MPP")
     layout = Layout(levels, [stored_size(page) for page in levels], mpp_pair(mpp, mpp))

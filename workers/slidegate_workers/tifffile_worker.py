@@ -11,10 +11,13 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFi
 from .host import HostWorker
 from .protocol import Message, Open, Region, Unavailable, Worker
 from .reader import Pixels, Reader, as_rgb
-from .tiff_layout import read_layout, stored_size
+from .tiff_layout import QPTIFF_ROOT, read_layout, stored_size
 
 JPEG_2000 = (33003, 33004, 33005, 34712)
 APERIO_YCBCR = 33003
+LIBVIPS_JPEG_2000 = 33004
+# A JPEG frame of the components 1, 2 and 3, none subsampled, with a table for luma and one for chroma.
+YCBCR_444_COMPONENTS = b"\x03\x01\x11\x00\x02\x11\x01\x03\x11\x01"
 
 
 def ycbcr_to_rgb(pixels: Pixels) -> Pixels:
@@ -36,6 +39,12 @@ def jpeg2000_gives_rgb(stream: bytes) -> bool:
     return subsampled or stream[at + 8] == 1
 
 
+def is_unmarked_ycbcr(stream: bytes) -> bool:
+    """Whether a JPEG is as libvips 8.15.0 writes it under an RGB tag."""
+    header = stream[: stream.find(b"\xff\xda")]
+    return YCBCR_444_COMPONENTS in header and b"Adobe" not in header
+
+
 def over_white(colour: Pixels, alpha: Pixels, premultiplied: bool) -> Pixels:
     opacity = alpha / 255
     mixed = (colour if premultiplied else colour * opacity) + 255 * (1 - opacity)
@@ -45,7 +54,7 @@ def over_white(colour: Pixels, alpha: Pixels, premultiplied: bool) -> Pixels:
 class Picture:
     """One page, read a tile or a strip at a time."""
 
-    def __init__(self, page: TiffPage, descriptor: int, aperio: bool) -> None:
+    def __init__(self, page: TiffPage, descriptor: int, first: TiffPage) -> None:
         self._page = page
         self._descriptor = descriptor
         self._colours = 3 if page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) else 1
@@ -55,6 +64,12 @@ class Picture:
             raise Unavailable(
                 f"{page.samplesperpixel} samples of photometric type {page.photometric} are not RGB"
             )
+        aperio = first.description.startswith(("Aperio", "Motic"))
+        is_scanners = aperio or QPTIFF_ROOT in first.description or first.software.startswith("Philips")
+        is_plain_rgb = (page.photometric, page.samplesperpixel) == (PHOTOMETRIC.RGB, 3)
+        self._may_be_libvips = (
+            is_plain_rgb and not is_scanners and "Bio-Formats" not in first.software + first.description
+        )
         # Bio-Formats writes RGB under Aperio's code for YCbCr.
         self._ycbcr = page.photometric == PHOTOMETRIC.YCBCR or (aperio and page.compression == APERIO_YCBCR)
         self._planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
@@ -91,6 +106,10 @@ class Picture:
             stream = os.pread(self._descriptor, length, offset)
             if len(stream) < length:
                 raise RuntimeError(f"tile {index} at byte {offset} runs past the end of the file")
+            if self._may_be_libvips and page.compression == COMPRESSION.JPEG and is_unmarked_ycbcr(stream):
+                return np.asarray(
+                    imagecodecs.jpeg8_decode(stream, tables=page.jpegtables, colorspace="YCbCr")
+                )
             planes.append(self._decode(stream, index, jpegtables=page.jpegtables)[0][0])
         samples = np.concatenate(planes, -1)
         colour: Pixels = samples[..., : self._colours]
@@ -98,7 +117,11 @@ class Picture:
             page.compression == COMPRESSION.JPEG
             or (page.compression in JPEG_2000 and jpeg2000_gives_rgb(stream))
         )
-        if self._ycbcr and not converted:
+        # libvips converts to YCbCr, and then turns the stream's own colour transform on.
+        is_converted_twice = (
+            self._may_be_libvips and page.compression == LIBVIPS_JPEG_2000 and not page.software
+        )
+        if (converted and is_converted_twice) or (self._ycbcr and not converted):
             colour = ycbcr_to_rgb(colour)
         elif page.photometric == PHOTOMETRIC.MINISWHITE:
             colour = np.invert(colour)
@@ -120,8 +143,7 @@ class TifffileReader(Reader):
         self.levels = self._layout.sizes
 
     def _picture(self, page: TiffPage) -> Picture:
-        aperio = self._layout.pages[0].description.startswith("Aperio")
-        return Picture(page, self._tiff.filehandle.fileno(), aperio)
+        return Picture(page, self._tiff.filehandle.fileno(), self._layout.pages[0])
 
     @property
     def pages(self) -> list[TiffPage]:

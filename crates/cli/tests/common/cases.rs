@@ -15,10 +15,13 @@ pub fn folder() -> Option<PathBuf> {
     [root.join("slides"), root].into_iter().find(|folder| folder.join("cases.json").is_file())
 }
 
+/// Every case, as the file has it.
+pub fn listed(folder: &std::path::Path) -> Vec<serde_json::Value> {
+    serde_json::from_slice(&std::fs::read(folder.join("cases.json")).unwrap()).unwrap()
+}
+
 /// The cases that are meant to be read.
 pub fn load(folder: &std::path::Path) -> Vec<Case> {
-    let all: Vec<serde_json::Value> =
-        serde_json::from_slice(&std::fs::read(folder.join("cases.json")).unwrap()).unwrap();
     let region = |json: &serde_json::Value| {
         (
             serde_json::from_value(json.clone()).unwrap(),
@@ -30,5 +33,5 @@ pub fn load(folder: &std::path::Path) -> Vec<Case> {
         tolerance: json["tolerance"].as_u64().unwrap() as u8,
         regions: json["regions"].as_array().unwrap().iter().map(region).collect(),
     };
-    all.iter().filter(|json| json.get("refuse").is_none()).map(case).collect()
+    listed(folder).iter().filter(|json| json.get("refuse").is_none()).map(case).collect()
 }

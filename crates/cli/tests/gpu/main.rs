@@ -20,7 +20,9 @@ fn assert_routed(slide: &Slide, decoder: DecoderName) {
     let wanted = match (slide.info().format.as_str(), selection.codec) {
         (_, None) => RouteName::OpenSlide,
         ("dicom", Some(Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k)) => RouteName::DicomCuda,
-        ("dicom", _) => RouteName::PinnedCpu,
+        ("dicom" | "image", _) => RouteName::PinnedCpu,
+        // Its JPEG colours are stored apart.
+        _ if slide.path().ends_with("ome-planar-jpeg.ome.tiff") => RouteName::PinnedCpu,
         _ => RouteName::TiffCuda,
     };
     assert_eq!(selection.route, wanted, "{slide:?}: {:?}", selection.rejected);

@@ -7,8 +7,10 @@ mod common;
 mod limits;
 mod mutations;
 mod opening;
+mod pictures;
 mod properties;
 mod vendors;
+mod public;
 
 use common::{cases, fixture, largest_error, mean_error, open, scatter};
 use slidegate::{

@@ -15,28 +15,33 @@ use crate::{TileHeader, jpeg_ls};
 const JPEG_XL_BYTES_A_PIXEL: usize = 256;
 const JPEG_XL_TABLE_BYTES: usize = 64 << 20;
 
-/// Fills `out` with the rows that `stream` describes.
+/// Fills `out` with the pixels that `stream` describes.
 pub(crate) fn decode(bytes: &[u8], stream: &TileHeader, tile: Size, out: &mut [u8]) -> Result<()> {
     let bounds = Bounds { least: stream.size, tile };
-    let Picture { components, samples, .. } = match stream.codec {
+    let Picture { size, components, samples } = match stream.codec {
         Codec::Png => png(bytes, bounds),
         Codec::Webp => webp(bytes, bounds),
         Codec::JpegLs => jpeg_ls::decode(bytes, bounds),
         _ => jpeg_xl(bytes, bounds),
     }?;
-    match (components, stream.components) {
-        (found, declared) if found == declared => out.copy_from_slice(&samples[..out.len()]),
-        // Encoders leave out an alpha that is opaque everywhere.
-        (1, 2) | (3, 4) => {
-            for (pixel, colour) in out.chunks_mut(components + 1).zip(samples.chunks(components)) {
+    let declared = stream.components;
+    // Encoders leave out an alpha that is opaque everywhere.
+    let lacks_alpha = matches!((components, declared), (1, 2) | (3, 4));
+    if components != declared && !lacks_alpha {
+        return Err(Error::unsupported(format!(
+            "a stream of {components} components, where {declared} are declared"
+        )));
+    }
+    let rows = samples.chunks(size.width as usize * components);
+    // A tile that lies wholly in a level's padding has no visible pixel.
+    for (out, row) in out.chunks_mut((stream.size.width as usize * declared).max(1)).zip(rows) {
+        if lacks_alpha {
+            for (pixel, colour) in out.chunks_mut(declared).zip(row.chunks(components)) {
                 pixel[..components].copy_from_slice(colour);
                 pixel[components] = 255;
             }
-        }
-        (found, declared) => {
-            return Err(Error::unsupported(format!(
-                "a stream of {found} components, where {declared} are declared"
-            )));
+        } else {
+            out.copy_from_slice(&row[..out.len()]);
         }
     }
     Ok(())

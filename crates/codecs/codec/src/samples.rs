@@ -19,7 +19,9 @@ pub(crate) struct Bounds {
 impl Bounds {
     /// Checks the size that a header claims, and makes room for the samples.
     pub fn blank(self, size: Size, components: usize) -> Result<Picture> {
-        if size.width != self.tile.width || !(self.least.height..=self.tile.height).contains(&size.height) {
+        // wsidicomizer stores the edge tiles of the levels that it adds smaller than the others.
+        let fits = |side: fn(Size) -> u32| (side(self.least)..=side(self.tile)).contains(&side(size));
+        if !fits(|size| size.width) || !fits(|size| size.height) {
             return Err(Error::malformed(format!(
                 "the stream holds {size} pixels, but a tile is {}",
                 self.tile

@@ -115,6 +115,8 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Til
         lossless: true,
         bytes: 0..bytes.len(),
     };
+    // The header of such a stream is checked as it is decoded, and only its visible part is kept.
+    let picture = |codec, lossless| Header { size: visible, lossless, ..plain(codec) };
     let header = match encoding.compression {
         Compression::Jpeg => jpeg_header::parse(bytes)?,
         Compression::Jpeg2000 => jpeg2000_header::parse(bytes)?,
@@ -123,11 +125,10 @@ pub(crate) fn inspect(image: &TiledImage, tile: u64, bytes: &[u8]) -> Result<Til
         Compression::Deflate => plain(Codec::Deflate),
         Compression::PackBits | Compression::DicomRle => plain(Codec::RunLength),
         Compression::Zstd => plain(Codec::Zstd),
-        // The headers of these are checked against the tile as they are decoded.
-        Compression::Png => plain(Codec::Png),
-        Compression::JpegLs => plain(Codec::JpegLs),
-        Compression::WebP => Header { lossless: false, ..plain(Codec::Webp) },
-        Compression::JpegXl => Header { lossless: false, ..plain(Codec::JpegXl) },
+        Compression::Png => picture(Codec::Png, true),
+        Compression::JpegLs => picture(Codec::JpegLs, true),
+        Compression::WebP => picture(Codec::Webp, false),
+        Compression::JpegXl => picture(Codec::JpegXl, false),
     };
     let Header { codec, size: stored, components, sampling, lossless, .. } = header;
     let size =

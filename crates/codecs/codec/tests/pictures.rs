@@ -3,7 +3,7 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use slidegate_codec::{Interpolation, Turn, View, decode_tile, single_tile, with_tile};
-use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Rect, Result, Size, Stats};
+use slidegate_core::{Alpha, ColourTag, Compression, Encoding, Rect, Result, Size, Stats, TiledImage};
 
 struct Case {
     name: String,
@@ -128,6 +128,20 @@ fn a_stream_that_is_cut_short_or_of_another_size_fails_every_window() {
         }
         case.size.width += 1;
         assert!(case.touch(case.stream.clone()).is_err(), "{}", case.name);
+    }
+}
+
+#[test]
+fn an_edge_tile_may_be_stored_at_any_size_that_covers_its_visible_part() {
+    let is_picture = |case: &Case| case.compression != Compression::Zstd;
+    for case in stored().into_iter().chain((0..12).map(encoded)).filter(is_picture) {
+        let whole = single_tile(case.stream.clone(), case.size, case.encoding(case.compression));
+        let visible = Size::new(case.size.width.div_ceil(2), case.size.height.div_ceil(3));
+        let edge = TiledImage { size: visible, tile: Size::new(256, 256), ..whole.clone() };
+        let all = decode_tile(&whole, 0).unwrap().pixels;
+        let right: Vec<_> =
+            Rect::whole(visible).rows(case.size.width).flat_map(|row| &all[row]).copied().collect();
+        assert!(decode_tile(&edge, 0).unwrap().pixels == right, "{}", case.name);
     }
 }
 

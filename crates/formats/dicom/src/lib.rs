@@ -39,7 +39,12 @@ use slidegate_core::{Container, Part, Plane, Result, Source};
 /// Ask this before trying a file as a TIFF, because one file can be both.
 pub fn detect(source: &Source) -> Result<bool> {
     let classes = [uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE, uids::MEDIA_STORAGE_DIRECTORY_STORAGE];
-    Ok(classes.contains(&identity::class(source)?.as_str()) || zip::detect(source)?)
+    Ok(classes.contains(&identity::class(source)?.as_str()) || is_zip(source)?)
+}
+
+/// Whether a file is a zip, which may hold a series.
+pub fn is_zip(source: &Source) -> Result<bool> {
+    zip::detect(source)
 }
 
 /// The paths by which to open each slide at `path`: a file of each series if it is a folder of several DICOM series,

@@ -35,6 +35,11 @@ pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
             "zero-length Aperio tiles below the coarsest level",
         ),
         (matches!(info.format.as_str(), "motic" | "qptiff"), "a layout that it takes for generic TIFF"),
+        // Outside JPEG, libtiff turns each tile by itself.
+        (
+            info.properties.get("tiff.Orientation").is_some_and(|orientation| orientation != "1"),
+            "an Orientation other than the default",
+        ),
         (info.series > 1, "several series or scanned regions"),
         (info.format == "ome-tiff", "OME metadata and SubIFD levels"),
     ];

@@ -5,7 +5,6 @@ mod delivered;
 mod frames;
 mod losses;
 mod planes;
-mod public;
 mod series;
 mod text;
 mod writer;

@@ -8,7 +8,6 @@ mod leica;
 mod ome;
 mod philips;
 mod pictures;
-mod public;
 mod vendors;
 mod writer;
 

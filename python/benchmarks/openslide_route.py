@@ -1,0 +1,70 @@
+"""Times the `openslide` route against openslide-python in as many processes as there are cores.
+
+    python python/benchmarks/openslide_route.py slide.mrxs slide.bif
+
+Both read the same 256-pixel patches of level 0 with their default settings, at random and then in grid order. It
+exits with 1 if the route is the slower on any of them.
+"""
+
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Iterable
+from functools import cache, partial
+
+import numpy as np
+import openslide
+from numpy.typing import NDArray
+
+import slidegate
+
+SIDE = 256
+BATCH = 128
+CORES = len(os.sched_getaffinity(0))
+PATCHES = 2 * BATCH * CORES
+
+Corners = NDArray[np.int64]
+
+
+@cache
+def opened(path: str) -> openslide.OpenSlide:
+    return openslide.OpenSlide(path)
+
+
+def read_batch(path: str, corners: Corners) -> int:
+    """Only a sum goes back, so the processes pay nothing for handing pixels over."""
+    regions = (opened(path).read_region((x, y), 0, (SIDE, SIDE)) for x, y in corners.tolist())
+    return sum(int(np.asarray(region.convert("RGB"))[0].sum()) for region in regions)
+
+
+def rate(batches: Iterable[object]) -> float:
+    started = time.perf_counter()
+    for _ in batches:
+        pass
+    return PATCHES / (time.perf_counter() - started)
+
+
+def corners(order: str, width: int, height: int) -> Corners:
+    """Enough for a round that warms up, and then for the timed one."""
+    if order == "random":
+        return np.random.default_rng(1).integers(0, [width - SIDE, height - SIDE], (2 * PATCHES, 2))
+    rows, columns = np.divmod(np.arange(2 * PATCHES), width // SIDE)
+    return np.stack([columns, rows % (height // SIDE)], -1) * SIDE
+
+
+def is_as_fast(path: str, order: str) -> bool:
+    rounds = np.split(corners(order, *opened(path).dimensions), 2)
+    with multiprocessing.get_context("spawn").Pool(CORES) as pool:
+        for part in rounds:
+            theirs = rate(pool.imap(partial(read_batch, path), np.split(part, PATCHES // BATCH)))
+    for part in rounds:
+        loader = slidegate.Loader([path], SIDE, batch_size=BATCH, coordinates=[part], route="openslide")
+        ours = rate(loader)
+    print(f"{path}, {order}, {CORES} cores: slidegate {ours:.0f} patches a second, OpenSlide {theirs:.0f}")
+    return ours >= theirs
+
+
+if __name__ == "__main__":
+    outcomes = [is_as_fast(path, order) for path in sys.argv[1:] for order in ("random", "grid")]
+    sys.exit(not all(outcomes))

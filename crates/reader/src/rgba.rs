@@ -1,9 +1,8 @@
 //! Regions as OpenSlide's `read_region` gives them: RGBA, from a corner that may fall between a level's pixels.
 
 use slidegate_core::{
-    Container, Error, PatchStatus, Placement, Plan, Rect, Region, Result, Size, TiledImage, memory,
+    Area, Error, PatchStatus, Placement, Plan, Rect, Region, Result, Size, TiledImage, memory,
 };
-use slidegate_route_openslide::OpenSlide;
 
 use crate::open::Content;
 use crate::{Corner, Slide, fork};
@@ -12,15 +11,6 @@ use crate::{Corner, Slide, fork};
 const PIECE_SIDE: u32 = 4096;
 /// It interpolates with pixman, which places a picture in steps of this much of a pixel.
 const FINEST_SHIFT: f64 = 1.0 / 65536.0;
-
-/// One piece of a region.
-#[derive(Clone, Copy)]
-struct Piece {
-    level: u32,
-    /// In level-0 pixels.
-    corner: [u32; 2],
-    size: Size,
-}
 
 /// One piece of a region, along one axis.
 #[derive(Clone, Copy)]
@@ -41,10 +31,17 @@ fn spans(corner: i64, len: u32, downsample: f64) -> impl Iterator<Item = Span> {
     })
 }
 
-/// The rows of a rectangle of an RGBA picture that is `width` pixels wide.
-fn rows(pixels: &mut [u8], width: u32, rect: Rect) -> impl Iterator<Item = &mut [[u8; 4]]> {
-    let rows = pixels.as_chunks_mut().0.chunks_exact_mut(width as usize).skip(rect.y as usize);
-    rows.take(rect.height as usize).map(move |row| &mut row[rect.x as usize..][..rect.width as usize])
+/// Packed RGBA8.
+struct Picture<'a> {
+    pixels: &'a mut [u8],
+    width: u32,
+}
+
+impl Picture<'_> {
+    fn rows(&mut self, rect: Rect) -> impl Iterator<Item = &mut [[u8; 4]]> {
+        let rows = self.pixels.as_chunks_mut().0.chunks_exact_mut(self.width as usize).skip(rect.y as usize);
+        rows.take(rect.height as usize).map(move |row| &mut row[rect.x as usize..][..rect.width as usize])
+    }
 }
 
 fn make_opaque(rgb: &[u8], rgba: &mut [[u8; 4]]) {
@@ -59,18 +56,62 @@ fn undo_premultiplication(row: &mut [[u8; 4]]) {
     }
 }
 
-/// Mixes each pixel of `upper` with those to its right and below it, which have the weights `right` and `down`.
+/// Adds to `output` each pixel of `upper`, mixed with those to its right and below it by the weights `right` and `down`.
 fn interpolate(upper: &[u8], lower: &[u8], [right, down]: [f32; 2], output: &mut [u8]) {
     // Adding this leaves a number's nearest integer in its low bits, which is faster than a cast.
     const TO_INTEGER: f32 = 1.5 * (1 << 23) as f32;
-    let next = if right > 0.0 { 4 } else { 0 };
+    let next = 4 * margin(right) as usize;
     let mix = |own: f32, other: f32, weight: f32| own + (other - own) * weight;
     let across = |(&own, &next): (&u8, &u8)| mix(own.into(), next.into(), right);
     let (upper, lower) = (upper.iter().zip(&upper[next..]), lower.iter().zip(&lower[next..]));
     for (value, (upper, lower)) in output.iter_mut().zip(upper.zip(lower)) {
         // pixman cuts the range from 0 to 255 into 256 equal steps. Under a faint alpha, other rounding would show.
-        let step = mix(across(upper), across(lower), down) * (255.999 / 255.0);
+        let sum = mix(across(upper), across(lower), down) + f32::from(*value);
+        let step = if sum < 255.0 { sum } else { 255.0 } * (255.999 / 255.0);
         *value = (step - 0.4999 + TO_INTEGER).to_bits() as u8;
+    }
+}
+
+/// The further pixels that a row or a column needs, to be shifted by `weight`.
+fn margin(weight: f32) -> u32 {
+    u32::from(weight > 0.0)
+}
+
+/// Adds `stored` to `rect` of a picture, shifted up and to the left by a fraction of a pixel.
+fn add_shifted(stored: &Picture, weights: [f32; 2], picture: &mut Picture, rect: Rect) {
+    let rows = || stored.pixels.chunks(stored.width as usize * 4);
+    let pairs = rows().zip(rows().skip(margin(weights[1]) as usize));
+    for (output, (upper, lower)) in picture.rows(rect).zip(pairs) {
+        interpolate(upper, lower, weights, output.as_flattened_mut());
+    }
+}
+
+/// The same for the part `tile` of `stored` alone, as if all around it were transparent.
+fn add_tile(
+    stored: &mut Picture,
+    tile: Rect,
+    weights: [f32; 2],
+    picture: &mut Picture,
+    rect: Rect,
+) -> Result<()> {
+    let [more_x, more_y] = weights.map(margin);
+    let (left, top) = (tile.x.saturating_sub(more_x), tile.y.saturating_sub(more_y));
+    let (right, bottom) = (rect.width.min(tile.x + tile.width), rect.height.min(tile.y + tile.height));
+    let touched = Rect { x: rect.x + left, y: rect.y + top, width: right - left, height: bottom - top };
+    let size = Size::new(touched.width + more_x, touched.height + more_y);
+    let mut alone = Picture { pixels: &mut memory::zeroed(size.pixels() as usize * 4)?, width: size.width };
+    for (to, from) in alone.rows(Rect { x: tile.x - left, y: tile.y - top, ..tile }).zip(stored.rows(tile)) {
+        to.copy_from_slice(from);
+    }
+    add_shifted(&alone, weights, picture, touched);
+    Ok(())
+}
+
+/// Paints OpenSlide's premultiplied words.
+fn paint_argb(argb: &[u32], picture: &mut Picture, rect: Rect) {
+    for (row, words) in picture.rows(rect).zip(argb.chunks(rect.width as usize)) {
+        row.iter_mut().zip(words).for_each(|(pixel, word)| *pixel = word.rotate_left(8).to_be_bytes());
+        undo_premultiplication(row);
     }
 }
 
@@ -106,72 +147,96 @@ impl Slide {
         }
         let downsample = self.level(level)?.downsample;
         pixels.fill(0);
+        let mut picture = Picture { pixels, width: size.width };
         for down in spans(corner[1], size.height, downsample) {
             for across in spans(corner[0], size.width, downsample) {
                 let rect = Rect { x: across.at, y: down.at, width: across.len, height: down.len };
                 let (Ok(x), Ok(y)) = (across.corner.try_into(), down.corner.try_into()) else { continue };
-                let piece = Piece { level, corner: [x, y], size: Size::new(rect.width, rect.height) };
-                let output = rows(pixels, size.width, rect);
                 match self.content() {
-                    Content::Ours(container, _) => self.paint(container, piece, output)?,
-                    Content::Foreign(slide, _) => self.paint_with_openslide(slide, piece, output)?,
+                    Content::Ours(container, _) => {
+                        let start = [x, y].map(|at: u32| f64::from(at) / downsample);
+                        self.paint(&container.levels[level as usize], level, start, &mut picture, rect)?;
+                    }
+                    Content::Foreign(slide, _) => {
+                        let read = || slide.argb(level, (x, y), Size::new(rect.width, rect.height));
+                        let argb = fork::reading(|| self.if_unchanged(read()))
+                            .map_err(|error| error.context(self.path().display()))?;
+                        paint_argb(&argb, &mut picture, rect);
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    fn paint<'a>(
+    /// Paints `rect` of the picture from the place `start` of a level, in its own pixels.
+    fn paint(
         &self,
-        container: &Container,
-        piece: Piece,
-        output: impl Iterator<Item = &'a mut [[u8; 4]]>,
+        image: &TiledImage,
+        level: u32,
+        start: [f64; 2],
+        picture: &mut Picture,
+        rect: Rect,
     ) -> Result<()> {
-        let downsample = self.level(piece.level)?.downsample;
-        let start = piece.corner.map(|at| (f64::from(at) / downsample / FINEST_SHIFT).round() * FINEST_SHIFT);
-        let weights = start.map(|at| at.fract() as f32);
-        let margin = weights.map(|weight| u32::from(weight > 0.0));
-        let (width, height) = (piece.size.width + margin[0], piece.size.height + margin[1]);
-        let region = Region::new(piece.level, start[0] as i64, start[1] as i64, width, height);
-        let read = self.read(&[region])?;
-        read.outcome.check()?;
-        let is_complete = matches!(read.outcome.statuses[0], PatchStatus::Complete);
-        if is_complete && margin == [0, 0] {
-            output.zip(read.pixels.chunks(width as usize * 3)).for_each(|(row, rgb)| make_opaque(rgb, row));
-            return Ok(());
+        if image.areas.is_empty() {
+            return self.paint_tiles(image, level, start, picture, rect);
         }
-
-        let mut stored = memory::zeroed(read.pixels.len() / 3 * 4)?;
-        make_opaque(&read.pixels, stored.as_chunks_mut().0);
-        if !is_complete {
-            for gap in gaps(&container.levels[piece.level as usize], region)? {
-                rows(&mut stored, width, gap).for_each(|row| row.fill([0; 4]));
-            }
-        }
-        let stored: Vec<_> = stored.chunks(width as usize * 4).collect();
-        for (index, row) in output.enumerate() {
-            let below = index + margin[1] as usize;
-            interpolate(stored[index], stored[below], weights, row.as_flattened_mut());
-            if !is_complete {
-                undo_premultiplication(row);
+        // On a Leica slide OpenSlide does not interpolate. It rounds toward each scanned region's own corner.
+        for Area { place, .. } in &image.areas {
+            let part = |start: f64, len: u32, origin: u32, side: u32| {
+                let first = (start - f64::from(origin)) as i64;
+                let [from, to] = [first, first + i64::from(len)].map(|at| at.clamp(0, side.into()));
+                (from < to)
+                    .then(|| (f64::from(origin) + from as f64, (from - first) as u32, (to - from) as u32))
+            };
+            let across = part(start[0], rect.width, place.x, place.width);
+            let down = part(start[1], rect.height, place.y, place.height);
+            if let (Some((left, x, width)), Some((top, y, height))) = (across, down) {
+                let inside = Rect { x: rect.x + x, y: rect.y + y, width, height };
+                picture.rows(inside).for_each(|row| row.fill([0; 4]));
+                self.paint_tiles(image, level, [left, top], picture, inside)?;
             }
         }
         Ok(())
     }
 
-    fn paint_with_openslide<'a>(
+    fn paint_tiles(
         &self,
-        slide: &OpenSlide,
-        piece: Piece,
-        output: impl Iterator<Item = &'a mut [[u8; 4]]>,
+        image: &TiledImage,
+        level: u32,
+        start: [f64; 2],
+        picture: &mut Picture,
+        rect: Rect,
     ) -> Result<()> {
-        let argb =
-            fork::reading(|| self.if_unchanged(slide.argb(piece.level, piece.corner.into(), piece.size)))
-                .map_err(|error| error.context(self.path().display()))?;
-        for (row, words) in output.zip(argb.chunks(piece.size.width as usize)) {
-            row.iter_mut().zip(words).for_each(|(pixel, word)| *pixel = word.rotate_left(8).to_be_bytes());
-            undo_premultiplication(row);
+        let start = start.map(|at| (at / FINEST_SHIFT).round() * FINEST_SHIFT);
+        let weights = start.map(|at| at.fract() as f32);
+        let (width, height) = (rect.width + margin(weights[0]), rect.height + margin(weights[1]));
+        let region = Region::new(level, start[0] as i64, start[1] as i64, width, height);
+        let read = self.read(&[region])?;
+        read.outcome.check()?;
+        let is_complete = matches!(read.outcome.statuses[0], PatchStatus::Complete);
+        if is_complete && weights == [0.0; 2] {
+            picture
+                .rows(rect)
+                .zip(read.pixels.chunks(width as usize * 3))
+                .for_each(|(row, rgb)| make_opaque(rgb, row));
+            return Ok(());
         }
+
+        let mut stored = Picture { pixels: &mut memory::zeroed(read.pixels.len() / 3 * 4)?, width };
+        make_opaque(&read.pixels, stored.pixels.as_chunks_mut().0);
+        if is_complete {
+            add_shifted(&stored, weights, picture, rect);
+            return Ok(());
+        }
+        for gap in gaps(image, region)? {
+            stored.rows(gap).for_each(|row| row.fill([0; 4]));
+        }
+        // OpenSlide rounds after each tile, from the last to the first, which shows where the slide ends.
+        for placement in Plan::of_region(image, region)?.placements.iter().rev() {
+            add_tile(&mut stored, placement.to, weights, picture, rect)?;
+        }
+        picture.rows(rect).for_each(undo_premultiplication);
         Ok(())
     }
 }

@@ -100,7 +100,7 @@ impl OpenSlide {
     /// OpenSlide's own premultiplied ARGB words for a region whose `corner` is in level-0 pixels.
     pub fn argb(&self, level: u32, corner: (u32, u32), size: Size) -> Result<Vec<u32>> {
         let mut argb = Vec::new();
-        self.handles.call(|handle| handle.read(level, corner, size, &mut argb))?;
+        self.handles.read(|handle| handle.read(level, corner, size, &mut argb))?;
         Ok(argb)
     }
 

@@ -49,24 +49,34 @@ class CohortWorker:
 
     def load(self, request: Message) -> Message:
         """One timed round of one contender, after a warm-up if it is the first."""
+        from .cohort_archive import BadData
+
+        try:
+            if request["id"] not in self._contenders:
+                self._contenders[request["id"]] = self._contender(request)
+            return self._contenders[request["id"]].timed_round(request["seed"], request["pixels"])
+        except BadData as bad:
+            return {"patches": 0, "wall_s": 0, "cpu_s": 0, "sample": [], "skipped": bad.patches}
+
+    def _contender(self, request: Message) -> "Contender":
+        from .cohort_archive import SampleContender
         from .cohort_loader import LoaderReader
         from .cohort_rounds import Contender, Reader, Workload
         from .storage import Location
         from .storage_loader import StorageContender
 
-        if request["id"] not in self._contenders and "location" in request:
-            workload, location = Workload(**request["workload"]), Location(**request["location"])
-            self._contenders[request["id"]] = StorageContender(workload, location, self._consumer)
-        if request["id"] not in self._contenders:
-            workload = Workload(**request["workload"])
+        workload = Workload(**request["workload"])
+        if "location" in request:
+            return StorageContender(workload, Location(**request["location"]), self._consumer)
+        if request["reader"] == "loader" and workload.surveys:
+            return SampleContender(workload, self._consumer)
 
-            def reader(paths: list[str]) -> Reader:
-                if request["reader"] == "loader":
-                    return LoaderReader(workload, paths, self._consumer)
-                return self._load_models().reader(request["reader"], workload, paths)
+        def reader(paths: list[str]) -> Reader:
+            if request["reader"] == "loader":
+                return LoaderReader(workload, paths, self._consumer)
+            return self._load_models().reader(request["reader"], workload, paths)
 
-            self._contenders[request["id"]] = Contender(workload, reader)
-        return self._contenders[request["id"]].timed_round(request["seed"], request["pixels"])
+        return Contender(workload, reader)
 
 
 def serve() -> None:

@@ -28,12 +28,10 @@ LEAST_SLEEP = 0.0002
 
 
 @lru_cache(maxsize=4096)
-def survey(
-    path: str, patch: int, mpp: float | None, min_tissue: float
-) -> tuple[Coordinates, tuple[int, int]]:
-    """A slide's tissue grid, and its size."""
+def survey(path: str, patch: int, mpp: float | None) -> tuple[Coordinates, tuple[int, int]]:
+    """The grid and the size of a generated slide, which is all tissue."""
     with slidegate.open(path) as slide:
-        grid = slide.tissue_grid(patch, mpp=mpp, min_tissue=min_tissue)
+        grid = slide.tissue_grid(patch, mpp=mpp, min_tissue=0)
         if not len(grid):
             raise Unavailable(f"a slide of {slide.dimensions} pixels has no patch: raise `tiles`")
         return grid, slide.dimensions
@@ -41,7 +39,7 @@ def survey(
 
 def random_corners(path: str, workload: Workload, count: int, random: np.random.Generator) -> Coordinates:
     """Patches anywhere on the slide's tissue, not aligned to its tiles."""
-    grid, size = survey(path, workload.patch, None, workload.min_tissue)
+    grid, size = survey(path, workload.patch, None)
     last = np.subtract(size, workload.patch)
     corners = grid[random.integers(len(grid), size=count)] + random.integers(workload.patch, size=(count, 2))
     # Those that reach over the edge go round to the other side. Moved up to the edge, they would be aligned.
@@ -77,31 +75,43 @@ class LoaderReader:
         self, workload: Workload, paths: list[str], consumer: Consumer, addresses: list[str] | None = None
     ) -> None:
         """The loader reads from `addresses`, if the slides at `paths` are served from there."""
-        self._consumer, self._slides = consumer, len(paths)
-        options: dict[str, Any] = {
+        self._workload, self._consumer = workload, consumer
+        self._options: dict[str, Any] = {
             "batch_size": workload.batch,
             "device": workload.device,
             "route": workload.route,
             "decoder": workload.decoder,
             "threads": workload.threads,
         }
+        self._check_route(paths)
+        self._choose_patches(paths, addresses or paths)
+
+    def _check_route(self, paths: list[str]) -> None:
         try:
-            with slidegate.open(paths[0], **options) as slide:
+            with slidegate.open(paths[0], **self._options) as slide:
                 slide.level_route(0)
         except (slidegate.SlideError, slidegate.DeviceError) as error:
             raise Unavailable(str(error)) from error
 
+    def _choose_patches(self, paths: list[str], addresses: list[str]) -> None:
+        workload, slides = self._workload, list(range(len(paths)))
         patches = workload.batch * (workload.epoch_batches + 2 * SPARE_BATCHES)
-        addresses = addresses or paths
         if workload.shuffled:
             random, each = np.random.default_rng(workload.seed), math.ceil(patches / len(paths))
             coordinates = [random_corners(path, workload, each, random) for path in paths]
         else:
-            grids = [survey(path, workload.patch, workload.mpp, workload.min_tissue)[0] for path in paths]
+            grids = [survey(path, workload.patch, workload.mpp)[0] for path in paths]
             passes = math.ceil(patches / sum(map(len, grids)))
-            addresses, coordinates = addresses * passes, grids * passes
+            slides, coordinates = slides * passes, grids * passes
+        self._make_loader(addresses, slides, coordinates)
+
+    def _make_loader(
+        self, addresses: list[str], slides: list[int], coordinates: list[Coordinates], **more: Any
+    ) -> None:
+        """`slides` are indexes into `addresses`, one for each array of `coordinates`."""
+        workload, self._slides = self._workload, np.array(slides, np.int64)
         self._loader = slidegate.Loader(
-            addresses,
+            [addresses[slide] for slide in slides],
             workload.patch,
             coordinates=coordinates,
             mpp=workload.mpp,
@@ -110,7 +120,8 @@ class LoaderReader:
             seed=workload.seed,
             rank=0,
             world_size=1,
-            **options,
+            **self._options,
+            **more,
         )
         self._batches: Iterator[slidegate.Batch] = iter(())
         self._left = 0
@@ -150,7 +161,7 @@ class LoaderReader:
             consumer.use(batch.pixels, taken == keep)
             if taken == keep:
                 slides, coordinates, decoded_by = (
-                    batch.slides % self._slides,
+                    self._slides[batch.slides],
                     batch.coordinates,
                     batch.decoded_by,
                 )

@@ -1,20 +1,26 @@
 """A model that takes a cohort's batches, and the two contenders that run only beside one."""
 
 import gc
+import math
 from collections import deque
+from collections.abc import Iterator
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+import slidegate
+
 from . import feeds
+from .cohort_archive import Survey, runs
 from .cohort_loader import random_corners
 from .cohort_rounds import Kept, Reader, Turn, Workload
 from .model_check import Preprocess
 from .model_clock import Flow, clock_round
 from .networks import Network, model_device, model_libraries
-from .patch_pool import PatchPool
+from .patch_pool import IN_ORDER, Job, PatchPool
 from .protocol import Message, Region
 
 # The steps that may be queued on the device, so that it never waits for the host to queue the next.
@@ -125,6 +131,82 @@ class DataLoaderReader:
         pass
 
 
+class SampleDataLoader(feeds.Pooled):
+    """OpenSlide in PyTorch's DataLoader, on an archive's sample.
+
+    Each job is adjoining patches of one slide, from the best level for the scale, or else random patches of
+    level 0. The device resizes them. As in `Pooled`, one wave of jobs arrives before the clock starts.
+    """
+
+    # A job's first patch shares no tile with the one before it, so shorter jobs would be unfair.
+    LEAST_JOB = 8
+
+    def __init__(self, workload: Workload, pool: PatchPool, consumer: ModelConsumer) -> None:
+        preprocess = Preprocess(consumer.primer.shape[-1], consumer.primer.device)
+        super().__init__("dataloader" if workload.shuffled else IN_ORDER, workload.paths, pool, preprocess)
+        self._workload, self._consumer = workload, consumer
+        self._surveys = [Survey.parse(survey) for survey in workload.surveys]
+        self._random = np.random.default_rng(workload.seed)
+        self._reads = list(map(self._level_and_size, workload.paths, self._surveys))
+
+    def _level_and_size(self, path: str, survey: Survey) -> tuple[int, int, int]:
+        patch, mpp = self._workload.patch, self._workload.mpp
+        if mpp is None:
+            return 0, patch, patch
+        with slidegate.open(path) as slide:
+            # The loader too takes a level that is 1% too coarse.
+            level = slide.get_best_level_for_downsample(1.01 * mpp / max(survey.mpp))
+            width, height = (round(patch * mpp / own / slide.level_downsamples[level]) for own in survey.mpp)
+        return level, width, height
+
+    def _jobs(self, patches: int) -> list[Job]:
+        """Jobs of about equal length, which hold so many patches between them."""
+        count = self.WAVES * self._pool.size
+        stream = runs(self._surveys, self._workload, math.ceil(patches / count), self._random)
+        found = ((slide, x, y) for slide, corners in stream for x, y in corners.tolist())
+        wanted = [
+            (slide, Region(self._reads[slide][0], x, y, *self._reads[slide][1:]))
+            for slide, x, y in islice(found, patches)
+        ]
+        # A job's patches are handed over as one tensor, so it ends where their size changes.
+        cuts = {patches * index // count for index in range(count + 1)}
+        cuts |= {at for at in range(1, patches) if wanted[at][1][3:] != wanted[at - 1][1][3:]}
+        return [Job(self._library, self._paths, wanted[start:end]) for start, end in pairwise(sorted(cuts))]
+
+    def _batches(self, parts: Iterator[torch.Tensor]) -> Iterator[feeds.Batch]:
+        held, size = [], self._workload.batch
+        for part in parts:
+            held.append(self._preprocess(self._upload(part)))
+            while sum(map(len, held)) >= size:
+                joined = torch.cat(held)
+                held = [joined[size:]]
+                yield feeds.Batch(joined[:size])
+
+    def turn(self, batches: int, keep: int) -> Turn:
+        size, consumer = self._workload.batch, self._consumer
+        batches = max(batches, math.ceil(self.LEAST_JOB * self.WAVES * self._pool.size / size))
+        lead, jobs = self._jobs(batches * size)[: self._pool.size], self._jobs(batches * size)
+        consumer.until_kept = keep
+        consumer.finish()
+        try:
+            parts = self._pool.run(lead + jobs)
+            for _ in lead:
+                next(parts)
+            flow = Flow(lambda: self._batches(parts), batches // self.WAVES + 1)
+            wall, cpu = clock_round(flow, batches, consumer, self.helpers)
+        finally:
+            self.rest()
+        kept = [patch for job in jobs for patch in job.patches][keep * size : (keep + 1) * size]
+        slides, corners = (
+            np.array([slide for slide, _ in kept]),
+            np.array([region[1:3] for _, region in kept]),
+        )
+        return Turn(batches, wall, cpu, Kept(consumer.kept(), slides, corners))
+
+    def close(self) -> None:
+        pass
+
+
 class Models:
     """Each model is built and warmed once, and so are the DataLoader's workers."""
 
@@ -161,4 +243,6 @@ class Models:
             return Ceiling(self._consumer)
         if workload.threads not in self._pools:
             self._pools[workload.threads] = PatchPool(workload.threads, pin=self._consumer.primer.is_cuda)
+        if workload.surveys:
+            return SampleDataLoader(workload, self._pools[workload.threads], self._consumer)
         return DataLoaderReader(workload, paths, self._pools[workload.threads], self._consumer)

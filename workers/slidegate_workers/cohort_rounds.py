@@ -31,7 +31,7 @@ class Workload:
     patch: int
     mpp: float | None
     tensor: int | None
-    min_tissue: float
+    surveys: list[Message]
     batch: int
     threads: int
     device: str

@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from .reader import Pixels, as_rgb
 warnings.filterwarnings("ignore", "The given NumPy array is not writable")
 
 
-def open_with_openslide(path: str) -> Callable[[Region], Pixels]:
+def open_with_openslide(path: str, cache_bytes: int = 0) -> Callable[[Region], Pixels]:
     import openslide
 
     if Path(path).is_dir():
@@ -35,9 +36,8 @@ def open_with_openslide(path: str) -> Callable[[Region], Pixels]:
     except openslide.OpenSlideError as error:
         # A reason goes into reports, and OpenSlide's own words may quote the slide's metadata.
         raise Unavailable("OpenSlide does not open it") from error
-    # Models are timed with every contender's tile cache off.
-    slide.set_cache(openslide.OpenSlideCache(0))
-    return lambda region: np.asarray(slide.read_region(region[1:3], 0, region[3:]).convert("RGB"))
+    slide.set_cache(openslide.OpenSlideCache(cache_bytes))
+    return lambda region: np.asarray(slide.read_region(region[1:3], region.level, region[3:]).convert("RGB"))
 
 
 def open_with_cucim(path: str) -> Callable[[Region], Pixels]:
@@ -49,7 +49,14 @@ def open_with_cucim(path: str) -> Callable[[Region], Pixels]:
 
 
 # Each library by the name of its group in `slidegate setup libraries`.
-OPENERS = {"dataloader": open_with_openslide, "cucim": open_with_cucim}
+OPENERS: dict[str, Callable[[str], Callable[[Region], Pixels]]] = {
+    "dataloader": open_with_openslide,
+    "cucim": open_with_cucim,
+}
+# Random patches are timed with every contender's tile cache off. Patches in order get a cache that holds the
+# tiles which neighbours share, and is too small to hold a slide from one round to the next.
+IN_ORDER = "dataloader, in order"
+OPENERS[IN_ORDER] = partial(open_with_openslide, cache_bytes=8 << 20)
 
 
 def not_installed(group: str, error: ImportError) -> Unavailable:
@@ -79,7 +86,7 @@ class Patches:
             readers = self._open[job.library][1]
             return torch.utils.data.default_collate([readers[slide](region) for slide, region in job.patches])
         except ImportError as error:
-            return failure(not_installed(job.library, error))
+            return failure(not_installed(job.library.partition(",")[0], error))
         except Exception as error:
             # The DataLoader would raise it again with a traceback for its message.
             return failure(error)

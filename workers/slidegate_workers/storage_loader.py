@@ -14,7 +14,7 @@ class StorageReader(LoaderReader):
     def __init__(self, workload: Workload, location: Location, consumer: Consumer) -> None:
         location.set_environment()
         super().__init__(workload, workload.paths, consumer, location.addresses)
-        self._workload, self._location = workload, location
+        self._location = location
         self.traffic: Message = {}
 
     def _patches_by_slide(self, first: int, batches: int) -> list[float]:
@@ -22,9 +22,7 @@ class StorageReader(LoaderReader):
         workload = self._workload
         if workload.shuffled:
             return [batches * workload.batch / len(workload.paths)] * len(workload.paths)
-        grids = [
-            survey(path, workload.patch, workload.mpp, workload.min_tissue)[0] for path in workload.paths
-        ]
+        grids = [survey(path, workload.patch, workload.mpp)[0] for path in workload.paths]
         ends = np.cumsum([len(grid) for grid in grids])
         patches = np.arange(first * workload.batch, (first + batches) * workload.batch) % ends[-1]
         counts: list[float] = np.bincount(ends.searchsorted(patches, "right"), minlength=len(ends)).tolist()

@@ -48,6 +48,9 @@ pub fn present(results: &Results, out: &Path) -> Result<bool> {
     })?;
     say(slidegate_report::closing_table(results));
     say(format!("\nReport: {}", page.display()));
+    if results.archive.is_some() {
+        say(format!("Policy: {}", out.join(slidegate_report::POLICY_FILE).display()));
+    }
     Ok(results.failed_gates().is_empty())
 }
 

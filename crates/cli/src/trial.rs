@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use slidegate_evidence::{GateKind, GateStatus, Results, Role, write_atomically};
@@ -17,11 +17,15 @@ use slidegate_harness::{Experiment, Outcome, Run, Shard};
 use crate::terminal::{one_line, say, tell};
 use crate::{build, folder, setup};
 
+/// A log gets a line of progress about this often.
+const LOG_INTERVAL: Duration = Duration::from_secs(20);
+
 #[derive(Args)]
 pub struct Trial {
     /// svs, tiff, philips, ndpi, leica, dicom, fallback, cohort, storage, storage-cpu, or an experiment's TOML file
     experiment: String,
-    /// Use this slide, or the slides in this folder, instead of the experiment's: a path or an address; may be repeated
+    /// Use this slide, or the slides in this folder, instead of the experiment's: a path or an address; may be
+    /// repeated. `cohort` takes stock of them all, and times a sample of each kind where it lies
     #[arg(long = "slide", value_name = "PATH")]
     slides: Vec<PathBuf>,
     /// Host cores. With a list such as 16,4, the most get the whole matrix and the others warm random reads
@@ -99,21 +103,30 @@ fn execute(run: Run, conclude: impl FnOnce(Results) -> Result<bool>) -> Result<b
     setup::for_trial();
     setup::for_python(&run.experiment, run.build.code);
     let (received, saves) = (listen(&run.stop)?, run.results.is_some());
-    let style = ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?;
+    let style = ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {prefix}{wide_msg}")?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_secs(1));
-    let mut slide = String::new();
+    let (mut slide, mut logged) = (String::new(), Instant::now());
     let aside = |words: &str| bar.suspend(|| tell(words));
     let Outcome { results, spoilt } = slidegate_harness::run(run, aside, |progress| {
         bar.set_length(progress.total as u64);
         bar.set_position(progress.done as u64);
         bar.set_message(one_line(progress.unit));
-        // A log has no bar, so it gets a line for each slide.
+        let left =
+            progress.left.map(|left| format!("(about {} left) ", HumanDuration(left))).unwrap_or_default();
+        bar.set_prefix(left.clone());
+        // A log has no bar, so it gets a line for each slide, and more on one that takes long.
         let current = progress.unit.split('/').next().unwrap_or_default();
-        if bar.is_hidden() && current != slide {
+        if bar.is_hidden() && (current != slide || logged.elapsed() >= LOG_INTERVAL) {
+            logged = Instant::now();
             current.clone_into(&mut slide);
             let seconds = bar.elapsed().as_secs();
-            tell(format!("[{seconds:>4} s] {}/{} {}", progress.done, progress.total, one_line(current)));
+            tell(format!(
+                "[{seconds:>4} s] {}/{} {left}{}",
+                progress.done,
+                progress.total,
+                one_line(current)
+            ));
         }
     })?;
     drop(bar);

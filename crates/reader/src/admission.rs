@@ -24,7 +24,20 @@ fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>, turn
     let codec = candidate.codec.map_or("an unknown codec", Codec::as_str);
     let (format, policy) = (candidate.format, options.policy.as_ref().unwrap_or(built_in));
     let rule = policy.rule(candidate);
-    let verdict = rule.map(|rule| rule.verdict);
+    let choice = policy.choice(candidate);
+    let is_recommended = choice.is_some_and(|choice| choice.is(candidate));
+    let verdict = match rule.map(|rule| rule.verdict) {
+        None | Some("undecided") if is_recommended => Some("accept"),
+        verdict => verdict,
+    };
+    // What would be tried before the recommended reader gives way to it. What comes after it is its fallback.
+    let is_named = options.route.is_some() || options.decoder.is_some();
+    if let Some(choice) = choice.filter(|choice| {
+        !is_named && !is_recommended && (turn == Turn::BeforeAnother || !choice.route.is_cuda())
+    }) {
+        let reader = choice.decoder.map_or(choice.route.as_str(), |decoder| decoder.as_str());
+        return refuse(format!("the trials recommend {reader} for {format} {codec}"));
+    }
     if options.policy.is_some() && verdict != Some("accept") {
         return refuse(format!(
             "the policy's verdict for {format} {codec} is {}",
@@ -38,6 +51,7 @@ fn allow_by(built_in: &Policy, options: &Options, candidate: Candidate<'_>, turn
     let name_it =
         format!("name the {} to use it anyway", if displacing.is_some() { "decoder" } else { "route" });
     if let Some(decoder) = displacing
+        && !is_recommended
         && policy.accepted(candidate.codec, candidate.decoder).next().is_none()
     {
         return refuse(format!("no trial has accepted `{decoder}` on {codec}; name the decoder to use it"));
@@ -98,7 +112,7 @@ mod tests {
             verdict,
             break_even_batch,
         });
-        let built_in = Policy(rules.into());
+        let built_in = Policy { rules: rules.into(), choices: [].into() };
         let all = Decoder::reading(codec).iter().map(|decoder| decoder.name).collect();
         let decoders = options.decoder.map_or(all, |only| vec![only]);
         decoders.iter().copied().find(|&decoder| {

@@ -59,7 +59,7 @@ impl Options {
         Self { decoder: Some(decoder), ..self }
     }
 
-    /// Allows only the GPU routes and decoders that `policy` accepts. Everything else is read on the CPU.
+    /// Allows only the GPU routes and decoders that `policy` accepts or recommends. Everything else is read on the CPU.
     pub fn policy(self, policy: Policy) -> Self {
         Self { policy: Some(policy), ..self }
     }

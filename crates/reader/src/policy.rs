@@ -1,4 +1,4 @@
-//! The verdicts of trials, as `slidegate decide` writes them, and what they allow.
+//! The verdicts and recommendations of trials, as `slidegate decide` writes them, and what they allow.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -58,9 +58,32 @@ pub(crate) struct Rule {
     pub break_even_batch: Option<usize>,
 }
 
-/// Which GPU routes a team's trials have accepted: the `policy.json` that `slidegate decide` writes.
+/// A recommendation as the file spells it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredChoice {
+    format: String,
+    codec: String,
+    route: String,
+    decoder: Option<String>,
+}
+
+/// The reader that trials recommend for a format and codec.
+#[derive(Debug)]
+pub(crate) struct Choice {
+    format: &'static str,
+    codec: Codec,
+    pub route: RouteName,
+    pub decoder: Option<DecoderName>,
+}
+
+/// Which GPU routes a team's trials have accepted, and which readers they recommend: the `policy.json` that
+/// `slidegate decide` or a trial on the team's own cohort writes.
 #[derive(Clone, Debug)]
-pub struct Policy(pub(crate) Arc<[Rule]>);
+pub struct Policy {
+    pub(crate) rules: Arc<[Rule]>,
+    pub(crate) choices: Arc<[Choice]>,
+}
 
 /// A CUDA route that could read a level.
 #[derive(Clone, Copy)]
@@ -108,6 +131,32 @@ impl Rule {
     }
 }
 
+impl Choice {
+    fn check(stored: &StoredChoice) -> Result<Self> {
+        let choice = Self {
+            format: one_of("format", &stored.format, &FORMATS)?,
+            codec: stored.codec.trim().parse()?,
+            route: stored.route.trim().parse()?,
+            decoder: stored.decoder.as_deref().map(|name| name.trim().parse()).transpose()?,
+        };
+        if choice.decoder.is_some() && !choice.route.is_cuda() {
+            return Err(Error::request(format!("{} takes no decoder", choice.route)));
+        }
+        Ok(choice)
+    }
+
+    pub fn is(&self, candidate: Candidate<'_>) -> bool {
+        self.route == candidate.route && (candidate.decoder.is_none() || candidate.decoder == self.decoder)
+    }
+}
+
+/// Each of the `stored` entries once it is checked. An error says which `noun` it is about.
+fn check_all<S, T>(noun: &str, stored: &[S], check: fn(&S) -> Result<T>) -> Result<Arc<[T]>> {
+    let numbered =
+        |(number, entry)| check(entry).map_err(|why| Error::malformed(format!("{noun} {number}: {why}")));
+    (1..).zip(stored).map(numbered).collect()
+}
+
 impl Policy {
     /// Reads a policy file. A name or a key that this release does not know is an error.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
@@ -126,19 +175,18 @@ impl Policy {
         #[derive(Deserialize)]
         struct File {
             routes: Vec<StoredRule>,
+            #[serde(default)]
+            recommendations: Vec<StoredChoice>,
         }
         let text = text.trim_start_matches('\u{feff}');
         let bad = |cause| Error::malformed(format!("this is not a policy from `slidegate decide`: {cause}"));
         match serde_json::from_str(text).map_err(bad)? {
             Version { schema: ..=SCHEMA } => {
-                let mut rules = Vec::new();
-                for (number, stored) in (1..).zip(serde_json::from_str::<File>(text).map_err(bad)?.routes) {
-                    rules.push(
-                        Rule::check(&stored)
-                            .map_err(|why| Error::malformed(format!("rule {number}: {why}")))?,
-                    );
-                }
-                Ok(Self(rules.into()))
+                let file: File = serde_json::from_str(text).map_err(bad)?;
+                Ok(Self {
+                    rules: check_all("rule", &file.routes, Rule::check)?,
+                    choices: check_all("recommendation", &file.recommendations, Choice::check)?,
+                })
             }
             Version { schema } => Err(Error::unsupported(format!(
                 "a policy of version {schema}; this release reads up to {SCHEMA}"
@@ -148,9 +196,15 @@ impl Policy {
 
     pub(crate) fn rule(&self, candidate: Candidate<'_>) -> Option<&Rule> {
         let Candidate { format, codec, route, decoder } = candidate;
-        let rules = self.0.iter().filter(|rule| rule.format == format && rule.route == route);
+        let rules = self.rules.iter().filter(|rule| rule.format == format && rule.route == route);
         let rules = rules.filter(|rule| rule.is_about(codec, decoder));
         rules.max_by_key(|rule| VERDICTS.iter().position(|verdict| *verdict == rule.verdict))
+    }
+
+    pub(crate) fn choice(&self, candidate: Candidate<'_>) -> Option<&Choice> {
+        self.choices
+            .iter()
+            .find(|choice| choice.format == candidate.format && Some(choice.codec) == candidate.codec)
     }
 
     /// The rules that accept `decoder`, or any decoder, on `codec` in any format.
@@ -159,6 +213,6 @@ impl Policy {
         codec: Option<Codec>,
         decoder: Option<DecoderName>,
     ) -> impl Iterator<Item = &Rule> {
-        self.0.iter().filter(move |rule| rule.is_about(codec, decoder) && rule.verdict == "accept")
+        self.rules.iter().filter(move |rule| rule.is_about(codec, decoder) && rule.verdict == "accept")
     }
 }

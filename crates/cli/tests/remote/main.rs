@@ -1,6 +1,7 @@
 //! Slides on web servers and in buckets, read from real servers on loopback.
 
 mod buckets;
+mod cohort;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;

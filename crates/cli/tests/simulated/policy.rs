@@ -53,6 +53,33 @@ fn only_what_the_policy_accepts_is_used() {
 }
 
 #[test]
+fn automatic_selection_follows_the_recommendation_unless_a_route_is_named() {
+    slidegate_simulator::load_driver();
+    let (path, file) = (fixture(SLIDE).path, tempfile::NamedTempFile::new().unwrap());
+    let load = |rules: &[Value], route: &str, decoder: Option<&str>| {
+        let recommended = json!({"format": "aperio", "codec": "jpeg", "route": route, "decoder": decoder});
+        std::fs::write(
+            &file,
+            json!({"schema": 1, "routes": rules, "recommendations": [recommended]}).to_string(),
+        )
+        .unwrap();
+        Policy::load(&file).map(|policy| Options::default().gpu(0).policy(policy))
+    };
+    let (accepted, native) = ([rule("native", "accept", None)], Some(DecoderName::Native));
+    assert_eq!(choice(&path, load(&[], "tiff-cuda", Some("native")).unwrap()).0, native);
+    let on_cpu = load(&accepted, "pinned-cpu", None).unwrap();
+    assert_eq!(
+        choice(&path, on_cpu.clone()),
+        (None, "the trials recommend pinned-cpu for aperio jpeg".to_owned())
+    );
+    assert_eq!(choice(&path, on_cpu.route(RouteName::TiffCuda)).0, native);
+    let kept_off = load(&[rule("native", "keep-cpu", None)], "tiff-cuda", Some("native")).unwrap();
+    assert_eq!(choice(&path, kept_off).0, None);
+    let error = load(&[], "pinned-cpu", Some("native")).unwrap_err().to_string();
+    assert!(error.contains("recommendation 1: pinned-cpu takes no decoder"), "{error}");
+}
+
+#[test]
 fn a_batch_below_the_break_even_takes_the_cpu_unless_the_route_is_named() {
     let (path, options) = (fixture(SLIDE).path, || under([rule("native", "accept", Some(32))]));
     let (decoder, why) = choice(&path, options().batch(31));

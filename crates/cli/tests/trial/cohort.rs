@@ -1,5 +1,7 @@
 //! Trials on cohorts, with and without the simulated GPU.
 
+mod archive;
+
 use std::collections::BTreeSet;
 
 use slidegate_evidence::{Access, CEILING, Cell, DATALOADER, GateStatus, Results, Role, Status};

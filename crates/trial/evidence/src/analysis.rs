@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::stats::interval;
-use crate::{Cell, LEAST_ROUNDS, PageCache, Point, Results, Status, Workload, log_ratios, rate, student};
+use crate::{
+    Cell, Contender, LEAST_ROUNDS, PageCache, Point, Results, Status, Workload, log_ratios, rate, student,
+};
 use crate::{Pace, Speedup};
 
 /// A difference under 5% is never taken to be beyond noise, however quiet the machine was.
@@ -70,10 +72,17 @@ impl<'a> Analysis<'a> {
         self.cells.get(&(cell.machine.as_str(), &cell.point)).map_or(&[], Vec::as_slice)
     }
 
+    /// The measured cell of a `wanted` contender, in the same rounds as `cell`.
+    pub fn measured_beside(&self, cell: &'a Cell, wanted: impl Fn(&Contender) -> bool) -> Option<&'a Cell> {
+        self.beside(cell)
+            .iter()
+            .copied()
+            .find(|other| other.status == Status::Measured && wanted(&other.contender))
+    }
+
     /// The measured cell that a cell of [`Results::noise`] repeats.
     pub fn twin(&self, again: &'a Cell) -> Option<&'a Cell> {
-        let same = |cell: &&Cell| cell.contender == again.contender && cell.status == Status::Measured;
-        self.beside(again).iter().copied().find(same)
+        self.measured_beside(again, |who| *who == again.contender)
     }
 
     /// The fastest correct CPU contender beside `cell`, other than itself.

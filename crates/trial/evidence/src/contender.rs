@@ -35,6 +35,13 @@ pub struct Contender {
     pub role: Role,
 }
 
+impl Contender {
+    /// Whether it stands for a model's ceiling or a storage's limit, and is no reader.
+    pub fn is_limit(&self) -> bool {
+        [CEILING, FETCH].contains(&self.route.as_str())
+    }
+}
+
 impl std::fmt::Display for Contender {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.decoder {

@@ -33,6 +33,7 @@ impl Fidelity {
     /// Whether something was compared, and all of it was within tolerance.
     pub fn holds(&self) -> bool {
         self.patches > 0
+            && self.lost_patches == 0
             && self.largest() <= self.tolerance.largest
             && self.share_over(self.tolerance.nearly_all) <= 1e-4
     }

@@ -12,8 +12,12 @@ use crate::{
 
 /// Gives a verdict for every format and codec that a candidate was tried on.
 ///
-/// Slides that only OpenSlide opens, and refused ones, have no candidate and get none. Nor do cohorts.
+/// Slides that only OpenSlide opens, and refused ones, have no candidate and get none. Nor do cohorts,
+/// or the slides of an archive, which are timed together.
 pub fn judge(results: &Results) -> Vec<Verdict> {
+    if results.archive.is_some() {
+        return Vec::new();
+    }
     let analysis = Analysis::new(results);
     let in_cells = results.cells.iter().map(|cell| (&cell.point.fixture, &cell.contender));
     let in_gates = results.gates.iter().filter_map(|gate| Some((&gate.fixture, gate.contender.as_ref()?)));

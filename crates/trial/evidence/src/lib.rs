@@ -1,7 +1,8 @@
 //! What a trial saves, and the statistics and verdicts that follow from it.
 //!
 //! The harness fills a [`Results`]. Everything else here is a pure function of it: [`Analysis`] pairs cells
-//! and measures noise, [`judge`] gives verdicts, and [`merge`] joins shards.
+//! and measures noise, [`judge`] gives verdicts, [`recommend`] picks a reader for each kind of slide, and [`merge`]
+//! joins shards.
 //!
 //! ```
 //! use slidegate_evidence::{Environment, Results, Sample, Trial, judge, ratio};
@@ -16,6 +17,7 @@
 //! ```
 
 mod analysis;
+mod archive;
 mod case;
 mod cell;
 mod contender;
@@ -27,6 +29,8 @@ mod memory;
 mod merge;
 mod names;
 mod output;
+mod recommend;
+mod recommendation;
 mod results;
 mod speedup;
 mod stats;
@@ -35,14 +39,17 @@ mod verdict;
 mod worth;
 
 pub use analysis::Analysis;
+pub use archive::*;
 pub use cell::*;
 pub use contender::*;
 pub use fidelity::*;
 pub use gate::*;
 pub use judge::judge;
 pub use memory::Memory;
-pub use merge::merge;
+pub use merge::{conclude, merge};
 pub use output::write_atomically;
+pub use recommend::{deployment_rank, recommend};
+pub use recommendation::*;
 pub use results::*;
 pub use speedup::{Pace, Speedup};
 pub use stats::{LEAST_ROUNDS, log_rates, log_ratios, quantile, rate, ratio, student};

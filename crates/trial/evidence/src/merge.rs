@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Cell, Environment, FixtureRecord, Gate, GateStatus, Point, Results, Role, Status, judge};
+use crate::{Cell, Environment, FixtureRecord, Gate, GateStatus, Point, Results, Role, Status};
+use crate::{judge, recommend};
 
 /// Joins runs of one experiment, and judges the whole again.
 ///
@@ -35,14 +36,23 @@ pub fn merge(parts: Vec<Results>) -> Result<Results> {
         add_new(&mut all.trial.commands, part.trial.commands, PartialEq::eq);
         add_new(&mut all.selections, part.selections, PartialEq::eq);
         add_new(&mut all.pictures, part.pictures, |a, b| a.fixture == b.fixture && a.caption == b.caption);
+        if let Some((ours, theirs)) = all.archive.as_mut().zip(part.archive) {
+            add_new(&mut ours.unreadable, theirs.unreadable, |a, b| a.name == b.name);
+        }
         all.finished.extend(part.finished);
         all.pending.extend(part.pending);
     }
     let mut seen = BTreeSet::new();
     all.finished.retain(|unit| seen.insert(unit.clone()));
     all.pending.retain(|unit| seen.insert(unit.clone()));
-    all.verdicts = judge(&all);
+    conclude(&mut all);
     Ok(all)
+}
+
+/// Brings the verdicts and the recommendations into line with what was measured.
+pub fn conclude(results: &mut Results) {
+    results.verdicts = judge(results);
+    results.recommendations = recommend(results);
 }
 
 fn add_new<T>(all: &mut Vec<T>, more: Vec<T>, same: impl Fn(&T, &T) -> bool) {

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::{
-    Access, GateKind, GateStatus, Origin, Pace, PageCache, Role, Ruling, Standing, Status, Storage, Workload,
+    Access, GateKind, GateStatus, Limit, Origin, Pace, PageCache, Role, Ruling, Standing, Status, Storage,
+    Workload,
 };
 
 macro_rules! names {
@@ -48,6 +49,7 @@ names! {
         CpuOnly = "cpu-only", Traffic = "traffic", Allocation = "allocation", Memory = "memory"
     }
     GateStatus { Passed = "passed", Failed = "failed", Skipped = "skipped", Disputed = "disputed" }
+    Limit { Storage = "storage", Decoding = "decoding", Model = "model" }
     Origin { Public = "public", Generated = "generated", User = "user" }
     Ruling { Accept = "accept", KeepCpu = "keep-cpu", Undecided = "undecided" }
     Standing { Held = "held", Failed = "failed", NotMeasured = "not-measured" }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use slidegate_core::{Codec, Size};
 
 use crate::Memory;
-use crate::{Cell, Gate, GateKind, GateStatus, Verdict};
+use crate::{Archive, Cell, Gate, GateKind, GateStatus, Recommendation, Verdict};
 
 /// The format version that this build writes.
 pub const SCHEMA: u32 = 1;
@@ -21,6 +21,12 @@ pub struct Results {
     /// The other machines, when shards from several were merged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_environments: Vec<Environment>,
+    /// What [`crate::recommend`] made of the rest when it was saved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recommendations: Vec<Recommendation>,
+    /// The stock of the user's slides, in a trial on their own cohort.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<Archive>,
     /// What [`crate::judge`] made of the rest when it was saved.
     #[serde(default)]
     pub verdicts: Vec<Verdict>,
@@ -50,6 +56,8 @@ impl Results {
             trial,
             environment,
             other_environments: Vec::new(),
+            recommendations: Vec::new(),
+            archive: None,
             verdicts: Vec::new(),
             fixtures: Vec::new(),
             gates: Vec::new(),

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-use crate::{Contender, Interval, Point};
+use crate::case::count;
+use crate::{Contender, Interval, LEAST_ROUNDS, Point};
 
 /// What a ratio shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,12 +38,12 @@ pub struct Speedup {
 }
 
 impl fmt::Display for Speedup {
-    /// Writes, for example, `1.82× (1.71–1.93)`.
+    /// Writes, for example, `1.82× (1.71–1.93)`. Too few rounds give no interval worth reading.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&if self.rounds > 1 {
+        f.pad(&if self.rounds >= LEAST_ROUNDS {
             self.ratio.times()
         } else {
-            format!("{:.2}× (1 round)", self.ratio.median)
+            format!("{:.2}× ({})", self.ratio.median, count(self.rounds, "round"))
         })
     }
 }

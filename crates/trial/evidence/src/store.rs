@@ -22,7 +22,7 @@ impl Results {
 
     /// Replaces the file at `path`, with one cell or gate a line and six significant digits in a fraction.
     ///
-    /// The verdicts are saved as they are: call [`crate::judge`] first.
+    /// Verdicts and recommendations are saved as they are: call [`crate::conclude`] first.
     pub fn save(&self, path: &Path) -> Result<()> {
         let bytes = self.bytes()?;
         // JSON has no NaN or infinity. A file that holds one could not be read again, so keep the last one.

@@ -47,7 +47,8 @@ fn a_file_of_schema_one_opens_whole_and_uses_every_field() {
     assert_eq!(serde_json::to_value(&results).unwrap(), stored);
     let shown = format!("{results:#?}");
     let fields: Vec<_> = shown.lines().filter_map(|line| line.trim().split_once(": ")).collect();
-    for (name, _) in &fields {
+    let added_since = ["recommendations", "archive"];
+    for (name, _) in fields.iter().filter(|field| !added_since.contains(&field.0)) {
         let is_used = |field: &(&str, &str)| field.0 == *name && !["None,", "[],"].contains(&field.1);
         assert!(fields.iter().any(is_used), "the sample never fills `{name}`");
     }

@@ -72,7 +72,11 @@ impl Incidents {
 
     /// What results may hold of the reason why a reader or a route does not take `slide`.
     pub fn screen_reason(&self, reason: &str, slide: &Path) -> String {
-        let reason = without_path(reason, slide);
+        self.screen_names(without_path(reason, slide))
+    }
+
+    /// `reason`, unless it holds a word of a private path.
+    pub fn screen_names(&self, reason: String) -> String {
         let names_a_file = self.private_names().appear_in(&reason);
         if names_a_file { self.screen(reason) } else { reason }
     }

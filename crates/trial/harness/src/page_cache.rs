@@ -42,6 +42,12 @@ fn read_missing(file: &File, resident: &[bool]) -> io::Result<()> {
     Ok(())
 }
 
+fn spoil(cause: &io::Error, incidents: &Incidents) -> Failure {
+    let why = format!("the system failed while the page cache was prepared: {cause}");
+    incidents.spoil(&why);
+    Failure::system(why)
+}
+
 /// The files of a slide, and what was last done to them.
 pub(crate) struct CachedFiles {
     files: Vec<PathBuf>,
@@ -56,11 +62,7 @@ impl CachedFiles {
 
     /// Brings the files into the page cache or evicts them, and gives the share of them that is there.
     pub fn settle(&mut self, cache: PageCache, incidents: &Incidents) -> Answer<f64> {
-        let resident = self.prepare(cache).map_err(|cause| {
-            let why = format!("the system failed while the page cache was prepared: {cause}");
-            incidents.spoil(&why);
-            Failure::system(why)
-        })?;
+        let resident = self.prepare(cache).map_err(|cause| spoil(&cause, incidents))?;
         let (state, astray) =
             if cache == PageCache::Cold { ("evicted from", resident) } else { ("held in", 1.0 - resident) };
         if astray > STRAY_PAGES {
@@ -70,6 +72,11 @@ impl CachedFiles {
             )));
         }
         Ok(resident)
+    }
+
+    /// Evicts the files as far as the system allows, and gives the share of them that it says is still resident.
+    pub fn evict(&mut self, incidents: &Incidents) -> Answer<f64> {
+        self.prepare(PageCache::Cold).map_err(|cause| spoil(&cause, incidents))
     }
 
     /// Brings the files to `state` as far as the system allows, and gives the share of them that is then resident.

@@ -43,3 +43,30 @@ pub(crate) fn without_path(message: &str, slide: &Path) -> String {
     let folder = slide.parent().filter(|folder| folder.parent().is_some());
     folder.map_or(message.clone(), |folder| message.replace(&folder.display().to_string(), "…"))
 }
+
+/// What results may hold of one of our own errors about the slide at `path`. It may name the other files of a series,
+/// and those names go too, unless they are to be disclosed.
+pub(crate) fn without_names(message: &str, path: &Path, disclose: bool) -> String {
+    let slide = slidegate_storage::without_secrets(path);
+    let mut message = without_path(message, &slide);
+    if disclose {
+        return message;
+    }
+    let is_folder = slidegate_storage::metadata(path).is_ok_and(|facts| facts.is_dir());
+    let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
+    let files = slidegate_storage::list(folder).unwrap_or_default().into_iter().chain([slide]);
+    let name_and_stem =
+        |file: PathBuf| [file.file_name(), file.file_stem()].map(|name| Some(name?.to_str()?.to_owned()));
+    let mut names: Vec<_> = files.flat_map(name_and_stem).flatten().collect();
+    // One name may be a part of another.
+    names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+    for name in names.iter().filter(|name| name.len() >= SHORTEST_WORD) {
+        // A name that is also a plain word of the message, such as `truncated`, is only taken out where it is quoted.
+        let is_plain_word = name.chars().all(|letter| letter.is_ascii_lowercase());
+        message = match is_plain_word {
+            true => message.replace(&format!("{name}: "), "a file: ").replace(&format!("{name:?}"), "…"),
+            false => message.replace(name, "a file"),
+        };
+    }
+    message
+}

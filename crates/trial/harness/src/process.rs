@@ -254,7 +254,10 @@ impl Process {
             return serde_json::from_value(answer).map_err(malformed);
         }
         let mut failure: Failure = serde_json::from_value(answer).map_err(malformed)?;
-        failure.error = if failure.unavailable && !self.is_custom {
+        failure.error = if failure.unavailable && matches!(request, Request::Begin(_)) {
+            // It has been told of no slide.
+            failure.error
+        } else if failure.unavailable && !self.is_custom {
             // What a reader lacks is worded by our worker for it.
             self.screen_reason(&failure.error)
         } else if failure.class == Some(ErrorClass::System) && !self.is_peer {
@@ -271,7 +274,7 @@ impl Process {
     pub fn screen_reason(&self, reason: &str) -> String {
         match &self.slide {
             Some(open) => self.incidents.screen_reason(reason, &open.slide),
-            None => self.incidents.screen(reason.to_owned()),
+            None => self.incidents.screen_names(reason.to_owned()),
         }
     }
 

@@ -53,7 +53,9 @@ pub(crate) fn has_other_versions(old: &Environment, new: &Environment) -> bool {
 pub(crate) fn outdated(old: &Results, slides: &[UserSlide]) -> Result<Vec<String>> {
     let slides: HashMap<_, _> = slides.iter().map(|slide| (&slide.name, slide)).collect();
     let mut names = Vec::new();
-    for record in old.fixtures.iter().filter(|record| record.origin == Origin::User) {
+    for record in
+        old.fixtures.iter().filter(|record| record.origin == Origin::User && record.slides.is_none())
+    {
         let is_current = match slides.get(&record.name) {
             // The digest samples the files, so only their times tell of a small edit.
             Some(UserSlide { path, digest, .. }) if record.sha256.as_ref() == Some(digest) => {

@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use slidegate_evidence::{Results, Trial, set_aside};
 
+use crate::cohort::archive::SampledArchive;
 use crate::experiment::models::Coverage;
 use crate::incidents::Incidents;
 use crate::launcher::Launcher;
+use crate::progress::{Forecast, Progress};
 use crate::resume::{self, Checkpoint};
 use crate::slide_trial::WorkerPool;
 use crate::subject::Source;
@@ -58,18 +60,22 @@ pub struct Outcome {
     pub spoilt: usize,
 }
 
-/// How far a run has come.
-#[derive(Clone, Copy, Debug)]
-pub struct Progress<'a> {
-    /// Units done in this invocation.
-    pub done: usize,
-    /// Units that it means to do.
-    pub total: usize,
-    /// The unit that is starting.
-    pub unit: &'a str,
-}
-
 impl Run {
+    /// For each kind, the gates of its sampled slides, and then its timings.
+    fn archive_work_lists(&self, threads: &[usize], archive: &SampledArchive) -> Vec<WorkList> {
+        let mut work_lists = Vec::new();
+        for sample in &archive.samples {
+            for slide in sample.gated() {
+                let input = Input::Slide { source: Source::User(slide), tiles: None };
+                work_lists.push(WorkList { input, tasks: vec![Task::Gates] });
+            }
+            let points = sample.points(&self.experiment, threads);
+            let tasks = points.into_iter().map(|point| Task::Cohort(vec![point])).collect();
+            work_lists.push(WorkList { input: Input::Sample(sample.clone()), tasks });
+        }
+        work_lists
+    }
+
     fn work_lists(&self, threads: &[usize], slides: &[UserSlide]) -> Result<Vec<WorkList>> {
         let Experiment { matrix, models, .. } = &self.experiment;
         let timed = |source, tiles: Option<u64>, brief, coverage| {
@@ -128,14 +134,16 @@ impl Run {
     }
 
     /// A hash of the experiment and its options. After a hyphen, one of the user's slides follows, if there are any.
-    fn fingerprint(&self, slides: &[UserSlide]) -> Result<String> {
+    fn fingerprint(&self, slides: &[UserSlide], archive: Option<&SampledArchive>) -> Result<String> {
         // A title changes no result, so rewording it does not start a long run again.
         let mut untitled = self.experiment.clone();
         untitled.title.clear();
         // What was disclosed must not be resumed or merged into results that are taken to be clean.
         let privacy = if self.disclose { "disclosed" } else { "neutral" };
-        let privacy = Vec::from_iter((!slides.is_empty()).then_some(privacy));
-        let experiment = derive_seed(0, serde_json::to_string(&(&untitled, self.quick, privacy))?);
+        let mut given = Vec::from_iter((!slides.is_empty()).then(|| privacy.to_owned()));
+        // Every estimate rests on the whole of an archive, so one that has changed starts again.
+        given.extend(archive.map(SampledArchive::identity));
+        let experiment = derive_seed(0, serde_json::to_string(&(&untitled, self.quick, given))?);
         if slides.is_empty() {
             return Ok(format!("{experiment:016x}"));
         }
@@ -148,6 +156,7 @@ impl Run {
         &self,
         environment: slidegate_evidence::Environment,
         slides: &[UserSlide],
+        archive: Option<&SampledArchive>,
         names: Vec<String>,
         tell: &mut impl FnMut(&str),
     ) -> Result<Results> {
@@ -156,7 +165,7 @@ impl Run {
             name: experiment.name.clone(),
             title: experiment.title.clone(),
             commands: vec![self.command.clone()],
-            fingerprint: self.fingerprint(slides)?,
+            fingerprint: self.fingerprint(slides, archive)?,
             seed: experiment.seed,
             quick: self.quick,
             patch: experiment.matrix.patch,
@@ -193,7 +202,8 @@ impl Run {
             }
             tell(&format!("starting afresh; the earlier results are in {}", set_aside(path)?.display()));
         }
-        Ok(Results { pending: names, ..Results::new(trial, environment) })
+        let archive = archive.map(|archive| archive.stock.clone());
+        Ok(Results { pending: names, archive, ..Results::new(trial, environment) })
     }
 
     fn save(&self, results: &Results) -> Result<()> {
@@ -216,11 +226,11 @@ pub fn run(
     if run.quick {
         run.experiment.quicken();
     }
+    let is_on_archive = !run.slides.is_empty() && run.experiment.has_cohorts();
+    if is_on_archive {
+        run.experiment.for_archive();
+    }
     if !run.slides.is_empty() {
-        ensure!(
-            !run.experiment.has_cohorts(),
-            "an experiment on cohorts writes its own slides, and takes no --slide"
-        );
         run.experiment.without_fixtures();
     }
     let mut threads = if run.threads.is_empty() { vec![environment.cores] } else { run.threads.clone() };
@@ -232,8 +242,18 @@ pub fn run(
         "--threads must be from 1 to {cores}, the cores that this process may use"
     );
 
-    let slides = user_slides::find(&run.slides, run.disclose, &run.stop, &mut tell)?;
-    let mut work_lists = run.work_lists(&threads, &slides)?;
+    let (archive, slides, mut work_lists);
+    if is_on_archive {
+        let Run { slides: roots, experiment, disclose, stop, .. } = &run;
+        let sampled = SampledArchive::take(roots, experiment, *disclose, stop, &mut tell, &mut progress)?;
+        slides = sampled.samples.iter().flat_map(|sample| sample.gated()).collect();
+        work_lists = run.archive_work_lists(&threads, &sampled);
+        archive = Some(sampled);
+    } else {
+        slides = user_slides::find(&run.slides, run.disclose, &run.stop, &mut tell)?;
+        work_lists = run.work_lists(&threads, &slides)?;
+        archive = None;
+    }
     let names: Vec<_> =
         work_lists.iter().flat_map(|list| list.tasks.iter().map(|task| task.name(list.name()))).collect();
     run.filters = units::settle_filters(&run.filters, &names, &slides, &mut tell);
@@ -255,7 +275,7 @@ pub fn run(
         !wanted.is_empty(),
         "this shard is empty, since there are fewer units of work than shards: {count}"
     );
-    let mut results = run.begin(environment, &slides, names, &mut tell)?;
+    let mut results = run.begin(environment, &slides, archive.as_ref(), names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
     for list in &mut work_lists {
@@ -270,6 +290,7 @@ pub fn run(
     let is_over =
         || incidents.is_stopped() || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
     let (mut done, mut spoilt) = (0, 0);
+    let mut forecast = Forecast::new(work_lists.iter().flat_map(|list| &list.tasks));
     for list in &work_lists {
         let (slide, mut prepared, mut told) = (list.name(), Prepared::default(), HashSet::new());
         if let Input::Slide { source: Source::User(slide), .. } = &list.input {
@@ -277,8 +298,10 @@ pub fn run(
         }
         for (index, task) in list.tasks.iter().enumerate().take_while(|_| !is_over()) {
             let (unit, checkpoint) = (task.name(slide), Checkpoint::of(&results));
-            progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit });
+            let (left, began) = (Some(forecast.left()), Instant::now());
+            progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit, left });
             let worked = list.work(task, &mut prepared, &mut workers, &mut results);
+            forecast.record(task, began.elapsed());
             let mut log = incidents.take();
             let sound = prepared.unchanged_slide();
             let damage = sound.and_then(|slide_trial| {
@@ -328,7 +351,7 @@ pub fn run(
             }
         }
     }
-    results.verdicts = slidegate_evidence::judge(&results);
+    slidegate_evidence::conclude(&mut results);
     run.save(&results)?;
     ensure!(
         done + spoilt > 0 || wanted.is_empty() || incidents.is_stopped(),

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use slidegate::RouteName;
 use slidegate_evidence::{
-    Cell, DATALOADER, FixtureRecord, GateKind, GateStatus, Origin, Point, Results, Role, Status, Workload,
+    Cell, DATALOADER, FixtureRecord, GateKind, GateStatus, Origin, Point, Results, Role, Status,
+    UnreadableFile, Workload,
 };
 use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
 use crate::cohort::CohortTrial;
+use crate::cohort::archive::{KindSample, list_as_damaged};
 use crate::decoding::Decoding;
 use crate::experiment::cohort::CohortPlan;
 use crate::gates::{Check, GateRunner, resources};
@@ -83,6 +85,11 @@ impl<'a> WorkerPool<'a> {
         }
         Ok(())
     }
+
+    /// Times one unit of an archive's sample.
+    pub fn time_sample(&mut self, sample: &KindSample, point: &Point, results: &mut Results) -> Result<()> {
+        sample.time(point, self.launcher, &mut self.cohort, results)
+    }
 }
 
 pub(crate) struct SlideTrial {
@@ -122,7 +129,11 @@ impl SlideTrial {
         subject.record.stamp = (subject.record.origin == Origin::User).then(|| stamp.digest());
         if let Some(copy) = &copy {
             subject.record.stamp = Some(copy.stamp.clone());
-            subject.record.description += ", and timed on a local copy of it";
+            subject.record.description += if tiles.is_some() {
+                ", and timed on a local copy of it"
+            } else {
+                ", and checked on a local copy of it"
+            };
         }
         let (readable, tolerance) = (
             !subject.must_be_refused && subject.info.is_some(),
@@ -171,6 +182,7 @@ impl SlideTrial {
             results.fixtures.push(FixtureRecord { oracle: "none".to_owned(), ..record.clone() });
         }
         Check::skipped(why).save(GateKind::Oracle, &record.name, None, results);
+        list_as_damaged(UnreadableFile { name: record.name.clone(), reason: why.to_owned() }, results);
     }
 
     pub fn work(&mut self, workers: &mut WorkerPool<'_>, task: &Task, results: &mut Results) -> Result<()> {

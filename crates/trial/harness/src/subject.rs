@@ -10,6 +10,7 @@ use slidegate_codec::TileHeader;
 use slidegate_core::Container;
 use slidegate_evidence::{FixtureRecord, Origin, Tolerance};
 use slidegate_fixtures::{Fixture, Store, Truth};
+use slidegate_storage::{Opening, StorageOptions};
 
 use crate::Experiment;
 use crate::container::{self, unless_refused};
@@ -79,7 +80,8 @@ impl Subject {
     pub fn inspect(name: &str, origin: Origin, description: String, path: PathBuf) -> Result<Self> {
         let slide = unless_refused(Reader::new(Options::default()).open(&path))?;
         let info = slide.map(|slide| slide.info().clone());
-        let container = container::open(&path)?;
+        let opening = Opening::new(&path, &StorageOptions::default());
+        let container = container::open(opening.name())?;
         let mut streams = Vec::new();
         for image in container.iter().flat_map(|container| &container.levels) {
             streams.extend(unless_refused(slidegate_codec::survey(image))?.flatten());

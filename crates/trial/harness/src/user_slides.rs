@@ -41,15 +41,8 @@ pub(crate) fn find(
     stop: &AtomicBool,
     tell: &mut dyn FnMut(&str),
 ) -> Result<Vec<UserSlide>> {
-    let mut search = Search {
-        reader: Reader::new(Options::default()),
-        seen: HashSet::new(),
-        names: HashSet::new(),
-        slides: Vec::new(),
-        disclose,
-        stop,
-        tell,
-    };
+    let names = &mut HashSet::new();
+    let mut search = Search::new(names, disclose, stop, tell);
     for path in paths {
         search.visit(path)?;
     }
@@ -57,18 +50,41 @@ pub(crate) fn find(
     Ok(search.slides)
 }
 
+/// The one slide at `path`, under a name that is not among `names` yet.
+pub(crate) fn identify(
+    path: &Path,
+    disclose: bool,
+    names: &mut HashSet<String>,
+    tell: &mut dyn FnMut(&str),
+) -> slidegate::Result<UserSlide> {
+    let stop = &AtomicBool::new(false);
+    let mut search = Search::new(names, disclose, stop, tell);
+    search.add(path)?;
+    search.slides.pop().ok_or_else(|| Error::malformed("the series holds one file twice"))
+}
+
 struct Search<'a> {
     reader: Reader,
     /// The device and inode of each folder that was entered, and of each file that is part of a slide.
     seen: HashSet<slidegate::SourceId>,
-    names: HashSet<String>,
+    names: &'a mut HashSet<String>,
     slides: Vec<UserSlide>,
     disclose: bool,
     stop: &'a AtomicBool,
     tell: &'a mut dyn FnMut(&str),
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(
+        names: &'a mut HashSet<String>,
+        disclose: bool,
+        stop: &'a AtomicBool,
+        tell: &'a mut dyn FnMut(&str),
+    ) -> Self {
+        let reader = Reader::new(Options::default());
+        Self { reader, seen: HashSet::new(), names, slides: Vec::new(), disclose, stop, tell }
+    }
+
     /// Fails if `path` is no slide and holds none.
     fn visit(&mut self, path: &Path) -> slidegate::Result<()> {
         let named = |error: Error| error.context(without_secrets(path).display());
@@ -160,7 +176,7 @@ impl Search<'_> {
 }
 
 /// Whether another try may find a slide there, so that leaving it out would make the cohort a matter of chance.
-fn is_storage_failure(error: &Error) -> bool {
+pub(crate) fn is_storage_failure(error: &Error) -> bool {
     let lasts = matches!(error.known_cause(), Some(Cause::Os(libc::EACCES | libc::ELOOP)));
     let of_storage = matches!(error.kind(), ErrorKind::Io | ErrorKind::Changed | ErrorKind::OutOfMemory);
     error.class() == ErrorClass::System && of_storage && !lasts

@@ -4,6 +4,7 @@ use anyhow::Result;
 use slidegate_evidence::Results;
 
 use crate::cohort::CohortTrial;
+use crate::cohort::archive::KindSample;
 use crate::experiment::cohort::CohortPlan;
 use crate::slide_trial::{SlideTrial, WorkerPool};
 use crate::subject::Source;
@@ -17,6 +18,8 @@ pub(crate) enum Input {
         tiles: Option<u64>,
     },
     Cohort(CohortPlan),
+    /// The slides that are timed for one kind of an archive.
+    Sample(KindSample),
 }
 
 /// A slide or a cohort, and the work on it.
@@ -45,6 +48,7 @@ impl WorkList {
         match &self.input {
             Input::Slide { source, .. } => source.name(),
             Input::Cohort(plan) => &plan.name,
+            Input::Sample(sample) => &sample.name,
         }
     }
 
@@ -61,7 +65,10 @@ impl WorkList {
             (Input::Cohort(plan), Task::Cohort(points)) => {
                 return workers.time_cohort(plan, points, &mut prepared.cohort, results);
             }
-            (Input::Cohort(_), _) => unreachable!("a cohort has no other task"),
+            (Input::Sample(sample), Task::Cohort(points)) => {
+                return workers.time_sample(sample, &points[0], results);
+            }
+            (Input::Cohort(_) | Input::Sample(_), _) => unreachable!("a cohort has no other task"),
         };
         let slide_trial = match &mut prepared.slide_trial {
             Some(slide_trial) => slide_trial,

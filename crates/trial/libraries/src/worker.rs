@@ -24,6 +24,7 @@ const SCRIPTS: &[(&str, &str)] = scripts!(
     "__init__.py",
     "__main__.py",
     "cohort.py",
+    "cohort_archive.py",
     "cohort_loader.py",
     "cohort_model.py",
     "cohort_rounds.py",

@@ -20,6 +20,8 @@ pub const ERRORS: Chart = ("errors.png", errors);
 pub const MODELS: Chart = ("models.png", models);
 pub const MIXING: Chart = ("mixing.png", crate::cohort::mixing_plot);
 pub const STORAGE: Chart = ("storage.png", crate::storage::plot);
+/// The plot of the first screen, which is drawn by [`crate::bars`].
+pub const RECOMMENDATION: &str = "recommendation.png";
 pub const ALL: [Chart; 7] = [STORAGE, MIXING, MODELS, SPEEDUP, RATES, CORES, ERRORS];
 
 /// A plot shows no more slides than this. The tables show them all.

@@ -40,27 +40,24 @@ pub fn ruling(verdict: &Verdict) -> Entry {
     Entry::state(verdict.verdict).note(if verdict.provisional { "provisional" } else { "" })
 }
 
+/// A trial on cohorts has findings, and no verdict.
+pub fn findings_title(view: &View) -> &'static str {
+    if view.has_cohorts() { "Findings" } else { "Verdicts" }
+}
+
 pub const NO_VERDICT: &str =
     "There is no verdict: no GPU route was tried on a slide that our containers open.";
 
-/// What a reader must know before trusting any number.
+/// Why the timings give no verdict, if they give none.
 pub fn cautions(view: &View) -> Vec<String> {
     let results = view.results;
     let mut cautions = Vec::new();
-    let has_timings = !view.rows.is_empty() || view.has_cohorts();
+    let has_timings = !view.rows.is_empty();
     if has_timings && results.trial.quick {
-        cautions.push("This is a quick run: its timings decide nothing.".to_owned());
+        cautions.push("The timings of a quick run give no verdict.".to_owned());
     }
     if has_timings && results.environments().any(|machine| !machine.optimised) {
-        cautions.push("The build was not optimised: its timings decide nothing.".to_owned());
-    }
-    if !results.pending.is_empty() {
-        let units = results.pending.len() + results.finished.len();
-        cautions.push(format!(
-            "The run is incomplete: {} of {} not done.",
-            results.pending.len(),
-            count(units, "work unit")
-        ));
+        cautions.push("The timings of an unoptimised build give no verdict.".to_owned());
     }
     cautions
 }

@@ -15,14 +15,18 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+mod bars;
 mod charts;
 mod cohort;
 mod compare;
 mod decide;
 mod digest;
 mod junit;
+mod lead;
 mod page;
 mod plot;
+mod policy;
+mod stock;
 mod storage;
 mod summary;
 mod table;
@@ -32,5 +36,6 @@ mod view;
 pub use compare::{Comparison, compare};
 pub use decide::{Current, Decision, Mode, decide};
 pub use junit::junit;
+pub use lead::POLICY_FILE;
 pub use page::write;
 pub use summary::closing_table;

@@ -21,7 +21,7 @@ const GRID: RGBColor = RGBColor(224, 226, 230);
 
 /// Okabe and Ito's colours, which stay apart under colour blindness, and two greys. Then four more, for
 /// contenders of the user's own.
-const COLOURS: [RGBColor; 12] = [
+pub const COLOURS: [RGBColor; 12] = [
     RGBColor(120, 120, 120),
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -36,7 +36,7 @@ const COLOURS: [RGBColor; 12] = [
     RGBColor(220, 30, 110),
 ];
 
-type Area<'a> = DrawingArea<BitMapBackend<'a>, Shift>;
+pub type Area<'a> = DrawingArea<BitMapBackend<'a>, Shift>;
 
 pub struct Series {
     pub name: String,
@@ -85,35 +85,27 @@ impl Plot {
     }
 
     pub fn png(&self) -> Result<Vec<u8>> {
-        static REGISTERED: OnceLock<bool> = OnceLock::new();
-        let register =
-            || plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular()).is_ok();
-        ensure!(*REGISTERED.get_or_init(register), "the built-in font is not valid");
-
         let (columns, width) = (self.columns(), self.columns() * PANEL.0);
         let legend = group(self.panels.iter().flat_map(|panel| &panel.series), |series| series.colour);
         let per_row = columns * 2;
         let top = 44 + LEGEND_ROW * ((legend.len() as i32 + per_row - 1) / per_row);
         let height = top + PANEL.1 * ((self.panels.len() as i32 + columns - 1) / columns);
-        let mut pixels = vec![255; width as usize * height as usize * 3];
-        {
-            let area =
-                BitMapBackend::with_buffer(&mut pixels, (width as u32, height as u32)).into_drawing_area();
-            label(&area, self.title, (12, 22), 24, HPos::Left)?;
+        render(width, height, |area| {
+            label(area, self.title, (12, 22), 24, HPos::Left)?;
             for (index, (colour, series)) in (0..).zip(&legend) {
                 let (x, y) = (12 + index % per_row * PANEL.0 / 2, 58 + index / per_row * LEGEND_ROW);
                 draw(
-                    &area,
+                    area,
                     Rectangle::new([(x, y - 7), (x + 14, y + 7)], COLOURS[colour % COLOURS.len()].filled()),
                 )?;
-                label(&area, &shorten(&series[0].name, 24), (x + 22, y), 21, HPos::Left)?;
+                label(area, &shorten(&series[0].name, 24), (x + 22, y), 21, HPos::Left)?;
             }
             for (index, panel) in (0..).zip(&self.panels) {
                 let corner = (index % columns * PANEL.0, top + index / columns * PANEL.1);
                 self.panel(&area.clone().shrink(corner, PANEL), panel)?;
             }
-        }
-        encode(&pixels, width as u32, height as u32)
+            Ok(())
+        })
     }
 
     fn panel(&self, area: &Area, panel: &Panel) -> Result<()> {
@@ -185,7 +177,19 @@ impl Plot {
     }
 }
 
-fn draw<E>(area: &Area, element: E) -> Result<()>
+/// A PNG of what `paint` draws on white.
+pub fn render(width: i32, height: i32, paint: impl FnOnce(&Area) -> Result<()>) -> Result<Vec<u8>> {
+    static REGISTERED: OnceLock<bool> = OnceLock::new();
+    let register =
+        || plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular()).is_ok();
+    ensure!(*REGISTERED.get_or_init(register), "the built-in font is not valid");
+
+    let mut pixels = vec![255; width as usize * height as usize * 3];
+    paint(&BitMapBackend::with_buffer(&mut pixels, (width as u32, height as u32)).into_drawing_area())?;
+    encode(&pixels, width as u32, height as u32)
+}
+
+pub fn draw<E>(area: &Area, element: E) -> Result<()>
 where
     for<'a> &'a E: plotters::element::PointCollection<'a, (i32, i32)>,
     E: for<'b> plotters::element::Drawable<BitMapBackend<'b>>,
@@ -193,12 +197,12 @@ where
     area.draw(&element).map_err(|error| anyhow!("cannot draw a plot: {error}"))
 }
 
-fn label(area: &Area, text: &str, at: (i32, i32), size: i32, side: HPos) -> Result<()> {
+pub fn label(area: &Area, text: &str, at: (i32, i32), size: i32, side: HPos) -> Result<()> {
     let style = (FONT, size).into_font().color(&INK).pos(Pos::new(side, VPos::Center));
     area.draw_text(text, &style, at).map_err(|error| anyhow!("cannot draw a plot: {error}"))
 }
 
-fn shorten(text: &str, most: usize) -> String {
+pub fn shorten(text: &str, most: usize) -> String {
     let chars: Vec<_> = plain(text).chars().collect();
     if chars.len() <= most {
         return chars.into_iter().collect();

@@ -11,14 +11,15 @@ use crate::view::{View, times};
 
 pub const RATES_LEAD: &str = "Patches a second from the loader. The limit is what the storage delivers on the same \
     cores when the same byte ranges are fetched and nothing is decoded. Each ratio pairs the same rounds. On all \
-    of a machine's cores, the servers and the mount take their time from the reader's.";
+    of a machine's cores, a trial's own servers and mount take their time from the reader's.";
 pub const CELLS_LEAD: &str = "Totals over each cell's rounds. CPU seconds are those of the reader's processes, \
     without the servers' and the mount's. Bytes and reads are counted where they are served.";
 
-/// Whether a cell belongs to a trial on storage, as even its local cells do.
+/// Whether a cell is held against the storage's limit: that of a trial on storage, or of an archive without a model.
 pub fn is_of_storage(view: &View, cell: &Cell) -> bool {
     let is_limit = |other: &Cell| other.point.workload == Workload::Fetch;
     cell.point.access.is_of_cohort()
+        && !cell.point.workload.is_model()
         && view.results.cells.iter().any(|other| is_limit(other) && other.point.fixture == cell.point.fixture)
 }
 
@@ -43,9 +44,9 @@ fn reader(cell: &Cell) -> &str {
 
 /// Such as `mounted, 2 ms`.
 pub fn source(point: &Point) -> String {
-    match point.storage {
-        Storage::Local => point.storage.to_string(),
-        storage => format!("{storage}, {} ms", point.latency_ms),
+    match point.latency_ms {
+        0 => point.storage.to_string(),
+        latency_ms => format!("{}, {latency_ms} ms", point.storage),
     }
 }
 

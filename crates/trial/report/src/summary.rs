@@ -2,26 +2,23 @@
 
 use slidegate_evidence::{Results, Status};
 
-use crate::cohort;
 use crate::digest::{self, NO_VERDICT};
+use crate::lead::{self, KindLine, Lead};
 use crate::table::{Entry, Table};
-use crate::text::{group, list, markdown, percent, plain, wrap};
-use crate::view::{BATCH, CORES, READS, View, describe, hardware, workload};
+use crate::text::{group, list, markdown, plain, wrap};
+use crate::view::{BATCH, CORES, READS, View, hardware};
+use crate::{bars, charts, cohort, stock};
 
 /// Lists are cut off after this many lines; the page has the rest.
 const MOST: usize = 12;
 
-/// Headings, each with its lines: a title and the detail.
-fn problems(view: &View) -> Vec<(&'static str, Vec<(String, String)>)> {
-    let gates = view
-        .results
-        .failed_gates()
-        .into_iter()
-        .map(|gate| (digest::gate_name(view, gate), gate.detail.clone()));
-    let cells =
-        digest::unmeasured(view).into_iter().map(|cells| (cells.title(view), cells.reason.to_owned()));
-    let mut lists =
-        vec![("Failed gates", gates.collect::<Vec<_>>()), ("Cells not measured", cells.collect())];
+/// With more kinds than this, the terminal leaves their reasons to the page.
+const MOST_EXPLAINED: usize = 3;
+
+/// A heading, and its lines: a title and the detail.
+type Problems = (&'static str, Vec<(String, String)>);
+
+fn cut_short(mut lists: Vec<Problems>) -> Vec<Problems> {
     lists.retain(|list| !list.1.is_empty());
     for (_, lines) in lists.iter_mut().filter(|list| list.1.len() > MOST) {
         let more = lines.split_off(MOST).len();
@@ -30,15 +27,81 @@ fn problems(view: &View) -> Vec<(&'static str, Vec<(String, String)>)> {
     lists
 }
 
+fn failed_gates(view: &View) -> Problems {
+    let gates = view.results.failed_gates().into_iter();
+    ("Failed gates", gates.map(|gate| (digest::gate_name(view, gate), gate.detail.clone())).collect())
+}
+
+fn unreadable_files(view: &View) -> Problems {
+    let files = view.results.archive.iter().flat_map(|archive| &archive.unreadable);
+    ("Files that cannot be read", files.map(|file| (file.name.clone(), file.reason.clone())).collect())
+}
+
+fn unmeasured_cells(view: &View) -> Problems {
+    let cells = digest::unmeasured(view).into_iter();
+    ("Cells not measured", cells.map(|cells| (cells.title(view), cells.reason.to_owned())).collect())
+}
+
+/// The contenders that have cells of each status but `measured`, without the cells.
+fn unmeasured_in_brief(view: &View) -> String {
+    let cells = view.results.cells.iter().filter(|cell| cell.status != Status::Measured);
+    let statuses = group(cells, |cell| cell.status).into_iter().map(|(status, cells)| {
+        format!(" Some cells of {} are {status}.", list(cells.iter().map(|cell| &cell.contender), 6))
+    });
+    statuses.collect()
+}
+
+fn lead_in_markdown(view: &View) -> String {
+    let lead = Lead::new(view);
+    let mut out = format!("**{}**\n\n", markdown(&lead.answer.join(" ")));
+    for KindLine { slides, reader, figures, reason } in &lead.kinds {
+        let (name, text) = (format!("{slides}: {reader}"), format!("{figures} {reason}"));
+        out += &format!("- **{}.** {}\n", markdown(&name), markdown(text.trim_start()));
+    }
+    if !lead.python.is_empty() {
+        out += &format!("\n```python\n{}\n```\n", lead.python.join("\n"));
+    }
+    if !lead::bars(view).is_empty() {
+        out += &format!("\n![{}]({})\n", lead::bars_title(view), charts::RECOMMENDATION);
+    }
+    if !lead.left_out.is_empty() {
+        out += &format!("\n> **Left out.** {}\n", markdown(&lead.left_out.join(" ")));
+    }
+    out
+}
+
+fn lead_in_terminal(view: &View) -> String {
+    let lead = Lead::new(view);
+    let mut out = wrap(&lead.answer.join(" "), 0) + "\n";
+    for KindLine { slides, reader, figures, reason } in &lead.kinds {
+        out += &wrap(&format!("{slides}: {reader}"), 2);
+        let has_room = figures.is_empty() || lead.kinds.len() <= MOST_EXPLAINED;
+        out += &wrap(&format!("{figures} {}", if has_room { reason.as_str() } else { "" }), 6);
+    }
+    let plot = bars::text(&lead::bars(view));
+    if !plot.is_empty() {
+        out += &format!("\n{}\n{plot}", lead::bars_title(view));
+    }
+    if !lead.python.is_empty() {
+        out += &format!("\n{}\n", lead.python.join("\n"));
+    }
+    if !lead.left_out.is_empty() {
+        out += &format!("\n{}", wrap(&format!("Left out: {}", lead.left_out.join(" ")), 0));
+    }
+    out
+}
+
 pub(crate) fn for_pull_request(view: &View) -> String {
     let trial = &view.results.trial;
     let machines =
         view.results.environments().map(|machine| format!("{} ({})", hardware(machine), machine.date));
     let mut out = format!("## slidegate trial {}: {}\n\n", markdown(&trial.name), markdown(&trial.title));
+    out += &lead_in_markdown(view);
     out += &format!(
-        "Run on {}. {}\n\n",
+        "\nRun on {}. {}\n\n### {}\n\n",
         markdown(&machines.collect::<Vec<_>>().join("; ")),
-        digest::tally(view)
+        digest::tally(view),
+        digest::findings_title(view)
     );
     out.extend(digest::cautions(view).iter().map(|caution| format!("> {caution}\n\n")));
 
@@ -63,12 +126,16 @@ pub(crate) fn for_pull_request(view: &View) -> String {
         ("Share of the ceiling, and patches a second", digest::shares(view)),
         ("Patches decoded a second", rates),
     ];
-    for (title, table) in cohort::tables(view).into_iter().chain(of_slides) {
+    for (title, table) in
+        [("The archive", stock::kinds(view))].into_iter().chain(cohort::tables(view)).chain(of_slides)
+    {
         if !table.rows.is_empty() {
             out += &format!("\n### {title}\n\n{}", table.markdown());
         }
     }
-    for (heading, lines) in problems(view) {
+    for (heading, lines) in
+        cut_short(vec![failed_gates(view), unreadable_files(view), unmeasured_cells(view)])
+    {
         out += &format!("\n### {heading}\n\n");
         out.extend(
             lines
@@ -83,46 +150,21 @@ pub(crate) fn for_pull_request(view: &View) -> String {
     out
 }
 
-/// What a trial prints at its end: headline rates, cells that were not measured, gates, and the verdicts.
+/// What a trial prints at its end: the recommendations, what failed, and the verdicts or a generated cohort's rates.
 pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
-    let mut out = String::new();
-    for (title, table) in cohort::tables(&view) {
-        out += &format!("{title}\n{}\n", table.terminal());
-    }
-    for (case, rows) in group(view.headline(), |row| describe(&row.point)) {
-        let mut table = Table::new(["Slide", "Contender", "Patches/s", "Speed-up"]);
-        for row in rows {
-            let cells = view.contenders.iter().filter_map(|who| view.cell(row, who));
-            for (index, cell) in cells.filter(|cell| cell.status != Status::Unavailable).enumerate() {
-                let gain = view.gain(cell);
-                let over_openslide = if view.over_openslide(cell).is_some() { "over openslide" } else { "" };
-                let gain = if gain == Entry::none() { Entry::default() } else { gain.note(over_openslide) };
-                let slide = if index == 0 { view.slide(row) } else { Entry::default() };
-                table.row([slide, Entry::new(&cell.contender), view.rate(cell), gain]);
-            }
-        }
-        out += &format!("Rates: {}\n{}\n", plain(&case), table.terminal());
-    }
-    let mut table = Table::new(["Slide", "Model", "Cores", "Contender", "Patches/s", "Of the ceiling"]);
-    for row in view.model_rows() {
-        for (index, cell) in view.measured(&[row]).into_iter().enumerate() {
-            let place = [view.slide(row), Entry::new(workload(&row.point)), Entry::new(row.point.threads)];
-            let share = Entry::maybe(view.share(cell).map(|share| percent(share.median)));
-            let place = place.map(|entry| if index == 0 { entry } else { Entry::default() });
-            table.row(place.into_iter().chain([Entry::new(&cell.contender), view.rate(cell), share]));
-        }
-    }
-    if !table.rows.is_empty() {
-        out += &format!("Models\n{}\n", table.terminal());
-    }
-    for (heading, lines) in problems(&view) {
-        out += &format!("{heading}\n");
+    let mut out = lead_in_terminal(&view);
+    for (heading, lines) in cut_short(vec![failed_gates(&view), unreadable_files(&view)]) {
+        out += &format!("\n{heading}\n");
         out.extend(lines.iter().map(|(title, detail)| wrap(title, 2) + &wrap(detail, 6)));
-        out.push('\n');
     }
-    out += &format!("{}\n", digest::tally(&view));
-    out.extend(digest::cautions(&view).iter().map(|caution| wrap(caution, 0)));
+    out += &format!("\n{}", wrap(&(digest::tally(&view) + &unmeasured_in_brief(&view)), 0));
+    if results.archive.is_some() {
+        return out;
+    }
+    for (title, table) in cohort::tables(&view) {
+        out += &format!("\n{title}\n{}", table.terminal());
+    }
     out.extend(cohort::findings(&view).iter().map(|sentence| wrap(sentence, 0)));
     if !view.verdicts.is_empty() {
         out += "\nVerdicts\n";

@@ -1,6 +1,6 @@
 //! Escaping for each kind of output, and the way numbers are written.
 
-use slidegate_evidence::Interval;
+use slidegate_evidence::{Interval, LEAST_ROUNDS};
 
 /// One line in which nothing can move a terminal's cursor, reorder the text or break XML.
 pub fn plain(text: &str) -> String {
@@ -72,20 +72,34 @@ pub fn number(value: f64) -> String {
     digits
 }
 
-/// The ends of an interval, or a warning if it rests on one round.
+/// The ends of an interval, or the number of rounds if they are too few to give one.
 pub fn range(interval: Interval, rounds: usize) -> String {
-    if rounds > 1 {
+    if rounds >= LEAST_ROUNDS {
         format!("{}–{}", number(interval.low), number(interval.high))
     } else {
-        "1 round".to_owned()
+        count(rounds, "round")
     }
 }
 
 /// A size in decimal units.
 pub fn bytes(value: f64) -> String {
-    match [(1e9, "GB"), (1e6, "MB"), (1e3, "KB")].into_iter().find(|unit| value >= unit.0) {
+    match [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "KB")].into_iter().find(|unit| value >= unit.0) {
         Some((size, unit)) => format!("{} {unit}", number(value / size)),
         None => format!("{} B", number(value)),
+    }
+}
+
+/// A time in the unit that suits it, to two or three digits.
+pub fn duration(hours: f64) -> String {
+    let (value, unit) = match hours * 3600.0 {
+        seconds if seconds < 99.5 => (seconds, "s"),
+        seconds if seconds < 99.5 * 60.0 => (seconds / 60.0, "min"),
+        _ => (hours, "h"),
+    };
+    if value < 9.95 {
+        format!("{:.1} {unit}", value.max(0.1))
+    } else {
+        format!("{} {unit}", number(value.round()))
     }
 }
 
@@ -138,5 +152,9 @@ fn numbers_read_well() {
     let written = [0.0, 0.126, 27.31, 99.97, 999.6, 1_234_567.0].map(number);
     assert_eq!(written, ["0", "0.13", "27.3", "100", "1,000", "1,234,567"]);
     assert_eq!([512.0, 196_608.0, 4e9].map(bytes), ["512 B", "197 KB", "4 GB"]);
+    assert_eq!(
+        [1e-9, 0.01, 0.1, 2.26, 1234.0].map(duration),
+        ["0.1 s", "36 s", "6.0 min", "2.3 h", "1,234 h"]
+    );
     assert_eq!([0.0, 1e-9, 1e-4, 0.5].map(percent), ["0%", "<0.0001%", "0.0100%", "50%"]);
 }

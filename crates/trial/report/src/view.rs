@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slidegate_core::RouteName;
 use slidegate_evidence::{
-    Access, Analysis, CEILING, Cell, Contender, Environment, Interval, Pace, PageCache, Point, Results, Role,
-    Speedup, Status, Storage, Verdict, Workload, judge, log_ratios, rate, ratio,
+    Access, Analysis, CEILING, Cell, Contender, Environment, Interval, LEAST_ROUNDS, Pace, PageCache, Point,
+    Recommendation, Results, Role, Speedup, Status, Storage, Verdict, Workload, judge, log_ratios, rate,
+    ratio, recommend,
 };
 
 use crate::table::{Entry, Table};
@@ -16,6 +17,7 @@ pub struct View<'a> {
     pub results: &'a Results,
     pub analysis: Analysis<'a>,
     pub verdicts: Vec<Verdict>,
+    pub recommendations: Vec<Recommendation>,
     /// Baselines, then candidates, then peers.
     pub contenders: Vec<&'a Contender>,
     /// One cell of each point and machine at which a single slide was timed, in the order of the slides.
@@ -41,6 +43,7 @@ impl<'a> View<'a> {
             results,
             analysis: Analysis::new(results),
             verdicts: judge(results),
+            recommendations: recommend(results),
             contenders: contenders.into_iter().map(|contender| contender.1).collect(),
             rows: rows.collect::<BTreeMap<_, _>>().into_values().collect(),
         }
@@ -48,7 +51,7 @@ impl<'a> View<'a> {
 
     /// Whether the trial timed the loader on cohorts, which gives no verdict.
     pub fn has_cohorts(&self) -> bool {
-        self.results.fixtures.iter().any(|fixture| fixture.slides.is_some())
+        self.results.archive.is_some() || self.results.fixtures.iter().any(|fixture| fixture.slides.is_some())
     }
 
     /// For each slide, machine and value of `axis`, the row of `workload` nearest to the headline case:
@@ -134,8 +137,7 @@ impl<'a> View<'a> {
 
     /// The measured cell of `route` beside `cell`.
     pub fn rival(&self, cell: &'a Cell, route: &str) -> Option<&'a Cell> {
-        let mut beside = self.analysis.beside(cell).iter().copied();
-        beside.find(|other| other.contender.route == route && other.status == Status::Measured)
+        self.analysis.measured_beside(cell, |who| who.route == route)
     }
 
     /// A measured cell's rate as a share of the ceiling's in the same rounds.
@@ -198,7 +200,7 @@ pub const WORKLOAD: Axis = ("Workload", workload);
 
 pub fn reads(point: &Point) -> String {
     if point.storage != Storage::Local {
-        return format!("{} from {} at {} ms", point.access, point.storage, point.latency_ms);
+        return format!("{} from {}", point.access, crate::storage::source(point));
     }
     if point.access == Access::Shuffled {
         return format!("{} shuffled over {}", point.cache, crate::text::count(point.slides, "slide"));
@@ -227,7 +229,8 @@ pub fn is_cold_random(point: &Point) -> bool {
 pub fn times(ratio: Interval, rounds: usize) -> Entry {
     let text = ratio.times();
     let (median, ends) = text.split_once(' ').unwrap_or((&text, ""));
-    Entry::new(median).note(if rounds > 1 { ends.trim_matches(['(', ')']) } else { "1 round" })
+    let ends = ends.trim_matches(['(', ')']).to_owned();
+    Entry::new(median).note(if rounds >= LEAST_ROUNDS { ends } else { crate::text::count(rounds, "round") })
 }
 
 pub fn speedup(speedup: &Speedup) -> Entry {

@@ -109,6 +109,7 @@ fn check_holds_after_write_and_fails_on_any_drift() {
         "provisional": false, "break_even_batch": 32, "experiments": ["svs", "tiff"],
     });
     assert_eq!((&project.policy()["routes"][0], project.checks()), (&rule, [true, true]));
+    assert_eq!(project.policy()["recommendations"][0]["decoder"], "nvimgcodec");
 
     for (name, text) in [("1.md", &adr), ("policy.json", &policy)] {
         project.put(name, &text.replace("accept", "keep-cpu"));
@@ -120,6 +121,9 @@ fn check_holds_after_write_and_fails_on_any_drift() {
     assert_eq!(project.checks(), [false, false]);
     project.run(Mode::Write);
     assert_eq!(project.policy()["routes"][0]["verdict"], "keep-cpu");
+    let on_cpu =
+        serde_json::json!([{"format": "aperio", "codec": "jpeg", "route": "pinned-cpu", "decoder": null}]);
+    assert_eq!(project.policy()["recommendations"], on_cpu);
     assert!(project.get("1.md").contains("**Status: keep-cpu**\r\n"));
 }
 

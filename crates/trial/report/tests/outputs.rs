@@ -32,17 +32,33 @@ fn files(folder: &Path) -> Vec<String> {
 }
 
 #[test]
-fn verdicts_come_first_and_every_part_follows() {
+fn the_recommendation_comes_first_and_every_part_follows() {
     let mut bench = matrix(1, 0.02, 5, 3, 2);
     add_models(&mut bench);
     bench.results.pending.push("unit-7".into());
     let (page, summary) = draw(&bench.results);
     let first_screen = page.split("<h2").next().unwrap();
+    let terminal = closing_table(&bench.results);
+    for text in [first_screen, summary.split("###").next().unwrap(), terminal.split("Gates:").next().unwrap()]
+    {
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        for words in [
+            "Use the GPU decoder nvimgcodec for aperio jpeg; the CPU reader pinned-cpu for aperio jpeg2000.",
+            "the OpenSlide DataLoader takes",
+            "The limit is",
+            "loader = slidegate.Loader(paths, 256,",
+            "The run is incomplete",
+        ] {
+            assert!(text.contains(words), "{words} is not in {text:.3000}");
+        }
+        assert!(!text.contains("accept"));
+    }
+    assert_eq!(first_screen.matches("<img").count(), 1);
     let verdicts = judge(&bench.results);
     assert_eq!([verdicts[0].verdict, verdicts[1].verdict], [Ruling::Accept, Ruling::KeepCpu]);
     for verdict in &verdicts {
         assert!(
-            first_screen.contains(&verdict.reason) && summary.contains(&verdict.reason),
+            section(&page, "verdicts").contains(&verdict.reason) && summary.contains(&verdict.reason),
             "{}",
             verdict.reason
         );
@@ -101,7 +117,15 @@ fn plots_are_small_and_only_our_own_stale_ones_are_removed() {
     write(&results, folder.path()).unwrap();
     assert_eq!(
         files(folder.path()),
-        ["cores.png", "errors.png", "index.html", "rates.png", "speedup.png", "summary.md"]
+        [
+            "cores.png",
+            "errors.png",
+            "index.html",
+            "rates.png",
+            "recommendation.png",
+            "speedup.png",
+            "summary.md"
+        ]
     );
     for name in files(folder.path()).iter().filter(|name| name.ends_with(".png")) {
         let bytes = std::fs::read(folder.path().join(name)).unwrap();
@@ -116,25 +140,41 @@ fn plots_are_small_and_only_our_own_stale_ones_are_removed() {
     write(&results, folder.path()).unwrap();
     assert_eq!(
         files(folder.path()),
-        ["cores.png", "errors.png", "index.html", "mine.png", "rates.png", "summary.md"]
+        [
+            "cores.png",
+            "errors.png",
+            "index.html",
+            "mine.png",
+            "rates.png",
+            "recommendation.png",
+            "summary.md"
+        ]
     );
 }
 
 #[test]
-fn without_a_gpu_the_cpu_rates_and_one_grouped_reason_are_given() {
+fn without_a_gpu_the_cpu_reader_and_its_gain_lead_and_no_cell_is_listed() {
     let mut results = matrix(1, 0.0, 3, 2, 0).results;
     remove_gpu(&mut results, "libcuda was not found");
     let text = closing_table(&results);
     for wanted in [
-        "8,000",
-        "3.20×",
-        "tiff-cuda/nvimgcodec: 48 cells unavailable",
+        "Use the CPU reader pinned-cpu",
+        "3.2 times",
+        "There is no GPU here",
+        "Some cells of tiff-cuda/nvimgcodec",
         "undecided",
         "could not run here: libcuda",
     ] {
         assert!(text.contains(wanted), "{wanted} is not in {text}");
     }
-    assert!(text.lines().all(|line| line.chars().count() <= 110), "{text}");
+    assert!(text.lines().all(|line| line.chars().count() <= 110 || line.starts_with("loader = ")), "{text}");
+}
+
+#[test]
+fn two_rounds_give_no_interval() {
+    let (page, summary) = draw(&matrix(1, 0.3, 2, 1, 0).results);
+    assert!(page.contains("2 rounds") && summary.contains("(2 rounds)"));
+    assert!(!summary.split('–').skip(1).any(|rest| rest.starts_with(char::is_numeric)), "{summary}");
 }
 
 #[test]

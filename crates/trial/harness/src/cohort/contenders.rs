@@ -8,6 +8,7 @@ use slidegate_evidence::{Access, CEILING, Contender, DATALOADER, Point, Role};
 use crate::Experiment;
 use crate::experiment::cohort::{CohortPlan, SlideKind};
 use crate::protocol::cohort::BatchSource;
+use crate::subject::Subject;
 
 /// A contender, and what the worker is told of it.
 #[derive(Clone)]
@@ -31,15 +32,14 @@ impl CohortContender {
         Self { contender, source: BatchSource::Loader, route: None, decoder: Some(decoder) }
     }
 
-    fn peer(name: &str, source: BatchSource) -> Self {
+    pub fn peer(name: &str, source: BatchSource) -> Self {
         let contender = Contender { route: name.to_owned(), decoder: None, role: Role::Peer };
         Self { contender, source, route: None, decoder: None }
     }
 }
 
 /// Each decoder that the experiment lists with every CUDA route that the cohort needs.
-fn on_gpu(experiment: &Experiment, plan: &CohortPlan) -> Vec<CohortContender> {
-    let needed: Vec<_> = plan.kinds.iter().map(SlideKind::cuda_route).collect();
+fn on_gpu(experiment: &Experiment, needed: &[RouteName]) -> Vec<CohortContender> {
     let names = needed.iter().map(|route| route.as_str()).collect();
     let mut contenders = Vec::new();
     for &decoder in DecoderName::ALL {
@@ -60,7 +60,8 @@ pub(super) fn at(
     plan: &CohortPlan,
     has_gpu: bool,
 ) -> Vec<CohortContender> {
-    let (decoders, counts) = (on_gpu(experiment, plan), &experiment.loader.slides);
+    let needed: Vec<_> = plan.kinds.iter().map(SlideKind::cuda_route).collect();
+    let (decoders, counts) = (on_gpu(experiment, &needed), &experiment.loader.slides);
     let is_between = point.access == Access::Shuffled
         && ![counts[0], experiment.loader.most_slides()].contains(&point.slides);
     let mut contenders = Vec::new();
@@ -74,6 +75,29 @@ pub(super) fn at(
         if first == Some((point.workload, point.model.as_deref())) {
             contenders.push(CohortContender::peer(DATALOADER, BatchSource::DataLoader));
         }
+        contenders.push(CohortContender::peer(CEILING, BatchSource::Ceiling));
+    }
+    contenders
+}
+
+/// Who reads an archive's sample, of which `subject` is one slide. Where a model runs, the DataLoader stands for
+/// OpenSlide, unless no other route reads the slides.
+pub(super) fn of_sample(point: &Point, experiment: &Experiment, subject: &Subject) -> Vec<CohortContender> {
+    let (mut contenders, has_model) = (Vec::new(), point.workload.is_model());
+    if let Some(container) = &subject.container {
+        contenders.push(CohortContender::on_cpu(RouteName::PinnedCpu));
+        let cuda_routes = [slidegate_route_tiff_cuda::DECLARATION, slidegate_route_dicom_cuda::DECLARATION];
+        for route in
+            cuda_routes.iter().filter(|route| route.admit(container.family, subject.record.codec).is_ok())
+        {
+            contenders.extend(on_gpu(experiment, &[route.name]));
+        }
+    }
+    if subject.container.is_none() || !has_model {
+        contenders.push(CohortContender::on_cpu(RouteName::OpenSlide));
+    }
+    if has_model {
+        contenders.push(CohortContender::peer(DATALOADER, BatchSource::DataLoader));
         contenders.push(CohortContender::peer(CEILING, BatchSource::Ceiling));
     }
     contenders

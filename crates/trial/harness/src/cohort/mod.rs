@@ -1,9 +1,12 @@
 //! Times the Python package's loader on a cohort, alone and feeding a model, and checks a sample of every round.
 //!
 //! `experiment::cohort` says what a cohort is and which points it has, `slides` puts it on disk and knows its pixels, and
-//! `rounds` times one unit. A cohort from elsewhere is another way to make a `CohortSlides`.
+//! `rounds` times one unit. `storage` reads such a cohort from other storage, and `archive` times a team's own slides.
+//! All three time each contender through an `entry`.
 
+pub(crate) mod archive;
 mod contenders;
+mod entry;
 mod rounds;
 mod slides;
 mod storage;
@@ -52,7 +55,6 @@ impl CohortTrial {
         worker: &mut Process,
         results: &mut Results,
     ) {
-        Unit::new(points, experiment, &self.plan, &mut self.slides, worker, &results.environment)
-            .run(results);
+        Unit { points, experiment, plan: &self.plan, slides: &mut self.slides, worker }.run(results);
     }
 }

@@ -10,6 +10,7 @@ use slidegate_codec::View;
 use slidegate_evidence::{FixtureRecord, Origin, Timed, Tolerance};
 use slidegate_fixtures::{Scaled, write_cohort};
 
+use super::entry::{Entry, ExpectedPixels};
 use crate::decoding::Decoding;
 use crate::experiment::cohort::CohortPlan;
 use crate::fidelity::Errors;
@@ -34,8 +35,6 @@ struct CohortSlide {
 pub(super) struct CohortSlides {
     pub record: FixtureRecord,
     pub files: CachedFiles,
-    /// The share of a patch that must be tissue. At 0, no slide is searched for it.
-    pub min_tissue: f64,
     slides: Vec<CohortSlide>,
     _scratch: Scratch,
 }
@@ -134,7 +133,7 @@ impl CohortSlides {
         }
         let files: Vec<_> = slides.iter().flat_map(CohortSlide::files).collect();
         let record = record(plan, &slides, &files);
-        Ok(Self { record, files: CachedFiles::new(files), min_tissue: 0.0, slides, _scratch: scratch })
+        Ok(Self { record, files: CachedFiles::new(files), slides, _scratch: scratch })
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
@@ -160,15 +159,17 @@ impl CohortSlides {
         };
         self.slides.iter().map(bytes).collect()
     }
+}
 
-    /// How far each patch of `sample` in `pixels` is from the oracle's, and the tolerance of its slide.
-    pub fn compare(
+impl ExpectedPixels for CohortSlides {
+    fn compare(
         &self,
         sample: &[SampledPatch],
         pixels: &[u8],
-        workload: &LoaderWorkload,
+        entry: &Entry,
         experiment: &Experiment,
     ) -> Result<Vec<(Tolerance, Errors)>> {
+        let workload = &entry.workload;
         ensure!(sample.iter().all(|patch| patch.slide < self.slides.len()), "a patch is from no slide");
         let compare = |(patch, found): (&SampledPatch, &[u8])| {
             let slide = &self.slides[patch.slide];

@@ -1,5 +1,6 @@
 //! Experiment files: what to try, on which slides, and within which limits.
 
+mod archive;
 pub(crate) mod cohort;
 mod document;
 pub(crate) mod models;
@@ -17,6 +18,7 @@ use slidegate_fixtures::{Entry, catalogue};
 use slidegate_libraries::PythonWorker;
 use toml::Spanned;
 
+use self::archive::ArchivePlan;
 use self::cohort::{CohortPlan, LoaderPlan, kind_names};
 use self::document::{Document, expect_one_of};
 use self::models::{Coverage, Model, Models};
@@ -72,6 +74,8 @@ pub struct Experiment {
     pub(crate) loader: LoaderPlan,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) storage: Option<StoragePlan>,
+    #[serde(default, skip_serializing_if = "ArchivePlan::is_default")]
+    pub(crate) archive: ArchivePlan,
     #[serde(default)]
     pub(crate) matrix: Matrix,
     #[serde(default)]
@@ -239,6 +243,7 @@ impl Experiment {
         experiment.check_values()?;
         experiment.models.check()?;
         experiment.loader.check()?;
+        experiment.archive.check().context("[archive]")?;
         experiment.cohorts.iter().try_for_each(|cohort| cohort.check(&experiment.loader))?;
         if let Some(storage) = &experiment.storage {
             storage.check(&experiment.cohorts, &experiment.loader).context("[storage]")?;
@@ -339,6 +344,7 @@ impl Experiment {
         self.fixtures.iter_mut().for_each(|choice| choice.tiles = None);
         if !self.cohorts.is_empty() {
             self.loader.quicken();
+            self.archive.quicken();
             self.cohorts.iter_mut().skip(1).for_each(|cohort| cohort.models = Coverage::None);
         }
         let models = &mut self.models;
@@ -356,6 +362,7 @@ impl Experiment {
         }
         let Models { infer, train, .. } = &mut self.models;
         (*infer, *train) = Default::default();
+        self.archive.models = Coverage::All;
         for text in models {
             let (list, text) = match text.strip_prefix("train=") {
                 Some(text) => (&mut *train, text),
@@ -382,6 +389,20 @@ impl Experiment {
     pub(crate) fn without_fixtures(&mut self) {
         self.fixtures.clear();
         self.check.clear();
+    }
+
+    /// Turns an experiment on generated cohorts into one on the user's archive.
+    pub(crate) fn for_archive(&mut self) {
+        archive::TITLE.clone_into(&mut self.title);
+        self.cohorts.clear();
+        self.storage = None;
+        self.models.round_seconds = self.archive.round_seconds;
+        // Whatever kinds the archive holds, one of these reads them.
+        for route in [RouteName::PinnedCpu, RouteName::OpenSlide] {
+            if self.routes().all(|(listed, _)| listed != route) {
+                self.routes.push(Spanned::new(0..0, route.to_string()));
+            }
+        }
     }
 
     /// The experiment's name.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use slidegate::DecoderName;
+use slidegate::{Corner, DecoderName};
 use slidegate_evidence::Library;
 
 /// Begins a unit: the last one's readers are closed, and the model, if there is one, is made ready.
@@ -53,7 +53,8 @@ pub(crate) struct LoaderWorkload {
     pub mpp: Option<f64>,
     /// The side of the tensor that a patch becomes. Without it, patches are RGB8.
     pub tensor: Option<u32>,
-    pub min_tissue: f64,
+    /// One for each of `paths`, if they are an archive's. Generated slides have none, and are all tissue.
+    pub surveys: Vec<Survey>,
     pub batch: usize,
     pub threads: usize,
     pub device: String,
@@ -66,6 +67,19 @@ pub(crate) struct LoaderWorkload {
     /// The patches of each turn that are handed over for checking.
     pub checked: usize,
     pub seed: u64,
+}
+
+/// What is known of one slide of an archive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Survey {
+    /// Its patches of tissue at the target scale, of which there is at least one.
+    pub grid: Vec<Corner>,
+    /// The width and height of level 0.
+    pub size: [u32; 2],
+    /// The scale that it is taken to have, along x and y.
+    pub mpp: [f64; 2],
+    /// It stands for a share of its kind's patches that is in proportion to this.
+    pub weight: f64,
 }
 
 /// Asks for one timed round, after a warm-up if it is the contender's first.
@@ -97,4 +111,13 @@ pub(crate) struct Loaded {
     pub setting: Option<String>,
     /// The patches that are in the pixel file, in order.
     pub sample: Vec<SampledPatch>,
+    /// Patches of an archive's slides in which the loader met bad data. If there are any, the round is void.
+    #[serde(default)]
+    pub skipped: Vec<SampledPatch>,
+}
+
+impl AsRef<Self> for Loaded {
+    fn as_ref(&self) -> &Self {
+        self
+    }
 }

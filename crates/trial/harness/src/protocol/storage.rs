@@ -38,16 +38,23 @@ pub(crate) struct Served {
 pub(crate) struct Location {
     pub storage: Storage,
     pub latency_ms: u32,
-    /// The path or address of each slide.
+    /// The path or address of each slide, unless they are read [in place](Self::in_place).
     pub addresses: Vec<String>,
     /// The mirror's port, at which `/served` gives a [`Served`]. Local slides have no mirror.
     pub port: Option<u16>,
 }
 
+impl Location {
+    /// The slides' own place, which is reached as the reader reaches it.
+    pub fn in_place(storage: Storage) -> Self {
+        Self { storage, latency_ms: 0, addresses: Vec::new(), port: None }
+    }
+}
+
 /// Asks for the tiles of a workload to be fetched and thrown away.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Fetch {
-    /// The local slides, whose indexes say where the tiles are.
+    /// The slides, whose indexes say where the tiles are.
     pub paths: Vec<PathBuf>,
     pub location: Location,
     /// The side of random patches. Without it, every tile is fetched once, in file order.
@@ -82,4 +89,10 @@ pub(crate) struct LoadedFrom {
     /// The patches that were read from each slide.
     pub patches_by_slide: Vec<f64>,
     pub served: Option<Served>,
+}
+
+impl AsRef<Loaded> for LoadedFrom {
+    fn as_ref(&self) -> &Loaded {
+        &self.loaded
+    }
 }

@@ -1,6 +1,6 @@
 //! The `fetch` workload: a workload's byte ranges, read and thrown away, which is the most that the storage allows.
 //!
-//! It shares no scheduling and no client with the reader. Each read in flight is a thread that makes one blocking
+//! It shares no scheduling with the reader, and no client unless the slides are a team's own. Each read in flight is a thread that makes one blocking
 //! read after another. The clock runs only while all of them are under way, so starting and stopping cost nothing.
 
 use std::fs::File;
@@ -18,6 +18,7 @@ use rustix::fs::{Advice, fadvise};
 use rustix::time::{ClockId, clock_gettime};
 use slidegate_core::{Extent, Plan, Plane, Region, TiledImage};
 use slidegate_evidence::Storage;
+use slidegate_storage::{Opening, StorageOptions};
 
 use crate::mirror::http::Connection;
 use crate::protocol::storage::{Fetch, Fetched};
@@ -32,6 +33,8 @@ const WARM_UP: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct ByteRange {
     slide: usize,
+    /// Which of the slide's files.
+    source: u32,
     offset: u64,
     len: u64,
 }
@@ -41,11 +44,18 @@ fn join(slide: usize, tiles: impl Iterator<Item = Extent>, longest: u64, ranges:
     for tile in tiles {
         let follows = |last: &&mut ByteRange| {
             let gap = tile.offset.checked_sub(last.offset + last.len);
-            last.slide == slide && last.len < longest && gap.is_some_and(|gap| gap <= WIDEST_GAP)
+            (last.slide, last.source) == (slide, tile.source)
+                && last.len < longest
+                && gap.is_some_and(|gap| gap <= WIDEST_GAP)
         };
         match ranges.last_mut().filter(follows) {
             Some(last) => last.len = tile.offset + u64::from(tile.len) - last.offset,
-            None => ranges.push(ByteRange { slide, offset: tile.offset, len: tile.len.into() }),
+            None => ranges.push(ByteRange {
+                slide,
+                source: tile.source,
+                offset: tile.offset,
+                len: tile.len.into(),
+            }),
         }
     }
 }
@@ -63,7 +73,8 @@ fn random_patch(levels: &[TiledImage], side: u32, random: &mut ChaCha8Rng) -> Ve
     ranges
 }
 
-fn cpu_seconds() -> f64 {
+/// Those of this whole process so far.
+pub(crate) fn cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
@@ -79,7 +90,7 @@ struct Reading {
 struct Fetcher<'a> {
     request: &'a Fetch,
     levels: Vec<TiledImage>,
-    /// The open slides, unless they are on a server.
+    /// The open slides, unless they are on a server or are read in place.
     files: Vec<File>,
     /// Every slide's tiles in file order, and how many of these ranges have been taken.
     in_order: Vec<ByteRange>,
@@ -102,11 +113,12 @@ impl<'a> Fetcher<'a> {
         let longest = if storage.is_server() { LONGEST_REQUEST } else { LONGEST_READ };
         let (mut levels, mut in_order, mut files) = (Vec::new(), Vec::new(), Vec::new());
         for (slide, path) in request.paths.iter().enumerate() {
-            let container = slidegate_formats::open(path, Plane::default())?.container();
+            let opening = Opening::new(path, &StorageOptions::default());
+            let container = slidegate_formats::open(opening.name(), Plane::default())?.container();
             let level = TiledImage::clone(&container.context("a slide has no tile index")?.levels[0]);
             let mut tiles: Vec<_> =
                 level.stored_tiles().filter_map(|tile| level.checked_extent(tile, 0).ok()).collect();
-            tiles.sort_unstable_by_key(|tile| tile.offset);
+            tiles.sort_unstable_by_key(|tile| (tile.source, tile.offset));
             join(slide, tiles.into_iter(), longest, &mut in_order);
             levels.push(level);
         }
@@ -180,13 +192,18 @@ impl<'a> Fetcher<'a> {
         let latency = Duration::from_millis(location.latency_ms.into());
         thread::sleep(latency.mul_f64(index as f64 / *depth as f64));
         while !self.stop.load(Relaxed) {
-            for ByteRange { slide, offset, len } in self.next_ranges(&mut random) {
+            for ByteRange { slide, source, offset, len } in self.next_ranges(&mut random) {
                 buffer.resize(buffer.len().max(len as usize), 0);
                 let bytes = &mut buffer[..len as usize];
                 match &mut connection {
                     Some(connection) => {
                         let name = location.addresses[slide].rsplit('/').next().unwrap_or_default();
                         connection.read_at(name, offset, bytes)?;
+                    }
+                    None if self.files.is_empty() => {
+                        self.levels[slide].sources[source as usize]
+                            .read_at(offset, bytes)
+                            .map_err(io::Error::other)?;
                     }
                     None => self.files[slide].read_exact_at(bytes, offset)?,
                 }

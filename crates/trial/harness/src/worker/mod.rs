@@ -13,6 +13,7 @@ use std::path::Path;
 use serde::Serialize;
 use slidegate::{DecoderName, ErrorKind, Options, Reader, RouteName, Slide};
 
+pub(crate) use self::fetch::cpu_seconds;
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Failure, Open, Opened, Request};
 

@@ -3,8 +3,9 @@
 use slidegate_evidence::{Ruling, Verdict};
 
 use super::blocks::{Block, Kind};
-use super::{policy, report::Report};
+use super::report::Report;
 use crate::digest;
+use crate::policy;
 use crate::table::{Entry, Table};
 use crate::text::{group, list, markdown};
 use crate::view::{hardware, speedup};

@@ -2,7 +2,6 @@
 
 mod blocks;
 mod evidence;
-mod policy;
 mod report;
 mod storage;
 
@@ -12,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use slidegate_evidence::{Results, write_atomically};
 
 use self::report::Report;
+use crate::policy;
 use crate::text::plain;
 use crate::view::View;
 
@@ -130,11 +130,13 @@ fn drafts(folder: &Path, reports: &[Report]) -> Result<Vec<Draft>> {
     }
     let (rules, path) =
         (policy::rules(reports.iter().flat_map(Report::verdicts)), folder.join("policy.json"));
+    let recommended = reports.iter().flat_map(|report| &report.view.recommendations);
+    let choices = policy::choices(recommended.filter(|recommendation| recommendation.decisive), &rules);
     drafts.push(Draft {
         name: "policy.json".to_owned(),
         status: crate::text::count(rules.len(), "verdict"),
         old: if path.exists() { read(&path)? } else { String::new() },
-        new: policy::file(&rules)?,
+        new: policy::file(&rules, &choices)?,
     });
     Ok(drafts)
 }

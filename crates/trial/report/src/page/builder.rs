@@ -11,7 +11,7 @@ use crate::view::View;
 /// A table with more rows than this starts folded.
 const MOST_ROWS: usize = 24;
 
-/// The page below the verdicts. Headings wait for content, so a section with nothing in it is left out.
+/// The page below the first screen. Headings wait for content, so a section with nothing in it is left out.
 #[derive(Default)]
 pub struct Page {
     body: String,
@@ -61,15 +61,21 @@ impl Page {
     pub fn plot(&mut self, view: &View, (name, make): Chart) -> Result<()> {
         let plot = make(view);
         if !plot.panels.is_empty() {
-            let png = plot.png()?;
-            let (width, data) = (plot.shown_width(), BASE64_STANDARD.encode(&png));
             let alt = format!("{}, against {}", plot.title, plot.x_title);
-            self.html(&format!(
-                "<img class=plot width={width} alt=\"{alt}\" src=\"data:image/png;base64,{data}\">\n"
-            ));
-            self.plots.push((name, png));
+            let image = self.image(name, plot.png()?, plot.shown_width(), &alt);
+            self.html(&image);
         }
         Ok(())
+    }
+
+    /// Keeps a plot for writing to the file `name`, and gives the HTML that shows it.
+    pub fn image(&mut self, name: &'static str, png: Vec<u8>, width: i32, alt: &str) -> String {
+        let data = BASE64_STANDARD.encode(&png);
+        self.plots.push((name, png));
+        format!(
+            "<img class=plot width={width} alt=\"{}\" src=\"data:image/png;base64,{data}\">\n",
+            markup(alt)
+        )
     }
 
     /// `top` is the HTML of the first screen.

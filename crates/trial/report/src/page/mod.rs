@@ -4,6 +4,7 @@ mod builder;
 mod checks;
 mod cohort;
 mod costs;
+mod lead;
 mod peers;
 mod record;
 mod speed;
@@ -17,15 +18,20 @@ use slidegate_evidence::{Results, write_atomically};
 
 use self::builder::Page;
 use crate::charts::{self};
-use crate::summary;
+use crate::lead::POLICY_FILE;
 use crate::view::View;
+use crate::{policy, summary};
 
 /// Writes `index.html`, its plots and `summary.md` into `dir`, and returns the path of the page.
 ///
-/// The verdicts are judged afresh. A plot that an earlier report left, and this one lacks, is removed.
+/// A trial on an archive also gets the policy that follows its recommendations. These and the verdicts are worked
+/// out afresh. A plot that an earlier report left, and this one lacks, is removed.
 pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
     let view = View::new(results);
     let mut page = Page::default();
+    let top = lead::top(&mut page, &view)?;
+    lead::sections(&mut page, &view);
+    verdicts::findings(&mut page, &view);
     storage::sections(&mut page, &view)?;
     cohort::sections(&mut page, &view)?;
     verdicts::criteria(&mut page, &view);
@@ -34,7 +40,7 @@ pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
     checks::sections(&mut page, &view)?;
     record::sections(&mut page, &view);
 
-    for (name, _) in charts::ALL {
+    for name in charts::ALL.map(|chart| chart.0).into_iter().chain([charts::RECOMMENDATION]) {
         let path = dir.join(name);
         match page.plots.iter().find(|plot| plot.0 == name) {
             Some((_, png)) => write_atomically(&path, png)?,
@@ -45,7 +51,11 @@ pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
         }
     }
     write_atomically(&dir.join("summary.md"), summary::for_pull_request(&view).as_bytes())?;
+    if results.archive.is_some() {
+        let policy = policy::file(&[], &policy::choices(&view.recommendations, &[]))?;
+        write_atomically(&dir.join(POLICY_FILE), policy.as_bytes())?;
+    }
     let path = dir.join("index.html");
-    write_atomically(&path, page.finish(&view, &verdicts::top(&view)).as_bytes())?;
+    write_atomically(&path, page.finish(&view, &top).as_bytes())?;
     Ok(path)
 }

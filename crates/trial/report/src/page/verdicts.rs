@@ -1,49 +1,23 @@
-//! The first screen, and the five criteria behind each verdict.
+//! The verdicts, and the five criteria behind each.
 
-use slidegate_evidence::{FixtureRecord, Role, Ruling, Standing, Status};
+use slidegate_evidence::{FixtureRecord, Ruling, Standing};
 
 use super::builder::Page;
 use crate::digest::{self, Finding, NO_VERDICT};
 use crate::table::{Entry, Table, Tone};
-use crate::text::{count, group, list, markup};
-use crate::view::{View, hardware};
+use crate::text::{count, markup};
+use crate::view::View;
 
 /// The criteria of this many verdicts start unfolded.
 const MOST_OPEN: usize = 3;
 
-pub fn top(view: &View) -> String {
+pub fn findings(page: &mut Page, view: &View) {
     let results = view.results;
-    let machines: Vec<_> =
-        results.environments().map(|machine| format!("{} · {}", hardware(machine), machine.date)).collect();
-    let mut out = format!("<h1>{}</h1>\n", markup(&results.trial.title));
-    out += &format!(
-        "<p class=faint>slidegate trial {} · {}</p>\n",
-        markup(&results.trial.name),
-        markup(&machines.join("; "))
-    );
-
-    let failed = results.failed_gates();
-    if !failed.is_empty() {
-        let names = markup(&list(failed.iter().map(|gate| digest::gate_name(view, gate)), 2));
-        out += &format!(
-            "<p class=\"notice bad\"><a href=\"#gates\">{} failed</a>: {names}.</p>\n",
-            count(failed.len(), "gate")
-        );
+    page.section("verdicts", digest::findings_title(view));
+    let mut out = String::new();
+    for caution in digest::cautions(view) {
+        out += &format!("<p class=\"notice open\">{}</p>\n", markup(&caution));
     }
-    let ours = results.cells.iter().filter(|cell| cell.contender.role != Role::Peer);
-    let faulty = ours.filter(|cell| matches!(cell.status, Status::Failed | Status::WrongPixels));
-    for (contender, cells) in group(faulty, |cell| &cell.contender) {
-        let cells = markup(&format!("{} of {contender}", count(cells.len(), "cell")));
-        out += &format!(
-            "<p class=\"notice bad\"><a href=\"#unmeasured\">{cells}</a> failed or gave wrong pixels.</p>\n"
-        );
-    }
-    out.extend(
-        digest::cautions(view)
-            .iter()
-            .map(|caution| format!("<p class=\"notice open\">{}</p>\n", markup(caution))),
-    );
-
     for sentence in crate::cohort::findings(view) {
         out += &format!("<p class=notice>{}</p>\n", markup(&sentence));
     }
@@ -66,13 +40,13 @@ pub fn top(view: &View) -> String {
             markup(&verdict.reason)
         );
     }
-    let size = |fixture: &FixtureRecord| fixture.slides.unwrap_or(1);
-    let timed: usize = results.fixtures.iter().filter(|fixture| fixture.timed.is_some()).map(size).sum();
-    out + &format!(
-        "<p>{}, {timed} timed. {}</p>\n",
-        count(results.fixtures.iter().map(size).sum(), "slide"),
-        markup(&digest::tally(view))
-    )
+    if results.archive.is_none() {
+        let size = |fixture: &FixtureRecord| fixture.slides.unwrap_or(1);
+        let timed: usize = results.fixtures.iter().filter(|fixture| fixture.timed.is_some()).map(size).sum();
+        out +=
+            &format!("<p>{}, {timed} timed.</p>\n", count(results.fixtures.iter().map(size).sum(), "slide"));
+    }
+    page.html(&format!("{out}<p>{}</p>\n", markup(&digest::tally(view))));
 }
 
 pub fn criteria(page: &mut Page, view: &View) {

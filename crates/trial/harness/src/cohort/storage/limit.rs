@@ -8,7 +8,7 @@ const DEPTHS: [usize; 6] = [16, 32, 64, 128, 256, 512];
 /// Each depth is tried for this share of a round, and the best is then timed afresh.
 const TRIAL_SHARE: f64 = 0.25;
 
-pub(super) fn best_depth(fetcher: &mut Process, round: &Fetch) -> Answer<usize> {
+pub(in crate::cohort) fn best_depth(fetcher: &mut Process, round: &Fetch) -> Answer<usize> {
     let (mut best, mut best_rate) = (DEPTHS[0], 0.0);
     for depth in DEPTHS {
         let trial = Fetch { depth, seconds: TRIAL_SHARE * round.seconds, ..round.clone() };

@@ -9,6 +9,7 @@ mod source;
 
 use slidegate_evidence::{Point, Results};
 
+pub(super) use self::limit::best_depth;
 use self::rounds::StorageUnit;
 use super::CohortTrial;
 use crate::launcher::Launcher;

@@ -1,10 +1,10 @@
-//! One verdict for each format, codec, route and decoder, over all the reports: the policy file.
+//! The policy file: one verdict for each format, codec, route and decoder, and one reader for each format and codec.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use slidegate_core::Codec;
-use slidegate_evidence::{Ruling, Verdict};
+use slidegate_evidence::{Recommendation, Ruling, Verdict, deployment_rank};
 
 /// The version of `policy.json`.
 const SCHEMA: u32 = 1;
@@ -52,11 +52,45 @@ pub fn rules<'a>(verdicts: impl Iterator<Item = (&'a str, &'a Verdict)>) -> Vec<
     rules.collect()
 }
 
-pub fn file(rules: &[Rule]) -> serde_json::Result<String> {
+/// The reader that automatic selection is to take.
+#[derive(Serialize)]
+pub struct Choice<'a> {
+    format: &'a str,
+    codec: Codec,
+    route: &'a str,
+    decoder: Option<&'a str>,
+}
+
+/// Where experiments differ, the reader that is simplest to deploy stands. One that `rules` keep off never does.
+pub fn choices<'a>(
+    recommendations: impl IntoIterator<Item = &'a Recommendation>,
+    rules: &[Rule],
+) -> Vec<Choice<'a>> {
+    let mut choices = Vec::new();
+    for Recommendation { format, codec, route, decoder, .. } in recommendations {
+        // Only OpenSlide reads a slide with no codec, and a cohort of several formats is no kind of slide.
+        let (Some(codec), Some(route), false) = (*codec, route, format.contains('+')) else { continue };
+        let key = (format.as_str(), codec, route.as_str(), decoder.as_deref());
+        let keeps_it_off = |rule: &Rule| {
+            (rule.format, rule.codec, rule.route, rule.decoder) == key && rule.verdict == Ruling::KeepCpu
+        };
+        if !rules.iter().any(keeps_it_off) {
+            choices.push(Choice { format, codec, route, decoder: decoder.as_deref() });
+        }
+    }
+    choices
+        .sort_by_key(|choice| (choice.format, choice.codec, deployment_rank(choice.route, choice.decoder)));
+    choices.dedup_by_key(|choice| (choice.format, choice.codec));
+    choices
+}
+
+pub fn file(rules: &[Rule], recommendations: &[Choice]) -> serde_json::Result<String> {
     #[derive(Serialize)]
     struct Policy<'a> {
         schema: u32,
         routes: &'a [Rule<'a>],
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        recommendations: &'a [Choice<'a>],
     }
-    Ok(serde_json::to_string_pretty(&Policy { schema: SCHEMA, routes: rules })? + "\n")
+    Ok(serde_json::to_string_pretty(&Policy { schema: SCHEMA, routes: rules, recommendations })? + "\n")
 }

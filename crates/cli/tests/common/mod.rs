@@ -41,7 +41,9 @@ pub fn policy(rules: impl IntoIterator<Item = serde_json::Value>) -> slidegate::
 /// A policy that accepts these decoders for everything.
 pub fn accepting(decoders: &[slidegate::DecoderName]) -> tempfile::NamedTempFile {
     let mut rules = Vec::new();
-    for format in ["aperio", "hamamatsu", "leica", "philips", "motic", "qptiff", "generic-tiff", "ome-tiff", "dicom"] {
+    for format in
+        ["aperio", "hamamatsu", "leica", "philips", "motic", "qptiff", "generic-tiff", "ome-tiff", "dicom"]
+    {
         let route = if format == "dicom" { "dicom-cuda" } else { "tiff-cuda" };
         for (codec, decoder) in
             slidegate::Codec::ALL.iter().flat_map(|codec| decoders.iter().map(move |one| (codec, one)))

@@ -9,8 +9,8 @@ mod mutations;
 mod opening;
 mod pictures;
 mod properties;
-mod vendors;
 mod public;
+mod vendors;
 
 use common::{cases, fixture, largest_error, mean_error, open, scatter};
 use slidegate::{

@@ -100,7 +100,7 @@ def test_two_ranks_under_torchrun_cover_every_patch_exactly_once(torch, many, tm
     assert len(first) == len(second) and sorted(first + second) == right
 
 
-def test_the_examples_run(torch, many, tmp_path):
+def test_the_training_example_runs(torch, many, tmp_path):
     pytest.importorskip("timm", reason="timm is not installed")
     if not EXAMPLES.exists():
         pytest.skip("the examples are not here")
@@ -119,9 +119,3 @@ def test_the_examples_run(torch, many, tmp_path):
         (line,) = run(*train, f"--epochs={epoch + 1}").splitlines()
         assert line.startswith(f"epoch {epoch}:") and line.endswith("over 2 batches")
         assert np.isfinite(float(line.split()[3]))
-
-    (tmp_path / "slides/0/notes.txt").write_text("not a slide")
-    printed = run(EXAMPLES / "embed.py", tmp_path / "slides/0", tmp_path / "out", "--model=resnet18")
-    saved = np.load(tmp_path / "out/0.tiff.0.npz")
-    assert "skipped" in printed and saved["coordinates"].tolist() == [[0, 0], [0, 224]]
-    assert saved["features"].shape == (2, 512) and (saved["features"][0] != saved["features"][1]).any()

@@ -50,10 +50,11 @@ fn surroundings(outer: Rect, inner: Rect) -> impl Iterator<Item = Rect> {
     [above, below, left, right].into_iter().filter(|rect| rect.width > 0 && rect.height > 0)
 }
 
-/// Cuts a region into pieces that cover each of its pixels once. A later area hides an earlier one.
+/// Cuts a region into pieces that cover each of its pixels once. An earlier area hides a later one, as in
+/// OpenSlide.
 pub(crate) fn cut(areas: &[Area], region: &Region, pieces: &mut Vec<Piece>) {
     let mut bare = vec![Rect::whole(region.size())];
-    for &Area { place, first_row } in areas.iter().rev() {
+    for &Area { place, first_row } in areas {
         let Some(covered) = covered(region, place) else { continue };
         for rect in std::mem::take(&mut bare) {
             let Some(to) = rect.intersection(covered) else {

@@ -225,18 +225,19 @@ impl TiledImage {
         ((tile % columns) as u32, (tile / columns) as u32)
     }
 
-    /// The number of areas that start at or above a tile's row, and the last of them. An image that is no canvas
-    /// is one area.
-    fn area_of(&self, row: u32) -> (usize, Area) {
+    /// The area that holds a row of tiles, and the areas before it. An image that is no canvas is one area.
+    fn area_of(&self, row: u32) -> (Area, &[Area]) {
         let count = self.areas.partition_point(|area| area.first_row <= row);
-        let whole = Area { place: Rect::whole(self.size), first_row: 0 };
-        (count, self.areas[..count].last().copied().unwrap_or(whole))
+        match self.areas[..count].split_last() {
+            Some((area, earlier)) => (*area, earlier),
+            None => (Area { place: Rect::whole(self.size), first_row: 0 }, &[]),
+        }
     }
 
     /// The pixels of the image that a tile holds.
     pub fn place(&self, tile: u64) -> Rect {
         let (column, row) = self.position(tile);
-        let (_, Area { place, first_row }) = self.area_of(row);
+        let (Area { place, first_row }, _) = self.area_of(row);
         let x = column.saturating_mul(self.tile.width).min(place.width);
         let y = (row - first_row).saturating_mul(self.tile.height).min(place.height);
         let (width, height) = (self.tile.width.min(place.width - x), self.tile.height.min(place.height - y));
@@ -249,11 +250,11 @@ impl TiledImage {
         Size::new(width, height)
     }
 
-    /// Whether a tile has pixels in the image, and no later area hides any of them.
+    /// Whether a tile has pixels in the image, and no earlier area hides any of them.
     pub fn is_in_full_view(&self, tile: u64) -> bool {
-        let (place, later) = (self.place(tile), self.area_of(self.position(tile).1).0);
+        let (place, (_, earlier)) = (self.place(tile), self.area_of(self.position(tile).1));
         let hides = |area: &Area| area.place.intersection(place).is_some();
-        place.width > 0 && place.height > 0 && !self.areas[later..].iter().any(hides)
+        place.width > 0 && place.height > 0 && !earlier.iter().any(hides)
     }
 
     /// Where one stream of a tile is stored. `None` if it is absent, or is a restart interval that is not found yet.

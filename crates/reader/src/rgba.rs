@@ -182,7 +182,8 @@ impl Slide {
             return self.paint_tiles(image, level, start, picture, rect);
         }
         // On a Leica slide OpenSlide does not interpolate. It rounds toward each scanned region's own corner.
-        for Area { place, .. } in &image.areas {
+        // The first region lies on top, so it is painted last.
+        for Area { place, .. } in image.areas.iter().rev() {
             let part = |start: f64, len: u32, origin: u32, side: u32| {
                 let first = (start - f64::from(origin)) as i64;
                 let [from, to] = [first, first + i64::from(len)].map(|at| at.clamp(0, side.into()));

@@ -9,7 +9,7 @@ use super::{fixture, open};
 const NAME: &str = "ndpi-columns";
 const INTERVALS: usize = 3 * 52;
 
-fn word(bytes: &[u8], at: usize) -> usize {
+pub fn word(bytes: &[u8], at: usize) -> usize {
     u32::from_le_bytes(*bytes[at..].first_chunk().unwrap()) as usize
 }
 

@@ -21,7 +21,7 @@ fn at_seams(slide: &Slide, count: usize, random: &mut ChaCha8Rng) -> Vec<Region>
                 let seam = (random.random_range(..=side.div_ceil(step)) * step).min(side);
                 (
                     i64::from(seam) + random.random_range(-1..=1),
-                    [1, 2, step - 1, step, step + 1][random.random_range(0..5)],
+                    [1, 2, step - 1, step, step + 1][random.random_range(0..5)].max(1),
                 )
             });
         Region::new(index as u32, x, y, width, height)

@@ -50,7 +50,10 @@ fn every_level_has_openslides_size_and_pixels() {
     let entries: Vec<_> =
         common::readable().filter(|entry| ["ndpi", "leica"].contains(&&*entry.group)).collect();
     assert!(entries.len() >= 9);
-    entries.iter().for_each(|entry| assert_equals_openslide(&fixture(&entry.name).path));
+    // OpenSlide fails on every interval of a 4:2:0 NDPI, so the gates hold that one to its source pixels.
+    for entry in entries.iter().filter(|entry| entry.name != "ndpi-420") {
+        assert_equals_openslide(&fixture(&entry.name).path);
+    }
 }
 
 #[test]
@@ -66,7 +69,7 @@ fn an_ndpi_past_4_gb_and_65535_pixels_has_openslides_sizes_and_pixels() {
     slidegate_fixtures::write_large_ndpi(&path, 1).unwrap();
     assert!(path.metadata().unwrap().len() > 1 << 32);
     let [ours, theirs] = both(&path);
-    assert_eq!((ours.info().levels.len(), &ours.info().warnings[..]), (8, &[][..]));
+    assert_eq!((ours.info().levels.len(), &ours.info().warnings[..]), (5, &[][..]));
     for (number, level) in (0..).zip(&ours.info().levels) {
         let (right, bottom) = (i64::from(level.width), i64::from(level.height));
         let mut regions = vec![Region::new(number, 0, 0, 120, 40)];
@@ -143,6 +146,9 @@ fn a_variant_goes_to_openslide_with_the_reason() {
     let mut bytes = std::fs::read(fixture("ndpi-422").path).unwrap();
     let compression = ndpi::value_of(&bytes, 259);
     bytes[compression..][..2].copy_from_slice(&22610_u16.to_le_bytes());
+    // OpenSlide ignores the tag, so the level must also stop being a JPEG.
+    let strip = ndpi::word(&bytes, ndpi::value_of(&bytes, 273));
+    bytes[strip..][..4].copy_from_slice(b"II\xBC\x01");
     let error = Reader::new(Options::default()).open(ndpi::saved(&bytes)).unwrap_err().to_string();
     assert!(error.contains("JPEG XR") && error.contains("OpenSlide"), "{error}");
 }

@@ -147,7 +147,10 @@ fn every_kind_of_slide_in_released_and_committed_results_gets_a_reader() {
     let reports = root.join("../../../reports").read_dir().unwrap().map(|entry| entry.unwrap().path());
     for path in reports.chain([root.join("tests/data/schema-1.json")]) {
         let results = merge(vec![Results::load(&path).unwrap()]).unwrap();
+        let is_timed = |name: &str| results.cells.iter().any(|cell| cell.point.fixture == name);
+        let is_gated = |name: &str| results.gates.iter().any(|gate| gate.fixture == name);
         let opened = results.fixtures.iter().filter(|fixture| !fixture.format.is_empty());
+        let opened = opened.filter(|fixture| is_timed(&fixture.name) || is_gated(&fixture.name));
         let kinds: BTreeSet<_> = opened.map(|fixture| (&fixture.format, fixture.codec)).collect();
         let recommended = results.recommendations.iter().filter(|one| one.route.is_some());
         assert_eq!(

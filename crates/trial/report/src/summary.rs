@@ -5,7 +5,7 @@ use slidegate_evidence::{Results, Status};
 use crate::digest::{self, NO_VERDICT};
 use crate::lead::{self, KindLine, Lead};
 use crate::table::{Entry, Table};
-use crate::text::{group, list, markdown, plain, wrap};
+use crate::text::{list, markdown, plain, wrap};
 use crate::view::{BATCH, CORES, READS, View, hardware};
 use crate::{bars, charts, cohort, stock};
 
@@ -37,18 +37,28 @@ fn unreadable_files(view: &View) -> Problems {
     ("Files that cannot be read", files.map(|file| (file.name.clone(), file.reason.clone())).collect())
 }
 
-fn unmeasured_cells(view: &View) -> Problems {
-    let cells = digest::unmeasured(view).into_iter();
-    ("Cells not measured", cells.map(|cells| (cells.title(view), cells.reason.to_owned())).collect())
+/// The cells that were not measured and whose status is `wanted`.
+fn cells_with(view: &View, wanted: impl Fn(Status) -> bool) -> Vec<(String, String)> {
+    let groups = digest::unmeasured(view).into_iter().filter(|cells| wanted(cells.status));
+    groups.map(|cells| (cells.title(view), cells.reason.to_owned())).collect()
 }
 
-/// The contenders that have cells of each status but `measured`, without the cells.
-fn unmeasured_in_brief(view: &View) -> String {
-    let cells = view.results.cells.iter().filter(|cell| cell.status != Status::Measured);
-    let statuses = group(cells, |cell| cell.status).into_iter().map(|(status, cells)| {
-        format!(" Some cells of {} are {status}.", list(cells.iter().map(|cell| &cell.contender), 6))
-    });
-    statuses.collect()
+fn unmeasured_cells(view: &View) -> Problems {
+    ("Cells not measured", cells_with(view, |_| true))
+}
+
+/// The terminal gives these in full: a report on a team's slides withholds their reasons.
+fn failed_cells(view: &View) -> Problems {
+    ("Cells that failed", cells_with(view, |status| status != Status::Unavailable))
+}
+
+/// The contenders that could not run here, without their cells.
+fn unavailable_in_brief(view: &View) -> String {
+    let cells = view.results.cells.iter().filter(|cell| cell.status == Status::Unavailable);
+    match list(cells.map(|cell| &cell.contender), 6) {
+        names if names.is_empty() => names,
+        names => format!(" Some cells of {names} are unavailable."),
+    }
 }
 
 fn lead_in_markdown(view: &View) -> String {
@@ -154,11 +164,11 @@ pub(crate) fn for_pull_request(view: &View) -> String {
 pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
     let mut out = lead_in_terminal(&view);
-    for (heading, lines) in cut_short(vec![failed_gates(&view), unreadable_files(&view)]) {
+    for (heading, lines) in cut_short(vec![failed_gates(&view), failed_cells(&view), unreadable_files(&view)]) {
         out += &format!("\n{heading}\n");
         out.extend(lines.iter().map(|(title, detail)| wrap(title, 2) + &wrap(detail, 6)));
     }
-    out += &format!("\n{}", wrap(&(digest::tally(&view) + &unmeasured_in_brief(&view)), 0));
+    out += &format!("\n{}", wrap(&(digest::tally(&view) + &unavailable_in_brief(&view)), 0));
     if results.archive.is_some() {
         return out;
     }

@@ -56,7 +56,7 @@ class Reader:
         threads: int,
         policy: str | None,
         batch: int | None,
-        tile_cache_bytes: int,
+        tile_cache_bytes: int | None,
         match_openslide: bool,
         storage: object,
     ) -> Reader: ...

@@ -16,7 +16,7 @@ class Settings(NamedTuple):
     threads: int
     policy: str | None
     batch_size: int | None
-    tile_cache_bytes: int
+    tile_cache_bytes: int | None
     match_openslide: bool
     storage: Storage
 
@@ -30,7 +30,7 @@ class Settings(NamedTuple):
         policy: _checks.PathLike | None,
         batch_size: int | None,
         storage: Storage | None,
-        tile_cache_bytes: int = 0,
+        tile_cache_bytes: int | None = None,
         match_openslide: bool = False,
     ) -> "Settings":
         if not isinstance(storage, Storage | None):

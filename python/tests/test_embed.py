@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import made_slides
+import slidegate
 from slidegate.embed import main
 
 h5py = pytest.importorskip("h5py", reason="h5py is not installed")
@@ -130,11 +131,27 @@ def test_a_list_keeps_a_missing_slide_and_refuses_what_it_cannot_mean(embed, tmp
         "path,name\na b.tiff,../up": "slash",
         "path,name\na b.tiff,x\ngone.svs,x": "would both be x.h5",
         "path\n": "there is no slide",
+        "path,mask\na b.tiff,s3://masks/a.png": "line 2: a mask must be a local file",
     }
     for text, complaint in lists.items():
         (tmp_path / "list.csv").write_text(text)
         assert embed(tmp_path / "list.csv") == 2 and complaint in capfd.readouterr().err
     assert embed(tmp_path / "nowhere") == 2 and "nowhere" in capfd.readouterr().err
+
+
+def test_a_policy_reaches_the_loader_and_a_bad_one_stops_the_run(embed, tmp_path, out, capfd, monkeypatch):
+    slide, policy, given = write(tmp_path / "a.tiff").path, tmp_path / "policy.json", []
+    policy.write_text("[")
+    assert embed(slide, f"--policy={policy}") == 2 and "policy.json" in capfd.readouterr().err
+    assert not out.exists()
+
+    def loader(*arguments, real=slidegate.Loader, **options):
+        given.append(options["policy"])
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(slidegate, "Loader", loader)
+    policy.write_text('{"schema": 1, "routes": []}')
+    assert embed(slide, f"--policy={policy}") == 0 and given == [str(policy)]
 
 
 def test_masks(embed, tmp_path, out):

@@ -19,6 +19,8 @@ SLIDES = [
     "philips-padded",
     "tiff-absent-tile",
     "leica-offset-scene",
+    "leica-two-regions",
+    "ndpi-columns",
 ]
 
 

@@ -18,11 +18,11 @@ use clap::{Args, Parser};
 use slidegate::{DecoderName, Options, RouteName};
 use slidegate_harness::Build;
 
-/// Decides from evidence whether whole-slide images should be decoded on the GPU.
+/// Decides from evidence how a team should read its whole-slide images, and reads them.
 #[derive(Parser)]
 #[command(name = "slidegate", version)]
 enum Command {
-    /// Check and time every route on an experiment's slides, and write a report with a verdict
+    /// Check and time every route on an experiment's slides or your own, and recommend a reader
     Trial(trial::Trial),
     /// Run one format's correctness gates, and time nothing
     Gate(trial::Gate),
@@ -54,7 +54,7 @@ struct Choice {
     /// Use only this GPU decoder: native or nvimgcodec
     #[arg(long)]
     decoder: Option<DecoderName>,
-    /// Use only the GPU routes that this policy.json accepts
+    /// Choose routes by the recommendations and verdicts in this policy.json
     #[arg(long, value_parser = |path: &str| slidegate::Policy::load(path))]
     policy: Option<slidegate::Policy>,
 }

@@ -61,7 +61,7 @@ pub struct Read {
     /// Convert a region from the slide's ICC profile to sRGB
     #[arg(long, conflicts_with = "whole")]
     srgb: bool,
-    /// The focal plane of a DICOM or Aperio slide, from 0
+    /// The focal plane of a slide that has several, from 0
     #[arg(long, default_value_t = 0)]
     focal_plane: u32,
     /// The optical path of a DICOM slide, from 0

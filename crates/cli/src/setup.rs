@@ -22,7 +22,7 @@ pub struct Setup {
 enum What {
     /// Install OpenSlide and the second oracles with pip, and NVIDIA's libraries if there is a GPU
     Libraries {
-        /// Also install these: cucim, fastslide, tiffslide, nvcomp, nvimgcodec, cupti, dataloader
+        /// Also install these: cucim, fastslide, tiffslide, nvcomp, nvimgcodec, cupti, dataloader, aiohttp
         #[arg(long, value_delimiter = ',')]
         with: Vec<Group>,
     },

@@ -97,14 +97,14 @@ impl Reader {
         threads: usize,
         policy: Option<PathBuf>,
         batch: Option<usize>,
-        tile_cache_bytes: usize,
+        tile_cache_bytes: Option<usize>,
         match_openslide: bool,
         storage: StorageArguments,
     ) -> PyResult<Self> {
-        let mut options = Options::default()
-            .threads(threads)
-            .tile_cache_bytes(tile_cache_bytes)
-            .storage(storage.into_options());
+        let mut options = Options::default().threads(threads).storage(storage.into_options());
+        if let Some(bytes) = tile_cache_bytes {
+            options = options.tile_cache_bytes(bytes);
+        }
         if match_openslide {
             options = options.match_openslide();
         }

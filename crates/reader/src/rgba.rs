@@ -226,7 +226,8 @@ impl Slide {
 
         let mut stored = Picture { pixels: &mut memory::zeroed(read.pixels.len() / 3 * 4)?, width };
         make_opaque(&read.pixels, stored.pixels.as_chunks_mut().0);
-        if is_complete {
+        // An NDPI has a seam every few rows, so there the rounding at seams shows too.
+        if is_complete && !image.is_in_intervals() {
             add_shifted(&stored, weights, picture, rect);
             return Ok(());
         }

@@ -75,6 +75,8 @@ def _entry(row: dict[str, str], listing: Path) -> Entry:
         raise ValueError("it has no path")
     if "/" in name or name.startswith("."):
         raise ValueError(f"the name {name!r} must not hold a slash or start with a dot")
+    if mask and _native.is_address(mask):
+        raise ValueError("a mask must be a local file, and not an address")
     mpp = float(scale.replace(",", ".")) if scale else None
     if mpp is not None and not 0 < mpp < math.inf:
         raise ValueError(f"the mpp must be a positive number, not {scale}")

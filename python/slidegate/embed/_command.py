@@ -4,7 +4,7 @@ import argparse
 import math
 from collections.abc import Sequence
 
-from .. import DeviceError
+from .. import DeviceError, _readers
 from . import _cohort, _progress, _ranks
 from ._settings import Refusal, Settings
 
@@ -20,6 +20,12 @@ def _positive(text: str) -> float:
 def _share(text: str) -> float:
     if not 0 <= (number := float(text)) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not from 0 to 1")
+    return number
+
+
+def _tolerance(text: str) -> float:
+    if (number := _share(text)) == 1:
+        raise argparse.ArgumentTypeError("it must be less than 1")
     return number
 
 
@@ -40,7 +46,12 @@ def _parser() -> argparse.ArgumentParser:
     scale, add = patches.add_mutually_exclusive_group(), patches.add_argument
     scale.add_argument("--magnification", type=_positive, help="the default is 20, or 0.5 microns a pixel")
     scale.add_argument("--mpp", type=_positive, help="the scale in microns a pixel")
-    add("--tolerance", type=_share, default=0.05, help="a level this near the scale is read as stored (0.05)")
+    add(
+        "--tolerance",
+        type=_tolerance,
+        default=0.05,
+        help="how far off a level may be, and be read as stored (0.05)",
+    )
     add("--patch-size", type=int, default=256, help="a patch's side, before the model's own resizing (256)")
     add("--overlap", type=int, default=0, help="the pixels that neighbouring patches share (0)")
     add("--min-tissue", type=_share, default=0.15, help="the share of a patch that must be tissue (0.15)")
@@ -53,8 +64,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--device", help="cpu, cuda or cuda:N; the default is this rank's GPU, if there is one")
     add("--precision", choices=["fp32", "fp16", "bf16"], help="the default is fp16 on a GPU, else fp32")
     add("--batch-size", type=int, default=128, help="the patches that the model takes at once (128)")
+    add("--policy", metavar="FILE", help="a trial's policy.json, which chooses each slide's reader")
     add("--shard", metavar="I/N", help="do part I of N, counting from 0; the default is the Slurm array's")
     return parser
+
+
+def _check_policy(path: str | None) -> None:
+    """A bad policy must stop the run, and not fail each slide."""
+    try:
+        _readers.Settings.check(None, None, None, 0, path, None, None).reader()
+    except ValueError as error:
+        raise Refusal(str(error)) from None
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -63,6 +83,7 @@ def _run(arguments: argparse.Namespace) -> int:
     if not 0 <= arguments.overlap < arguments.patch_size:
         raise Refusal(f"--overlap must be from 0 to {arguments.patch_size - 1}, not {arguments.overlap}")
     rank = _ranks.from_environment(arguments.shard)
+    _check_policy(arguments.policy)
     slides = _cohort.find(arguments.slides, arguments.slide_mpp, arguments.masks)
 
     from . import _job, _libraries, _model
@@ -81,7 +102,7 @@ def _run(arguments: argparse.Namespace) -> int:
     )
     network = _libraries.load(arguments.model, settings.patch_size)
     model = _model.Model(arguments.model, network, settings, device)
-    outcomes = _job.run(slides, model, settings, arguments.out, rank, arguments.batch_size)
+    outcomes = _job.run(slides, model, settings, arguments.out, rank, arguments.batch_size, arguments.policy)
     _ranks.wait_for_others()
     return int(any(outcome.status == "failed" for outcome in outcomes))
 

@@ -57,8 +57,16 @@ def _outcome(entry: Entry, status: Literal["empty", "failed", "pending"], note: 
 
 class _Job:
     def __init__(
-        self, slides: list[Entry], model: Model, settings: Settings, out: str, rank: Rank, batch_size: int
+        self,
+        slides: list[Entry],
+        model: Model,
+        settings: Settings,
+        out: str,
+        rank: Rank,
+        batch_size: int,
+        policy: str | None,
     ) -> None:
+        self.policy = policy
         self.model, self.settings, self.rank, self.batch_size = model, settings, rank, batch_size
         recorded = {**asdict(settings), "weights": model.weights, "preprocessing": model.preprocessing}
         self.method = _features.Method(model.name, recorded, model.probe[:_PROBE_KEPT])
@@ -131,6 +139,7 @@ class _Job:
                 match_openslide=self.settings.match_openslide,
                 transform=self.model.transform,
                 device=self.model.device if self.model.transform else None,
+                policy=self.policy,
                 threads=self.rank.threads,
                 rank=0,
                 world_size=1,
@@ -216,10 +225,16 @@ class _Job:
 
 
 def run(
-    slides: list[Entry], model: Model, settings: Settings, out: str, rank: Rank, batch_size: int
+    slides: list[Entry],
+    model: Model,
+    settings: Settings,
+    out: str,
+    rank: Rank,
+    batch_size: int,
+    policy: str | None = None,
 ) -> list[Outcome]:
     """Does the rank's slides that have no file yet, and gives the outcomes of all its slides."""
-    job = _Job(slides, model, settings, out, rank, batch_size)
+    job = _Job(slides, model, settings, out, rank, batch_size, policy)
     left = job.resume()
     conflicts = [outcome for outcome in job.outcomes if outcome.status == "failed"]
     progress = Progress(rank, len(left) + len(conflicts), len(job.outcomes) - len(conflicts))

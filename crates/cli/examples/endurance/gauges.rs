@@ -97,6 +97,10 @@ pub fn trim() {
     unsafe { libc::malloc_trim(0) };
 }
 
+pub fn threads() -> Result<f64> {
+    Ok(fs::read_dir("/proc/self/task")?.count() as f64)
+}
+
 pub fn open_files() -> Result<f64> {
     Ok(fs::read_dir("/proc/self/fd")?.count() as f64)
 }

@@ -1,20 +1,34 @@
 //! Checks that long runs stay flat, that costs grow in step with the work, and that a cache keeps its budget.
 //! It exits with status 1 if any of them does not. `docs/testing.md` gives the method.
 
+mod cohort;
 mod gauges;
 mod growth;
 mod memory;
+mod server;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use rand::Rng;
 use slidegate::{DecoderName, Options, Region, Slide, Stats};
 use slidegate_fixtures::{Store, Temporary};
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Check {
+    Budget,
+    Flat,
+    InStep,
+    Cohort,
+}
+
 #[derive(Parser)]
 struct Run {
+    /// The checks to run. The budget comes first, while the allocator holds no freed memory that could hide a peak
+    #[arg(value_enum, default_values_t = Check::value_variants().to_vec())]
+    checks: Vec<Check>,
     /// Read into the memory of this GPU
     #[arg(long)]
     gpu: Option<u32>,
@@ -33,6 +47,9 @@ struct Run {
     /// Divide the patches, tiles and regions by this, to try the program out
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=50))]
     shrink: u32,
+    /// Be the web server of the cohort in this folder
+    #[arg(long, hide = true)]
+    serve: Option<PathBuf>,
 }
 
 impl Run {
@@ -79,12 +96,22 @@ fn judge(what: &str, found: f64, most: f64) -> bool {
 
 fn main() -> Result<ExitCode> {
     let run = Run::parse();
+    if let Some(folder) = &run.serve {
+        return server::serve(folder).map(|()| ExitCode::SUCCESS);
+    }
     gauges::without_thread_caches()?;
     if run.simulated {
         slidegate_simulator::load_driver();
     }
-    // The budget comes first, while the allocator holds no freed memory that could hide a peak.
-    let passed = memory::budget(&run)? & memory::flat(&run)? & growth::in_step(&run)?;
+    let mut passed = true;
+    for check in &run.checks {
+        passed &= match check {
+            Check::Budget => memory::budget(&run)?,
+            Check::Flat => memory::flat(&run)?,
+            Check::InStep => growth::in_step(&run)?,
+            Check::Cohort => cohort::flat(&run)?,
+        };
+    }
     println!("{} in {:.0} s of CPU time", if passed { "passed" } else { "FAILED" }, gauges::cpu_seconds());
     Ok(ExitCode::from(u8::from(!passed)))
 }

@@ -84,7 +84,7 @@ pub fn budget(run: &Run) -> Result<bool> {
 }
 
 /// A copy is another file to the reader, as each slide of an archive is.
-fn copy(slide: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn copy(slide: &Path, folder: &Path) -> Result<PathBuf> {
     if slide.is_file() {
         fs::copy(slide, folder.join("slide"))?;
         return Ok(folder.join("slide"));

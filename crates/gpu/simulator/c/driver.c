@@ -54,6 +54,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     return *value = (int)(attribute == COMPUTE_MAJOR ? compute / 10 : compute % 10), 0;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return give(context); }
+int cuCtxSetCurrent(void *context) { return 0; }
 int cuCtxPushCurrent_v2(void *context) { return 0; }
 int cuCtxPopCurrent_v2(void **context) { return give(context); }
 int cuCtxSynchronize(void) { return 0; }

@@ -213,7 +213,9 @@ fn python(view: &View) -> Vec<String> {
         let batches = "batch_size=128, transform=slidegate.Transform(224)";
         format!("loader = slidegate.Loader(paths, {patch}, {scale}{batches}, {selection}{skip}){comment}")
     };
-    selections.into_iter().map(line).collect()
+    let has_policy = selections.iter().any(|(selection, _)| selection.contains(POLICY_FILE));
+    let note = has_policy.then(|| format!("# {POLICY_FILE} is in this report's folder."));
+    note.into_iter().chain(selections.into_iter().map(line)).collect()
 }
 
 /// Each gap once, with the kinds that have it unless all that were timed do.

@@ -164,7 +164,8 @@ pub(crate) fn for_pull_request(view: &View) -> String {
 pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
     let mut out = lead_in_terminal(&view);
-    for (heading, lines) in cut_short(vec![failed_gates(&view), failed_cells(&view), unreadable_files(&view)]) {
+    for (heading, lines) in cut_short(vec![failed_gates(&view), failed_cells(&view), unreadable_files(&view)])
+    {
         out += &format!("\n{heading}\n");
         out.extend(lines.iter().map(|(title, detail)| wrap(title, 2) + &wrap(detail, 6)));
     }

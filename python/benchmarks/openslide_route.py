@@ -2,8 +2,8 @@
 
     python python/benchmarks/openslide_route.py slide.mrxs slide.bif
 
-Both read the same 256-pixel patches of level 0 with their default settings, at random and then in grid order. It
-exits with 1 if the route is the slower on any of them.
+Both read the same 256-pixel patches of level 0 with their default settings, at random and then in grid
+order. It exits with 1 if the route is the slower on any of them.
 """
 
 import multiprocessing

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use slidegate::{
-    Loader, LoaderBatch, LoaderOptions, LoaderSlide, PatchSpec, Pixels, Reader, Region, Size, Slide,
+    Loader, LoaderBatch, LoaderOptions, LoaderSlide, Options, PatchSpec, Pixels, Reader, Region, Size, Slide,
     SlidePatches,
 };
 use slidegate_fixtures::{Store, Temporary};
@@ -81,7 +81,7 @@ struct Source {
 }
 
 fn sources() -> Result<Vec<Source>> {
-    let (store, reader, mut sources) = (Store::from_env(), Reader::default(), Vec::new());
+    let (store, reader, mut sources) = (Store::from_env(), Reader::new(Options::default()), Vec::new());
     for seed in 0..SEEDS {
         for kind in KINDS {
             let file = Temporary::new(&store, kind, 36, seed)?;

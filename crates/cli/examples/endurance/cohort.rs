@@ -31,6 +31,8 @@ const EPOCHS: u64 = 10;
 const PATCHES_A_SLIDE: usize = 100;
 const BATCH: usize = 128;
 const CHECK_EVERY: usize = 20;
+/// It also bounds the idle connections, whose number comes and goes with the faults.
+const OPEN_FILES: usize = 128;
 
 /// What is sampled after each epoch, and how much higher it may be in the later epochs than in the earlier ones.
 ///
@@ -39,7 +41,7 @@ const CHECK_EVERY: usize = 20;
 const GAUGES: [(&str, f64); 5] = [
     ("resident MiB", 32.0),
     ("heap MiB", 16.0),
-    ("open files", 32.0),
+    ("open files", OPEN_FILES as f64),
     ("threads", 32.0),
     ("device MiB", 32.0),
 ];
@@ -65,7 +67,7 @@ fn write_cohort(run: &Run, sources: &[Source], folder: &Path, server: &Server) -
         let path = copy(&source.file.path, &own_folder)?;
         let mut slide = match number % 2 {
             0 => LoaderSlide::new(path),
-            _ => LoaderSlide::new(server.address(path.strip_prefix(folder)?)),
+            _ => LoaderSlide::new(server.address(path.strip_prefix(folder)?, path.is_dir())),
         };
         let patches = run.patches(&source.slide, run.shrunk(PATCHES_A_SLIDE), &mut random);
         slide.patches = SlidePatches::At(patches.iter().map(|patch| [patch.x, patch.y]).collect());
@@ -110,6 +112,7 @@ fn difference(run: &Run, batch: &LoaderBatch, sources: &[Source]) -> Result<u8> 
 
 /// Runs an epoch to warm up, and then `EPOCHS` more.
 pub fn flat(run: &Run) -> Result<bool> {
+    slidegate::set_max_open_files(OPEN_FILES);
     let (sources, folder) = (sources()?, tempfile::tempdir()?);
     let server = Server::start(folder.path())?;
     let slides = write_cohort(run, &sources, folder.path(), &server)?;

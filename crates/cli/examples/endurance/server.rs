@@ -101,8 +101,9 @@ impl Server {
         Ok(Self { process, port: port.trim().parse().context("the server did not start")? })
     }
 
-    pub fn address(&self, path: &Path) -> String {
-        format!("http://127.0.0.1:{}/{}", self.port, path.display())
+    /// `path` starts from the folder that is served.
+    pub fn address(&self, path: &Path, is_folder: bool) -> String {
+        format!("http://127.0.0.1:{}/{}{}", self.port, path.display(), if is_folder { "/" } else { "" })
     }
 }
 

@@ -78,7 +78,12 @@ fn an_ndpi_past_4_gb_and_65535_pixels_has_openslides_sizes_and_pixels() {
                 .extend([right / 2 - 60, right - 120].map(|x| Region::new(number, x, bottom - 40, 120, 40)));
         }
         let [own, right] = [&ours, &theirs].map(|slide| slide.read(&regions).unwrap());
-        assert!(own.pixels == right.pixels, "level {number}");
+        right.outcome.check().unwrap();
+        for (index, region) in regions.iter().enumerate() {
+            let pairs = own.patch(index).iter().zip(right.patch(index));
+            let first_wrong = pairs.enumerate().find(|(_, (own, right))| own != right);
+            assert_eq!(first_wrong, None, "{region:?}");
+        }
         assert!(own.outcome.statuses.iter().all(|status| *status == PatchStatus::Complete));
     }
     assert!(ours.associated("macro").unwrap() == theirs.associated("macro").unwrap());

@@ -43,7 +43,7 @@ fn the_recommendation_comes_first_and_every_part_follows() {
     {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         for words in [
-            "Use the GPU decoder nvimgcodec for aperio jpeg; the CPU reader pinned-cpu for aperio jpeg2000.",
+            "Use the GPU decoder nvimgcodec for aperio (jpeg, htj2k); the CPU reader pinned-cpu for aperio jpeg2000 and",
             "the OpenSlide DataLoader takes",
             "The limit is",
             "loader = slidegate.Loader(paths, 256,",

@@ -33,6 +33,6 @@ def test_the_loader_takes_each_series_as_a_slide(folder, fixture):
 
 
 def test_opening_it_as_one_slide_lists_them(folder):
-    with pytest.raises(slidegate.SlideError) as refusal:
+    with pytest.raises(ValueError) as refusal:
         slidegate.open(folder)
     assert all(name in str(refusal.value) for name in NAMES)

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::glass::{Glass, Picture, brightness, pixels_of};
+use super::glass::{CELL, Glass, Picture, brightness, pixels_of};
 use super::raster::Raster;
 
 /// A pixel is dark if it is this many levels below the glass, or this many times the noise if that is more.
@@ -33,6 +33,8 @@ const LEAST_STAINED: usize = 16;
 const LEAST_GREY: usize = 256;
 /// A piece with more pixels than this is tissue, even if it touches a mark.
 const MOST_OF_A_MARK: f32 = 1024.0;
+/// Blur keeps the mean colour, so a smooth area within this many levels of the textured tissue's colour is tissue.
+const SAME_COLOUR: f32 = 24.0;
 /// Gaps of up to twice this many microns belong to the tissue around them. It is the size of a large fat cell.
 const GAP_REACH: f64 = 80.0;
 /// The same in pixels, for a picture that is too coarse to show every membrane.
@@ -173,8 +175,19 @@ impl Detector {
         votes
     }
 
-    /// Adds the smooth areas in red, brown or purple that lie mostly within tissue, such as colloid and blood. If
-    /// the slide has no textured tissue, as when it is out of focus, all that has the colours of H&E is added.
+    /// The mean colour of those of `cells` that show no glass, if there are any.
+    fn mean_colour(&self, cells: impl Iterator<Item = usize>, votes: &Raster<Votes>) -> Option<[f32; 3]> {
+        let (mut sums, mut count) = ([0.0f64; 3], 0.0);
+        for cell in cells.filter(|&cell| usize::from(votes[cell].dark) == CELL * CELL) {
+            sums = [0, 1, 2].map(|channel| sums[channel] + f64::from(self.glass.cells[cell].colour[channel]));
+            count += 1.0;
+        }
+        (count > 0.0).then(|| sums.map(|sum| (sum / count) as f32))
+    }
+
+    /// Adds the smooth areas in red, brown or purple that lie mostly within tissue, such as colloid and blood, and
+    /// those in H&E that have the colour of the textured tissue, such as a part that is out of focus. If the slide
+    /// has no textured tissue, all that has the colours of H&E is added.
     fn add_smooth_tissue(&self, is_tissue: &mut Raster<bool>, votes: &Raster<Votes>) {
         let Glass { cells, colour: glass, .. } = &self.glass;
         let is_left = |cell: usize| !is_tissue[cell] && votes[cell].dark > 0;
@@ -195,7 +208,16 @@ impl Detector {
                 added.extend(area);
             }
         }
-        added.extend(cells.places().filter(|&cell| is_all_smooth && is_smooth_he[cell]));
+        let textured = self.mean_colour(cells.places().filter(|&cell| is_tissue[cell]), votes);
+        for area in is_smooth_he.components() {
+            let colours = self.mean_colour(area.iter().copied(), votes).zip(textured);
+            let is_alike = colours.is_some_and(|(own, textured)| {
+                own.iter().zip(textured).all(|(own, textured)| (own - textured).abs() <= SAME_COLOUR)
+            });
+            if is_all_smooth || is_alike {
+                added.extend(area);
+            }
+        }
         added.into_iter().for_each(|cell| is_tissue[cell] = true);
     }
 }

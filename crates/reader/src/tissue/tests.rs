@@ -221,6 +221,11 @@ fn smooth_tissue_is_kept() {
         around.stain(stain, |x, y| lake(x as f32, y as f32).then_some(1.0)).check(name);
     }
     white().stain(HE, |x, y| in_disc(x as f32, y as f32).then_some(1.5)).check("out of focus");
+    for edge in [100.0, 150.0, 200.0] {
+        let sharp = white().tissue(HE, |x, y| in_disc(x, y) && x < edge);
+        let blurred = |x: usize, y: usize| (in_disc(x as f32, y as f32) && x as f32 >= edge).then_some(1.0);
+        sharp.stain(HE, blurred).check(&format!("out of focus from column {edge}"));
+    }
 }
 
 #[test]

@@ -183,25 +183,19 @@ impl SlideInfo {
 }
 
 /// The kinds of container that slidegate reads itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Family {
     /// Aperio, Hamamatsu NDPI, Leica SCN, Philips, OME and generic TIFF.
+    #[strum(to_string = "TIFF")]
     Tiff,
     /// DICOM whole-slide images.
+    #[strum(to_string = "DICOM")]
     Dicom,
     /// Plain PNG and JPEG files.
+    #[strum(to_string = "PNG or JPEG")]
     Picture,
 }
 
-impl std::fmt::Display for Family {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Tiff => "TIFF",
-            Self::Dicom => "DICOM",
-            Self::Picture => "PNG or JPEG",
-        })
-    }
-}
 
 /// An opened slide whose tiles are located, and not yet decoded.
 #[derive(Clone, Debug)]

@@ -21,22 +21,7 @@ use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Alpha, Codec, DecoderName, Error, ErrorKind, Ledger, Result};
 use slidegate_cuda::{Call, DecodedOn, DeviceDecoder, Probes};
 
-/// Declares structs that are uploaded as their bytes. It does not compile if one has padding.
-macro_rules! plain_data {
-    ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {$(
-        $(#[$doc])*
-        #[repr(C)]
-        #[derive(Clone, Copy, Debug, Default)]
-        pub(crate) struct $name { $(pub $field: $kind),* }
 
-        const _: () = assert!(size_of::<$name>() == 0 $(+ size_of::<$kind>())*, "the struct has padding");
-        // SAFETY: it is `repr(C)`, has no padding, and any bits are valid in each field.
-        unsafe impl bytemuck::Pod for $name where $($kind: bytemuck::Pod),* {}
-        // SAFETY: as above.
-        unsafe impl bytemuck::Zeroable for $name {}
-    )*};
-}
-use plain_data;
 
 /// Settings that change how fast a decoder runs, and never its pixels. Each has a name and a default.
 #[derive(Clone, Debug, Default)]

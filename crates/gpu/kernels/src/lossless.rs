@@ -6,8 +6,9 @@ use bytemuck::cast_slice;
 use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Codec, Depth, Error, Ledger, Result};
 use slidegate_cuda::{Call, Grid, Job, Kernel, Pass, Probes};
+use bytemuck_derive::{Pod, Zeroable};
 
-use crate::{plain_data, unsupported};
+use crate::unsupported;
 
 /// Mirrors `THREADS` in `kernels/lossless.h`.
 const THREADS: u32 = 256;
@@ -18,14 +19,30 @@ const LONGEST_STREAM: usize = 32 << 20;
 /// From this many tiles, a batch is long enough to sleep through.
 const LARGE_BATCH: usize = 32;
 
-plain_data! {
-    /// Mirrors `Batch` in `kernels/lossless.h`, as `Tile` does its namesake.
-    Batch { streams: u64, tiles: u64, reports: u64 }
-    Tile {
-        output: u64, stream: u32, stream_bytes: u32, room: u32,
-        row_bytes: u32, samples: u32, has_predictor: u32,
-        top: u32, bottom: u32, right: u32, most_parts: u32
-    }
+/// Mirrors `Batch` in `kernels/lossless.h`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Batch {
+    pub streams: u64,
+    pub tiles: u64,
+    pub reports: u64,
+}
+
+/// Mirrors `Tile` in `kernels/lossless.h`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Tile {
+    pub output: u64,
+    pub stream: u32,
+    pub stream_bytes: u32,
+    pub room: u32,
+    pub row_bytes: u32,
+    pub samples: u32,
+    pub has_predictor: u32,
+    pub top: u32,
+    pub bottom: u32,
+    pub right: u32,
+    pub most_parts: u32,
 }
 
 #[derive(Debug, Default)]

@@ -1,12 +1,14 @@
 //! The sets of wheels that are installed together.
 
-use std::fmt;
-use std::str::FromStr;
 
 use anyhow::anyhow;
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 /// Wheels that share one folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[strum(parse_err_ty = anyhow::Error, parse_err_fn = Self::unknown)]
 pub enum Group {
     /// OpenSlide, as one self-contained library.
     OpenSlide,
@@ -34,35 +36,16 @@ pub enum Group {
 
 impl Group {
     /// Every group.
-    pub const ALL: [Self; 11] = [
-        Self::OpenSlide,
-        Self::NvImageCodec,
-        Self::Cupti,
-        Self::Nvrtc,
-        Self::Oracles,
-        Self::Cucim,
-        Self::Tiffslide,
-        Self::Fastslide,
-        Self::Nvcomp,
-        Self::DataLoader,
-        Self::Aiohttp,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// Its name on the command line, which is also that of its folder.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::OpenSlide => "openslide",
-            Self::NvImageCodec => "nvimgcodec",
-            Self::Cupti => "cupti",
-            Self::Nvrtc => "nvrtc",
-            Self::Oracles => "oracles",
-            Self::Cucim => "cucim",
-            Self::Tiffslide => "tiffslide",
-            Self::Fastslide => "fastslide",
-            Self::Nvcomp => "nvcomp",
-            Self::DataLoader => "dataloader",
-            Self::Aiohttp => "aiohttp",
-        }
+        self.into()
+    }
+
+    fn unknown(text: &str) -> anyhow::Error {
+        let known: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
+        anyhow!("unknown library group `{text}`; the groups are {}", known.join(", "))
     }
 
     /// This group, then those whose packages it uses.
@@ -77,18 +60,4 @@ impl Group {
     }
 }
 
-impl fmt::Display for Group {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
 
-impl FromStr for Group {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        Self::ALL.into_iter().find(|group| group.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            anyhow!("unknown library group `{text}`; the groups are {}", Self::ALL.map(Self::name).join(", "))
-        })
-    }
-}

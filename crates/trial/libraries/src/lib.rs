@@ -47,7 +47,7 @@ pub fn is_installed(group: Group) -> bool {
 /// The installed packages that a report names, in the order of [`Group::ALL`].
 pub fn installed() -> Vec<Package> {
     let store = Store::from_env();
-    Group::ALL.into_iter().flat_map(|group| inventory::list(group, &store.folder(group))).collect()
+    Group::ALL.iter().flat_map(|&group| inventory::list(group, &store.folder(group))).collect()
 }
 
 /// The name and pinned version of each package that a report may name, for every CUDA and Python version.

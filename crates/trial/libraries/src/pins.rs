@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn every_supported_machine_gets_one_version_of_each_package() {
-        for group in Group::ALL {
+        for &group in Group::ALL {
             for (minor, cuda) in (11..=14).flat_map(|minor| [(minor, 12), (minor, 13)]) {
                 let text = requirements(group, is_imported(group).then_some(minor), cuda).unwrap();
                 let names: Vec<_> = text.lines().filter_map(|line| Some(line.split_once("==")?.0)).collect();

@@ -3,11 +3,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::str::FromStr;
-use std::{env, fmt, fs, io};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use slidegate_core::locate;
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::store::Store;
 use crate::{Group, pins};
@@ -59,6 +59,9 @@ const SCRIPTS: &[(&str, &str)] = scripts!(
 
 /// A reader written in Python, which speaks the protocol of `docs/contenders.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = anyhow::Error, parse_err_fn = Self::unknown)]
 pub enum PythonWorker {
     /// The second oracle for TIFF.
     Tifffile,
@@ -78,27 +81,16 @@ pub enum PythonWorker {
 
 impl PythonWorker {
     /// Every worker.
-    pub const ALL: [Self; 7] = [
-        Self::Tifffile,
-        Self::Wsidicom,
-        Self::Tiffslide,
-        Self::CucimCpu,
-        Self::CucimGpu,
-        Self::Nvtiff,
-        Self::Fastslide,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// Its name in experiments and results.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Tifffile => "tifffile",
-            Self::Wsidicom => "wsidicom",
-            Self::Tiffslide => "tiffslide",
-            Self::CucimCpu => "cucim-cpu",
-            Self::CucimGpu => "cucim-gpu",
-            Self::Nvtiff => "nvtiff",
-            Self::Fastslide => "fastslide",
-        }
+        self.into()
+    }
+
+    fn unknown(text: &str) -> anyhow::Error {
+        let known: Vec<_> = Self::ALL.iter().map(Self::to_string).collect();
+        anyhow!("unknown Python reader `{text}`; the readers are {}", known.join(", "))
     }
 
     /// The group to install for it.
@@ -185,24 +177,7 @@ fn write_scripts(cache: &Path) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-impl fmt::Display for PythonWorker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
 
-impl FromStr for PythonWorker {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|worker| worker.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            anyhow!(
-                "unknown Python reader `{text}`; the readers are {}",
-                Self::ALL.map(Self::name).join(", ")
-            )
-        })
-    }
-}
 
 #[cfg(test)]
 mod tests {

@@ -8,8 +8,9 @@ use bytemuck::cast_slice;
 use slidegate_core::{Error, Ledger, Result};
 use slidegate_cuda::{Call, Device, Grid, Kernel, Pass, Probes};
 
-use crate::{Tuning, plain_data};
+use crate::Tuning;
 use tables::Tables;
+use bytemuck_derive::{Pod, Zeroable};
 
 /// Mirrors `LOOKUP` in `kernels/jpeg.h`: the entries of one lookup, of two bytes each.
 const LOOKUP: u32 = 1536;
@@ -20,9 +21,16 @@ const LARGE_BATCH: usize = 128;
 /// From this many tiles, as a batch of restart intervals has, they queue for the GPU. Longer slices then waste less.
 const CROWDED_BATCH: usize = 2048;
 
-plain_data! {
-    /// Mirrors `Batch` in `kernels/jpeg.h`.
-    Batch { streams: u64, tiles: u64, codes: u64, lookups: u64, work: u64, statuses: u64 }
+/// Mirrors `Batch` in `kernels/jpeg.h`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Batch {
+    pub streams: u64,
+    pub tiles: u64,
+    pub codes: u64,
+    pub lookups: u64,
+    pub work: u64,
+    pub statuses: u64,
 }
 
 /// Tuned by `jpeg-threads`: the threads that share a tile's scan.

@@ -5,28 +5,62 @@ use std::collections::HashMap;
 use slidegate_codec::{JpegScan, Sampling, Upsampling};
 use slidegate_core::{Error, ErrorKind, Result};
 use slidegate_cuda::Job;
+use bytemuck_derive::{Pod, Zeroable};
 
-use crate::{plain_data, unsupported};
+use crate::unsupported;
 
 /// Bit positions and offsets are 32 bits wide on the device, and one block of threads walks a whole scan.
 const LONGEST_SCAN: usize = 16 << 20;
 /// Mirrors `SPARE_WORDS` in `kernels/jpeg.h`.
 const SPARE_WORDS: usize = 2;
 
-plain_data! {
-    /// Mirrors `Code` in `kernels/jpeg.h`, as the others mirror their namesakes.
-    Code { counts: u32, is_dc: u32 }
-    Component {
-        plane: u32, stride: u32, quantisers: u32,
-        first: u32, across: u32, down: u32,
-        left: u32, top: u32, columns: u32, rows: u32,
-        side: u32, cropped: u32
-    }
-    Tile {
-        output: u64, scan: u32, scan_bytes: u32, words: u32, restarts: u32, blocks: u32,
-        units: u32, units_across: u32, interval: u32, unit_blocks: u32, period: u32, dc: u32, ac: u32,
-        component_count: u32, code_count: u32, codes: [u32; 6], components: [Component; 3]
-    }
+/// Mirrors `Code` in `kernels/jpeg.h`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Code {
+    pub counts: u32,
+    pub is_dc: u32,
+}
+
+/// Mirrors `Component` in `kernels/jpeg.h`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Component {
+    pub plane: u32,
+    pub stride: u32,
+    pub quantisers: u32,
+    pub first: u32,
+    pub across: u32,
+    pub down: u32,
+    pub left: u32,
+    pub top: u32,
+    pub columns: u32,
+    pub rows: u32,
+    pub side: u32,
+    pub cropped: u32,
+}
+
+/// Mirrors `Tile` in `kernels/jpeg.h`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Tile {
+    pub output: u64,
+    pub scan: u32,
+    pub scan_bytes: u32,
+    pub words: u32,
+    pub restarts: u32,
+    pub blocks: u32,
+    pub units: u32,
+    pub units_across: u32,
+    pub interval: u32,
+    pub unit_blocks: u32,
+    pub period: u32,
+    pub dc: u32,
+    pub ac: u32,
+    pub component_count: u32,
+    pub code_count: u32,
+    pub codes: [u32; 6],
+    pub components: [Component; 3],
 }
 
 /// A header that has been read, and the part of a tile's entry that follows from it alone.

@@ -1,8 +1,9 @@
 //! The tables that the kernels work through, joined from the plans of a pass's tiles.
 
+use bytemuck_derive::{Pod, Zeroable};
+
 use super::schedule::{Mapping, Schedule};
 use super::tile::Plan;
-use crate::plain_data;
 
 /// These mirror `kernels/jpeg2000_blocks.h` and `kernels/jpeg2000_wavelet.h`, as do the structs.
 pub(super) const BLOCK_THREADS: u32 = 128;
@@ -14,27 +15,83 @@ pub(super) const MAKES_BYTES: u8 = 1;
 pub(super) const MAKES_COLOURS: u8 = 2;
 pub(super) const MAKES_NOTHING: u8 = 3;
 
-plain_data! {
-    /// A code block.
-    Block {
-        data: u32, out: u32, cells: u32, tile: u16, stride: u16, width: u16, height: u16,
-        passes: u8, plane: u8, style: u8, detail: u8,
-    }
-    /// Where a band's coefficients are.
-    Source { origin: u32, stride: u32, scale: f32 }
-    /// A level's samples along one axis, and the wanted ones.
-    Axis { start: u32, end: u32, from: u32, to: u32 }
-    /// One level of one component's inverse wavelet.
-    Step {
-        out: u64, out_stride: u32, makes: u8, reversible: u8, halves: u8, low_is_coded: u8,
-        x: Axis, y: Axis, bands: [Source; 4],
-    }
-    /// The parameter of `jpeg2000_clear`.
-    Clear { work: u64, quads: u64 }
-    /// The parameter of the block decoders.
-    Blocks { blocks: u64, warps: u64, data: u64, work: u64, statuses: u64, warp_count: u64 }
-    /// The parameter of `jpeg2000_wavelet`.
-    Level { steps: u64, work: u64 }
+/// A code block.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Block {
+    pub data: u32,
+    pub out: u32,
+    pub cells: u32,
+    pub tile: u16,
+    pub stride: u16,
+    pub width: u16,
+    pub height: u16,
+    pub passes: u8,
+    pub plane: u8,
+    pub style: u8,
+    pub detail: u8,
+}
+
+/// Where a band's coefficients are.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Source {
+    pub origin: u32,
+    pub stride: u32,
+    pub scale: f32,
+}
+
+/// A level's samples along one axis, and the wanted ones.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Axis {
+    pub start: u32,
+    pub end: u32,
+    pub from: u32,
+    pub to: u32,
+}
+
+/// One level of one component's inverse wavelet.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Step {
+    pub out: u64,
+    pub out_stride: u32,
+    pub makes: u8,
+    pub reversible: u8,
+    pub halves: u8,
+    pub low_is_coded: u8,
+    pub x: Axis,
+    pub y: Axis,
+    pub bands: [Source; 4],
+}
+
+/// The parameter of `jpeg2000_clear`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Clear {
+    pub work: u64,
+    pub quads: u64,
+}
+
+/// The parameter of the block decoders.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Blocks {
+    pub blocks: u64,
+    pub warps: u64,
+    pub data: u64,
+    pub work: u64,
+    pub statuses: u64,
+    pub warp_count: u64,
+}
+
+/// The parameter of `jpeg2000_wavelet`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub(crate) struct Level {
+    pub steps: u64,
+    pub work: u64,
 }
 
 impl Step {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Area, Error, Rect, Region, Restarts, Result, Size, Source, SourceId, TileKey, limits, memory};
+use crate::{Area, Error, Extent, Rect, Region, Restarts, Result, Size, Source, SourceId, TileKey, limits, memory};
 
 /// How the container says that tiles are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,16 +134,6 @@ impl Encoding {
     }
 }
 
-/// A run of bytes in one of an image's sources. A length of zero means that the tile is absent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
-    /// The position of the first byte.
-    pub offset: u64,
-    /// The number of bytes.
-    pub len: u32,
-    /// An index into [`TiledImage::sources`].
-    pub source: u32,
-}
 
 /// Finds a stream's bytes by slot, where `slot = tile * streams + stream` and tiles count along rows.
 #[derive(Clone, Debug)]

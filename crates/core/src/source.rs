@@ -5,6 +5,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::{Error, Result};
 
+/// A run of bytes in one of an image's sources. A length of zero means that the tile is absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// The position of the first byte.
+    pub offset: u64,
+    /// The number of bytes.
+    pub len: u32,
+    /// An index into [`crate::TiledImage::sources`].
+    pub source: u32,
+}
+
 /// Tells files apart, and a file from what it was before it changed. It means nothing to another program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SourceId([u64; 2]);

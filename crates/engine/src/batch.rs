@@ -6,16 +6,8 @@ use slidegate_core::{Outcome, Patch, PatchStatus, Result, Stats, Target};
 
 use crate::group::Group;
 use crate::level::Binding;
-use crate::{Engine, Level, cpu, external, fetch, gpu};
+use crate::{Engine, Level, Request, cpu, external, fetch, gpu};
 
-/// One patch of a batch.
-#[derive(Clone, Copy)]
-pub struct Request<'a> {
-    /// The level that it is cut from.
-    pub level: &'a Level,
-    /// The rectangle, and its place in the output.
-    pub patch: Patch,
-}
 
 /// Writes a group's patches to host memory, and calls `finished` with each as its last pixel lands.
 type HostStage = fn(&Engine, &Group<'_>, &mut [u8], &(dyn Fn(usize, &[u8]) + Sync)) -> Result<Outcome>;

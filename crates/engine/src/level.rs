@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slidegate_core::{Error, RegionReader, TiledImage};
+use slidegate_core::{Error, Patch, RegionReader, TiledImage};
 use slidegate_cuda::DeviceDecoder;
 
 /// How a level's tiles become pixels on the GPU.
@@ -90,4 +90,13 @@ impl Level {
             None => Err(self.blame(error)),
         }
     }
+}
+
+/// One patch of a batch.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// The level that it is cut from.
+    pub level: &'a Level,
+    /// The rectangle, and its place in the output.
+    pub patch: Patch,
 }

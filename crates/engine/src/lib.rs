@@ -29,15 +29,17 @@ mod external;
 mod fetch;
 mod gpu;
 mod group;
+mod held;
 mod host_cache;
 mod level;
 mod probe;
 mod resources;
 mod route;
+mod runs;
 
-pub use batch::Request;
+
 pub use decoders::{DECODERS, Decoder, Library};
 pub use fetch::FetchedAhead;
-pub use level::Level;
+pub use level::{Level, Request};
 pub use resources::{Engine, Settings};
 pub use route::Route;

@@ -9,7 +9,7 @@ use slidegate_core::{DecoderName, Error, Memo, Result, Workers};
 use slidegate_cuda::{Device, DeviceCache, DeviceDecoder};
 
 use crate::Decoder;
-use crate::fetch::HeldBytes;
+use crate::held::HeldBytes;
 use crate::host_cache::HostCache;
 
 /// How an [`Engine`] is set up.

@@ -23,6 +23,7 @@ mod grid;
 mod icc;
 mod loader;
 mod mask;
+mod mask_source;
 mod matching;
 mod open;
 mod options;
@@ -46,7 +47,8 @@ pub use loader::{
     Annotations, Epoch, Jitter, Labels, Loader, LoaderBatch, LoaderOptions, LoaderSlide, LoaderState,
     OnError, Pixels, Rank, Rows, Skipped, SlidePatches, SlideWarning, TrainingOptions, Weights,
 };
-pub use mask::{Annotation, Mask, MaskSource, Polygon, parse_geojson, read_geojson};
+pub use mask::{Annotation, Mask, Polygon, parse_geojson, read_geojson};
+pub use mask_source::MaskSource;
 pub use options::Options;
 pub use patches::{Corner, PatchGeometry, PatchSpec, Scale};
 pub use policy::Policy;

@@ -4,7 +4,7 @@ use slidegate_core::{Codec, Error, Result, Size};
 
 use crate::jpeg_header::{START_OF_SCAN, check_start, segment};
 use crate::jpeg_ls_scan::{Presets, Scan};
-use crate::lossless::corrupt;
+use crate::error::corrupt;
 use crate::samples::{Bounds, Picture};
 
 const FRAME: u8 = 0xF7;

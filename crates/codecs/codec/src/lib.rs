@@ -16,6 +16,7 @@
 mod check;
 mod colour;
 mod convert;
+mod error;
 mod header;
 mod htj2k;
 mod jpeg;

@@ -3,7 +3,7 @@
 //! Damage in the wanted rows may show only at the end of a stream, as a wrong checksum or length. So each reads on
 //! to that end, where LZW and the run-length codecs only count, and Deflate has to inflate.
 
-use std::fmt::Display;
+
 use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
@@ -12,6 +12,7 @@ use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, memory}
 
 use crate::Rows;
 use crate::lzw::Lzw;
+use crate::error::corrupt;
 
 /// Deflate copies its window after each call, so a call should cover a usual tile.
 const UNWANTED_BYTES: usize = 256 << 10;
@@ -25,9 +26,6 @@ pub(crate) struct Decoders {
     unwanted: Vec<u8>,
 }
 
-pub(crate) fn corrupt(codec: Codec, cause: impl Display) -> Error {
-    Error::malformed(format!("the {codec} data is corrupt: {cause}"))
-}
 
 impl Decoders {
     /// Checks the whole stream, and fills `out` with its first rows, in 8 bits a sample.

@@ -7,7 +7,8 @@ use jxl_oxide::{AllocTracker, JxlImage};
 use png::{BitDepth, Transformations};
 use slidegate_core::{Codec, Error, Result, Size, limits, memory};
 
-use crate::lossless::{corrupt, narrow};
+use crate::error::corrupt;
+use crate::lossless::narrow;
 use crate::samples::{Bounds, Picture};
 use crate::{TileHeader, jpeg_ls};
 

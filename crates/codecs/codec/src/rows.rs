@@ -2,7 +2,7 @@
 
 use slidegate_core::{Alpha, Codec, Depth, Error, Result, Size, TiledImage};
 
-use crate::lossless::corrupt;
+use crate::error::corrupt;
 
 /// The rows of one stream, before compression. The CPU's decoders and the GPU's judge its length here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

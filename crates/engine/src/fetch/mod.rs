@@ -8,8 +8,6 @@
 //! - Bytes on a server take so long that they are fetched ahead of their read where its caller knows what is
 //!   coming, and held until then. For a mount the copy that this adds would cost more than it saves.
 
-mod held;
-mod runs;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -20,13 +18,12 @@ use parking_lot::Mutex;
 use slidegate_codec::{StoredPart, StoredTile};
 use slidegate_core::{Result, Source, Stats, TiledImage};
 
-pub(crate) use held::HeldBytes;
-use held::HeldPart;
-use runs::{PADDING, Part};
 pub use server::FetchedAhead;
 
 use crate::level::Binding;
 use crate::{Engine, Level};
+use crate::held::HeldPart;
+use crate::runs::{PADDING, Part};
 
 /// The most tiles that are copied from the page cache with one request. More would leave threads idle.
 const LONGEST_WARM_RUN: usize = 8;

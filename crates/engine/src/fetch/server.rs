@@ -9,8 +9,8 @@ use slidegate_codec::StoredTile;
 use slidegate_core::{ImagePatch, Plan, PlannedTile, Rect, Result};
 
 use super::Origin;
-use super::held::{Claim, Delivery, HeldPart};
-use super::runs::{Key, Part, Runs};
+use crate::held::{Claim, Delivery, HeldPart};
+use crate::runs::{Key, Part, Runs};
 use crate::level::Binding;
 use crate::{Engine, Level, Request};
 

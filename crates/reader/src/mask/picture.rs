@@ -12,7 +12,7 @@ const MOST_PIXELS: u64 = 1 << 26;
 const BAND_PIXELS: u32 = 1 << 24;
 
 /// The picture's size, and a byte for each pixel that is 0 where it is black or transparent.
-pub(super) fn read(path: &Path, options: &Options) -> Result<(Size, Vec<u8>)> {
+pub(crate) fn read(path: &Path, options: &Options) -> Result<(Size, Vec<u8>)> {
     let options = Options::default().threads(options.threads).storage(options.storage.clone()).fill([0; 3]);
     // A bad mask must not pass for a bad slide, which may be skipped.
     decode(&Reader::new(options), path).map_err(|error| match error.class() {

@@ -14,7 +14,7 @@ use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKe
 use object_store::{ObjectStore, RetryConfig, StaticCredentialProvider};
 use slidegate_core::{Error, Result};
 
-use super::bucket::Transport;
+use super::transport::Transport;
 use crate::StorageOptions;
 use crate::address::Cloud;
 

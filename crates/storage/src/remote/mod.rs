@@ -11,6 +11,7 @@ mod index_page;
 mod reply;
 mod retry;
 mod socket;
+mod transport;
 
 use std::fmt;
 use std::ops::Range;

@@ -1,6 +1,7 @@
 //! JPEG 2000 and HTJ2K. The host lists the wanted code blocks of every tile; the device decodes them all at
 //! once, and then undoes the wavelet with one launch for each level.
 
+mod launches;
 mod schedule;
 mod tables;
 mod tile;
@@ -15,8 +16,9 @@ use slidegate_core::{Error, ErrorKind, Ledger, Result};
 use slidegate_cuda::{Call, Device, Grid, Kernel, Pass, Pinned, Probes};
 
 use crate::Tuning;
+use launches::Tables;
 use schedule::Mapping;
-use tables::{BLOCK_THREADS, Blocks, Clear, LOADED_HEIGHT, LOADED_WIDTH, Level, Step, Tables};
+use tables::{BLOCK_THREADS, Blocks, Clear, LOADED_HEIGHT, LOADED_WIDTH, Level, Step};
 use tile::Plan;
 
 /// A pass works in a sixteenth of the device's memory and at most this, unless a single tile needs more.

@@ -6,7 +6,7 @@ use slidegate_core::{Result, Source, SourceId, TiledImage};
 use crate::Level;
 
 /// Writers pad tiles to a boundary, or frame them. A gap up to this size is read and thrown away.
-pub(super) const PADDING: u64 = 64;
+pub(crate) const PADDING: u64 = 64;
 /// A wider gap is read too if that is cheaper than a request, while tiles are this many times the gaps' bytes.
 const TILE_BYTES_FOR_A_GAP_BYTE: usize = 5;
 /// A run of so many parts belongs to a sweep over the slide, and not to one patch.
@@ -16,7 +16,7 @@ const LONGEST_REQUEST: usize = 1 << 20;
 
 /// One range of a tile's bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Part<'a> {
+pub(crate) struct Part<'a> {
     pub level: &'a Level,
     pub image: &'a TiledImage,
     pub tile: u64,
@@ -25,7 +25,7 @@ pub(super) struct Part<'a> {
 
 /// Tells a range of bytes from all others.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(crate) struct Key {
     source: SourceId,
     offset: u64,
     pub len: u32,
@@ -42,7 +42,7 @@ impl<'a> Part<'a> {
 }
 
 /// Parts that are fetched with one request.
-pub(super) struct Run<'a> {
+pub(crate) struct Run<'a> {
     first: Part<'a>,
     /// From the start of the first part to the end of the last.
     pub len: usize,
@@ -76,7 +76,7 @@ impl Run<'_> {
 
 /// Requests whose bytes lie one after another in memory.
 #[derive(Default)]
-pub(super) struct Runs<'a> {
+pub(crate) struct Runs<'a> {
     pub list: Vec<Run<'a>>,
     bytes: usize,
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use slidegate_core::{Result, memory};
 
-use super::runs::{Key, Part, Runs};
+use crate::runs::{Key, Part, Runs};
 
 /// The bytes of the latest sweeps that other fetches can find: a few rows of tiles of the widest slides.
 const RECENT_BYTES: usize = 128 << 20;
@@ -69,7 +69,7 @@ impl Drop for Block {
 
 /// One part of a tile, which stays in memory while this is kept.
 #[derive(Clone)]
-pub(super) struct HeldPart {
+pub(crate) struct HeldPart {
     block: Arc<Block>,
     at: usize,
     len: usize,
@@ -87,7 +87,7 @@ impl HeldPart {
 }
 
 /// The duty to fill a block. If it is dropped unfulfilled, those who wait learn that the fetch failed.
-pub(super) struct Delivery(Arc<Block>);
+pub(crate) struct Delivery(Arc<Block>);
 
 impl Delivery {
     /// Has `fill` write the block's `len` bytes.
@@ -109,7 +109,7 @@ impl Drop for Delivery {
 }
 
 /// Where some parts are or will be. Their claimant must deliver before it waits for any of them.
-pub(super) struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     /// One for each part, in order.
     pub parts: Vec<HeldPart>,
     /// The requests for the parts that nobody held.
@@ -160,7 +160,7 @@ pub(crate) struct HeldBytes {
 
 impl HeldBytes {
     /// Lays out a new block, in the order of the files, for the parts that are neither `known` nor recent.
-    pub(super) fn claim<'a>(&self, parts: &[Part<'a>], known: &[Option<HeldPart>]) -> Claim<'a> {
+    pub(crate) fn claim<'a>(&self, parts: &[Part<'a>], known: &[Option<HeldPart>]) -> Claim<'a> {
         let mut held: Vec<_> = known.iter().map(|part| part.clone().filter(|it| !it.has_failed())).collect();
         held.resize(parts.len(), None);
         let mut missing: Vec<_> = (0..parts.len()).filter(|&position| held[position].is_none()).collect();

@@ -41,9 +41,9 @@ impl Decoder {
         DECODERS.iter().filter(|decoder| decoder.codecs.contains(&codec)).collect()
     }
 
-    /// The error that it may show on `stream`. On any codec but JPEG, that is what the CPU may show.
-    pub fn tolerance(&self, stream: &TileHeader) -> Tolerance {
-        if stream.codec == Codec::Jpeg { self.jpeg_tolerance } else { stream.tolerance() }
+    /// The error that it may show on `header`. On any codec but JPEG, that is what the CPU may show.
+    pub fn tolerance(&self, header: &TileHeader) -> Tolerance {
+        if header.codec == Codec::Jpeg { self.jpeg_tolerance } else { header.tolerance() }
     }
 }
 

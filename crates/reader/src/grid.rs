@@ -61,7 +61,6 @@ pub(crate) struct GridMaker<'a> {
 pub(crate) struct Grid {
     pub corners: Vec<Corner>,
     /// What they were judged by, unless every patch was kept.
-    #[allow(dead_code)]
     pub mask: Option<Mask>,
     /// The first bad tile that was met.
     pub damage: Option<Error>,

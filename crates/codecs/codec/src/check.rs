@@ -11,13 +11,13 @@ thread_local! {
 }
 
 /// Fails where decoding a JPEG, JPEG 2000 or HTJ2K stream on the CPU would. Use it in front of a decoder that
-/// overlooks damage. `bytes` are those that `stream` describes.
-pub fn check_stream(bytes: &[u8], stream: &TileHeader) -> Result<()> {
-    match stream.codec {
-        Codec::Jpeg => jpeg::check(bytes, stream),
+/// overlooks damage. `bytes` are those that `header` describes.
+pub fn check_stream(bytes: &[u8], header: &TileHeader) -> Result<()> {
+    match header.codec {
+        Codec::Jpeg => jpeg::check(bytes, header),
         Codec::Htj2k => HTJ2K
             .with_borrow_mut(|decoder| decoder.check(bytes))
-            .unwrap_or_else(|| jpeg2000::check(bytes, stream)),
-        _ => jpeg2000::check(bytes, stream),
+            .unwrap_or_else(|| jpeg2000::check(bytes, header)),
+        _ => jpeg2000::check(bytes, header),
     }
 }

@@ -20,44 +20,44 @@ fn baseline(bytes: &[u8]) -> Result<Option<JpegScan>> {
 }
 
 /// Fails where [`decode`] would.
-pub(crate) fn check(bytes: &[u8], stream: &TileHeader) -> Result<()> {
-    let layout = Layout::planar(stream, Alpha::None, ALIGN);
+pub(crate) fn check(bytes: &[u8], header: &TileHeader) -> Result<()> {
+    let layout = Layout::planar(header, Alpha::None, ALIGN);
     let len = if baseline(bytes)?.is_some() { 0 } else { layout.len };
-    decode(bytes, stream, Rect { x: 0, y: 0, width: 0, height: 0 }, &layout, &mut memory::zeroed(len)?)
+    decode(bytes, header, Rect { x: 0, y: 0, width: 0, height: 0 }, &layout, &mut memory::zeroed(len)?)
 }
 
 /// Checks the whole stream, and writes at least the samples that `window` depends on.
 pub(crate) fn decode(
     bytes: &[u8],
-    stream: &TileHeader,
+    header: &TileHeader,
     window: Rect,
     layout: &Layout,
     out: &mut [u8],
 ) -> Result<()> {
     match baseline(bytes)? {
-        Some(scan) => jpeg_baseline::decode(bytes, &scan, stream.block_sides, window, layout, out),
-        None if stream.is_reduced() => Err(Error::unsupported("reducing a JPEG that is not baseline")),
-        None => library::call(Codec::Jpeg, || decode_other_kind(bytes, stream, layout, out)),
+        Some(scan) => jpeg_baseline::decode(bytes, &scan, header.block_sides, window, layout, out),
+        None if header.is_reduced() => Err(Error::unsupported("reducing a JPEG that is not baseline")),
+        None => library::call(Codec::Jpeg, || decode_other_kind(bytes, header, layout, out)),
     }
 }
 
-fn decode_other_kind(bytes: &[u8], stream: &TileHeader, layout: &Layout, out: &mut [u8]) -> Result<()> {
+fn decode_other_kind(bytes: &[u8], header: &TileHeader, layout: &Layout, out: &mut [u8]) -> Result<()> {
     jpeg_complete::check(bytes)?;
     let options =
         DecoderOptions::default().set_strict_mode(true).set_max_width(1 << 16).set_max_height(1 << 16);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
     decoder.decode_headers().map_err(corrupt)?;
     // The decoder sizes its own buffers by the frame header that it found, which must be the one that was checked.
-    if decoder.dimensions() != Some((stream.size.width as usize, stream.size.height as usize)) {
+    if decoder.dimensions() != Some((header.size.width as usize, header.size.height as usize)) {
         return Err(corrupt("it has two frame headers"));
     }
     // With several scans it keeps two bytes for each sample.
     memory::ask(2 * layout.len as u64)?;
     let mut session = decoder.raw_output();
-    let count = stream.components;
+    let count = header.components;
     let strides = layout.planes.map(|plane| plane.stride);
     let mut done = [0; 4];
-    while done[0] < stream.size.height as usize {
+    while done[0] < header.size.height as usize {
         let mut rest = &mut out[..layout.len];
         let mut planes: [&mut [u8]; 4] = Default::default();
         for index in (0..count).rev() {
@@ -68,7 +68,7 @@ fn decode_other_kind(bytes: &[u8], stream: &TileHeader, layout: &Layout, out: &m
             RawImcuRowStatus::RowReady { rows_written } if rows_written[0] > 0 => {
                 done.iter_mut().zip(rows_written).for_each(|(done, rows)| *done += rows);
             }
-            _ => return Err(corrupt(format!("it ends after {} of {} rows", done[0], stream.size.height))),
+            _ => return Err(corrupt(format!("it ends after {} of {} rows", done[0], header.size.height))),
         }
     }
     Ok(())

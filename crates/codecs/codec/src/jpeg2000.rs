@@ -14,49 +14,49 @@ thread_local! {
 
 /// Reads every header and packet, and says whether that has checked all that decoding the whole stream would.
 /// Any bytes make an MQ block, but not an HT block.
-fn check_packets(bytes: &[u8], stream: &TileHeader) -> Result<bool> {
+fn check_packets(bytes: &[u8], header: &TileHeader) -> Result<bool> {
     match PARSER.with_borrow_mut(|parser| parser.parse(bytes).map(drop)) {
         Err(error) if error.kind() == ErrorKind::CodecUnsupported => Ok(false),
-        parsed => parsed.map(|()| stream.codec == Codec::Jpeg2000),
+        parsed => parsed.map(|()| header.codec == Codec::Jpeg2000),
     }
 }
 
-fn open(bytes: &[u8], stream: &TileHeader, bounds: Option<DecodeArea>) -> Result<Image> {
+fn open(bytes: &[u8], header: &TileHeader, bounds: Option<DecodeArea>) -> Result<Image> {
     let parameters = DecodeParameters::new().strict(true).decode_area(bounds);
-    let corrupt = |cause| Error::malformed(format!("the {} data is corrupt: {cause}", stream.codec));
-    library::call(stream.codec, || Image::from_bytes_with(bytes, parameters).map_err(corrupt))
+    let corrupt = |cause| Error::malformed(format!("the {} data is corrupt: {cause}", header.codec));
+    library::call(header.codec, || Image::from_bytes_with(bytes, parameters).map_err(corrupt))
 }
 
 /// Fails where [`decode`] would.
-pub(crate) fn check(bytes: &[u8], stream: &TileHeader) -> Result<()> {
-    if check_packets(bytes, stream)? { Ok(()) } else { open(bytes, stream, None).map(drop) }
+pub(crate) fn check(bytes: &[u8], header: &TileHeader) -> Result<()> {
+    if check_packets(bytes, header)? { Ok(()) } else { open(bytes, header, None).map(drop) }
 }
 
 /// Checks the whole stream, decodes the code blocks that `window` depends on, and writes that part of each plane.
 pub(crate) fn decode(
     bytes: &[u8],
-    stream: &TileHeader,
+    header: &TileHeader,
     window: Rect,
     layout: &Layout,
     out: &mut [u8],
 ) -> Result<()> {
-    let Sampling { x: across, y: down } = stream.sampling;
+    let Sampling { x: across, y: down } = header.sampling;
     let (x, y) = (window.x / across * across, window.y / down * down);
     let part = Rect { x, y, width: window.right() - x, height: window.bottom() - y };
     // OpenJPEG's partial decode is slower for each pixel, so it pays only when much is left out.
     // On HTJ2K, version 2.5.3 gives wrong pixels with no error.
-    let partial = check_packets(bytes, stream)?
-        && Size::new(part.width, part.height).pixels() * 4 < stream.size.pixels() * 3;
-    let area = if partial { part } else { Rect::whole(stream.size) };
+    let partial = check_packets(bytes, header)?
+        && Size::new(part.width, part.height).pixels() * 4 < header.size.pixels() * 3;
+    let area = if partial { part } else { Rect::whole(header.size) };
     let bounds = partial.then(|| DecodeArea::new(area.x, area.y, area.right(), area.bottom()));
-    let image = open(bytes, stream, bounds)?;
+    let image = open(bytes, header, bounds)?;
 
-    let mismatch = || Error::malformed(format!("the {} data does not match its own header", stream.codec));
-    if image.components().len() != stream.components {
+    let mismatch = || Error::malformed(format!("the {} data does not match its own header", header.codec));
+    if image.components().len() != header.components {
         return Err(mismatch());
     }
     for (index, (component, plane)) in image.components().iter().zip(layout.planes).enumerate() {
-        let sampling = if matches!(index, 1 | 2) { stream.sampling } else { Sampling::FULL };
+        let sampling = if matches!(index, 1 | 2) { header.sampling } else { Sampling::FULL };
         let size = sampling.chroma(Size::new(area.width, area.height));
         if size != Size::new(component.width(), component.height()) {
             return Err(mismatch());

@@ -16,16 +16,16 @@ use crate::{TileHeader, jpeg_ls};
 const JPEG_XL_BYTES_A_PIXEL: usize = 256;
 const JPEG_XL_TABLE_BYTES: usize = 64 << 20;
 
-/// Fills `out` with the pixels that `stream` describes.
-pub(crate) fn decode(bytes: &[u8], stream: &TileHeader, tile: Size, out: &mut [u8]) -> Result<()> {
-    let bounds = Bounds { least: stream.size, tile };
-    let Picture { size, components, samples } = match stream.codec {
+/// Fills `out` with the pixels that `header` describes.
+pub(crate) fn decode(bytes: &[u8], header: &TileHeader, tile: Size, out: &mut [u8]) -> Result<()> {
+    let bounds = Bounds { least: header.size, tile };
+    let Picture { size, components, samples } = match header.codec {
         Codec::Png => png(bytes, bounds),
         Codec::Webp => webp(bytes, bounds),
         Codec::JpegLs => jpeg_ls::decode(bytes, bounds),
         _ => jpeg_xl(bytes, bounds),
     }?;
-    let declared = stream.components;
+    let declared = header.components;
     // Encoders leave out an alpha that is opaque everywhere.
     let lacks_alpha = matches!((components, declared), (1, 2) | (3, 4));
     if components != declared && !lacks_alpha {
@@ -35,7 +35,7 @@ pub(crate) fn decode(bytes: &[u8], stream: &TileHeader, tile: Size, out: &mut [u
     }
     let rows = samples.chunks(size.width as usize * components);
     // A tile that lies wholly in a level's padding has no visible pixel.
-    for (out, row) in out.chunks_mut((stream.size.width as usize * declared).max(1)).zip(rows) {
+    for (out, row) in out.chunks_mut((header.size.width as usize * declared).max(1)).zip(rows) {
         if lacks_alpha {
             for (pixel, colour) in out.chunks_mut(declared).zip(row.chunks(components)) {
                 pixel[..components].copy_from_slice(colour);

@@ -47,14 +47,14 @@ pub struct Layout {
 
 impl Layout {
     /// One plane after another, each with sides rounded up to a multiple of `align`.
-    pub fn planar(stream: &TileHeader, alpha: Alpha, align: u32) -> Self {
-        let TileHeader { size, sampling, colour, .. } = *stream;
+    pub fn planar(header: &TileHeader, alpha: Alpha, align: u32) -> Self {
+        let TileHeader { size, sampling, colour, .. } = *header;
         // libjpeg-turbo filters only these samplings, and neither a plane of one or two columns nor an eighth-size one.
         let filtered = match sampling {
             Sampling { x: 2, y: 1 | 2 } => sampling.chroma(size).width > 2,
             other => other == Sampling { x: 1, y: 2 },
         };
-        let filtered = filtered && stream.codec == Codec::Jpeg && stream.block_sides[0] > 1;
+        let filtered = filtered && header.codec == Codec::Jpeg && header.block_sides[0] > 1;
         let upsampling = if filtered { Upsampling::Triangle } else { Upsampling::Repeat };
         let mut layout =
             Self { size, left: 0, planes: Default::default(), sampling, upsampling, colour, alpha, len: 0 };

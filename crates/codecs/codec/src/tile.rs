@@ -45,31 +45,31 @@ impl Scratch {
     fn decode(
         &mut self,
         image: &TiledImage,
-        stream: &TileHeader,
+        header: &TileHeader,
         bytes: &[u8],
         window: Rect,
         at: usize,
     ) -> Result<Layout> {
         let encoding = &image.encoding;
-        let layout = match stream.codec {
-            Codec::Jpeg => Layout::planar(stream, encoding.alpha, jpeg::ALIGN),
-            Codec::Jpeg2000 | Codec::Htj2k => Layout::planar(stream, encoding.alpha, 1),
-            _ => Layout::interleaved(stream.size, stream.components, stream.colour, encoding.alpha),
+        let layout = match header.codec {
+            Codec::Jpeg => Layout::planar(header, encoding.alpha, jpeg::ALIGN),
+            Codec::Jpeg2000 | Codec::Htj2k => Layout::planar(header, encoding.alpha, 1),
+            _ => Layout::interleaved(header.size, header.components, header.colour, encoding.alpha),
         };
-        stream::check_length(stream.codec, bytes.len(), stream.samples())?;
+        stream::check_length(header.codec, bytes.len(), header.samples())?;
         let out = room(&mut self.decoded, at, layout.len)?;
-        match stream.codec {
-            Codec::Jpeg => jpeg::decode(bytes, stream, window, &layout, out)?,
-            Codec::Jpeg2000 => jpeg2000::decode(bytes, stream, window, &layout, out)?,
-            Codec::Htj2k => (self.htj2k.decode(bytes, stream, window, &layout, out))
-                .unwrap_or_else(|| jpeg2000::decode(bytes, stream, window, &layout, out))?,
+        match header.codec {
+            Codec::Jpeg => jpeg::decode(bytes, header, window, &layout, out)?,
+            Codec::Jpeg2000 => jpeg2000::decode(bytes, header, window, &layout, out)?,
+            Codec::Htj2k => (self.htj2k.decode(bytes, header, window, &layout, out))
+                .unwrap_or_else(|| jpeg2000::decode(bytes, header, window, &layout, out))?,
             Codec::Png | Codec::Webp | Codec::JpegLs | Codec::JpegXl => {
-                picture::decode(bytes, stream, image.tile, out)?
+                picture::decode(bytes, header, image.tile, out)?
             }
             _ => {
                 let row = layout.planes[0].stride;
                 let rows = &mut out[..row * window.bottom() as usize];
-                self.lossless.decode(encoding, bytes, stream.rows, rows)?;
+                self.lossless.decode(encoding, bytes, header.rows, rows)?;
             }
         }
         Ok(layout)

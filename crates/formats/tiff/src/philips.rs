@@ -1,12 +1,11 @@
 //! Philips TIFF, as exported from scans of the IntelliSite Ultra Fast Scanner.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use slidegate_core::{
-    ColourTag, Compression, Encoding, Error, Extent, Mpp, Result, Size, Source, TileIndex, TiledImage, limits,
+    ColourTag, Compression, Encoding, Error, Mpp, Result, Size, TiledImage, limits,
 };
 use tiff::tags::Tag;
 
@@ -164,16 +163,7 @@ fn embedded_jpeg(text: &str) -> Result<TiledImage> {
         .decode(digits)
         .map_err(|cause| Error::malformed(format!("{IMAGE_DATA} is not Base64: {cause}")))?;
     let size = slidegate_codec::jpeg_size(&bytes)?;
-    Ok(TiledImage {
-        size,
-        tile: size,
-        grid: TiledImage::grid_for(size, size)?,
-        encoding: Encoding::new(Compression::Jpeg, ColourTag::YCbCr),
-        index: TileIndex::Dense(vec![Extent { offset: 0, len: bytes.len() as u32, source: 0 }]),
-        sources: vec![Arc::new(Source::from_bytes(bytes))],
-        unframe: None,
-        id: (0, 0),
-        rebuild_from: None,
-        areas: Vec::new(),
-    })
+    let grid = TiledImage::grid_for(size, size)?;
+    let encoding = Encoding::new(Compression::Jpeg, ColourTag::YCbCr);
+    Ok(TiledImage { grid, ..slidegate_codec::single_tile(bytes, size, encoding) })
 }

@@ -30,11 +30,11 @@ impl Decoding {
         }
     }
 
-    pub fn tolerance(self, stream: &TileHeader) -> Tolerance {
+    pub fn tolerance(self, header: &TileHeader) -> Tolerance {
         match self {
-            Self::Gpu(name) => Decoder::named(name).tolerance(stream),
-            Self::PeerOnGpu if stream.codec == Codec::Jpeg => PEER_JPEG_TOLERANCE,
-            Self::Cpu | Self::PeerOnGpu => stream.tolerance(),
+            Self::Gpu(name) => Decoder::named(name).tolerance(header),
+            Self::PeerOnGpu if header.codec == Codec::Jpeg => PEER_JPEG_TOLERANCE,
+            Self::Cpu | Self::PeerOnGpu => header.tolerance(),
         }
     }
 }

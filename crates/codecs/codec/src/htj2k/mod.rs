@@ -45,7 +45,7 @@ impl Decoder {
     pub fn decode(
         &mut self,
         bytes: &[u8],
-        stream: &TileHeader,
+        header: &TileHeader,
         window: Rect,
         layout: &Layout,
         out: &mut [u8],

@@ -17,7 +17,7 @@ pub struct Archive {
 /// The slides of one format and codec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KindStock {
-    /// The name by which cells refer to its sample.
+    /// The name by which cells refer to the kind's sample.
     pub name: String,
     /// The format, as `slidegate info` names it.
     pub format: String,
@@ -27,7 +27,7 @@ pub struct KindStock {
     pub slides: usize,
     /// The size of their files.
     pub bytes: u64,
-    /// How many of them have each scale, from the finest.
+    /// How many slides have each scale, from the finest.
     pub scales: Vec<ScaleCount>,
     /// The slides on which tissue was found, for the two estimates below.
     pub surveyed: usize,
@@ -42,7 +42,7 @@ pub struct KindStock {
 pub struct ScaleCount {
     /// Microns per pixel, to two decimals. `None` if they state no scale, or one far too coarse for [`Archive::mpp`].
     pub mpp: Option<f64>,
-    /// How many slides have it.
+    /// How many slides have the scale.
     pub slides: usize,
 }
 
@@ -51,7 +51,7 @@ pub struct ScaleCount {
 pub struct UnreadableFile {
     /// A neutral name, unless names were disclosed.
     pub name: String,
-    /// Why it cannot be read.
+    /// Why the file cannot be read.
     pub reason: String,
 }
 

@@ -2,19 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 use slidegate_core::{DecodedBy, Ledger, Stages};
+use strum::{Display, VariantArray};
 
-use crate::{Contender, Role};
-use crate::{Fidelity, Memory};
+use crate::{Contender, Fidelity, Memory, Role};
 
 /// What is timed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Workload {
     /// From the file to RGB8 patches in the contender's own output memory.
     Decode,
     /// From the file to resized, augmented, normalised fp16 NCHW batches; on the device if there is one.
     Tensor,
-    /// One viewport at a time, to host memory. It takes no part in a verdict.
+    /// One viewport at a time, to host memory. The viewer takes no part in a verdict.
     Viewer,
     /// Decoding alone: whole tiles, from pinned memory to planes on the device. Its patches and its batch are
     /// tiles, and its rates take no part in a verdict.
@@ -28,7 +30,7 @@ pub enum Workload {
 }
 
 impl Workload {
-    /// Whether a model runs in it. Only these can show that a candidate is worth it.
+    /// Whether a model runs. Only such workloads can show that a candidate is worth it.
     pub fn is_model(self) -> bool {
         matches!(self, Self::Infer | Self::Train)
     }
@@ -36,7 +38,9 @@ impl Workload {
 
 /// The state of the operating system's page cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum PageCache {
     /// The slide was resident before each round.
     Warm,
@@ -46,7 +50,9 @@ pub enum PageCache {
 
 /// The order of the patches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Access {
     /// Anywhere on tissue, not aligned to tiles.
     Random,
@@ -67,7 +73,9 @@ impl Access {
 
 /// Where the slides are read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Storage {
     /// The machine's own disk.
     #[default]
@@ -81,7 +89,7 @@ pub enum Storage {
 }
 
 impl Storage {
-    /// Whether its slides have addresses, and not paths.
+    /// Whether slides on this storage have addresses, and not paths.
     pub fn is_server(self) -> bool {
         matches!(self, Self::Http | Self::S3)
     }
@@ -90,9 +98,9 @@ impl Storage {
 /// What a storage served while the clock ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StorageTraffic {
-    /// The bytes that it sent.
+    /// The bytes that the storage sent.
     pub fetched_bytes: u64,
-    /// The requests that it answered.
+    /// The requests that the storage answered.
     pub reads: u64,
     /// The stored bytes of the tiles that the patches need. On whole slides, each tile counts once.
     pub tile_bytes: u64,
@@ -142,7 +150,24 @@ fn is_one(count: &usize) -> bool {
 }
 
 impl Point {
-    /// Whether it is the headline case: random patches, a warm page cache and no tile cache.
+    /// The headline case of a workload: random patches of one local slide, a warm page cache and no tile cache.
+    pub fn new(fixture: impl Into<String>, workload: Workload, batch: usize, threads: usize) -> Self {
+        Self {
+            fixture: fixture.into(),
+            workload,
+            model: None,
+            cache: PageCache::Warm,
+            tile_cache: false,
+            access: Access::Random,
+            slides: 1,
+            storage: Storage::Local,
+            latency_ms: 0,
+            batch,
+            threads,
+        }
+    }
+
+    /// Whether the point is the headline case: random patches, a warm page cache and no tile cache.
     pub fn is_plain(&self) -> bool {
         self.cache == PageCache::Warm && self.access == Access::Random && !self.tile_cache
     }
@@ -150,7 +175,9 @@ impl Point {
 
 /// How a cell came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Status {
     /// Timed, with every pixel within tolerance. No other status takes part in a verdict.
     Measured,
@@ -158,9 +185,9 @@ pub enum Status {
     WrongPixels,
     /// The oracles disagree about the slide, and nothing settles it.
     OracleDisputed,
-    /// It cannot run here.
+    /// The contender cannot run here.
     Unavailable,
-    /// It gave an error, crashed or hung.
+    /// The contender gave an error, crashed or hung.
     Failed,
 }
 
@@ -190,7 +217,7 @@ pub struct Interval {
 
 /// The raw timings of the viewer workload, in milliseconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Viewer {
+pub struct ViewerTimings {
     /// The size of a viewport.
     pub viewport: slidegate_core::Size,
     /// Reading each viewport into host memory.
@@ -207,12 +234,12 @@ pub struct Cell {
     /// Where in the matrix.
     #[serde(flatten)]
     pub point: Point,
-    /// Who.
+    /// The reader that was timed.
     #[serde(flatten)]
     pub contender: Contender,
-    /// The [`crate::Environment::machine`] that measured it.
+    /// The [`crate::Environment::machine`] that measured the cell.
     pub machine: String,
-    /// How it came out.
+    /// How the cell came out.
     pub status: Status,
     /// Why, when the status is not `measured`.
     pub reason: Option<String>,
@@ -246,16 +273,16 @@ pub struct Cell {
     /// The share of the slide in the page cache before a round: the most if cold, the least if warm.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resident: Option<f64>,
-    /// What the storage served, unless it is local.
+    /// What the storage served, unless the slides are local.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<StorageTraffic>,
     /// The viewer workload's timings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub viewer: Option<Viewer>,
+    pub viewer: Option<ViewerTimings>,
 }
 
 impl Cell {
-    /// Whether it is a correct CPU contender: a measured baseline, or a measured peer with host output.
+    /// Whether the cell is of a correct CPU contender: a measured baseline, or a measured peer with host output.
     pub fn is_correct_cpu(&self) -> bool {
         self.status == Status::Measured
             && match self.contender.role {
@@ -265,11 +292,20 @@ impl Cell {
             }
     }
 
-    /// The cores that its process kept busy: CPU seconds over wall seconds.
+    /// Wall seconds, over all samples.
+    pub fn wall_s(&self) -> f64 {
+        self.samples.iter().map(|sample| sample.wall_s).sum()
+    }
+
+    /// CPU seconds, over all samples.
+    pub fn cpu_s(&self) -> f64 {
+        self.samples.iter().map(|sample| sample.cpu_s).sum()
+    }
+
+    /// The cores that the contender's process kept busy: CPU seconds over wall seconds.
     pub fn busy_cores(&self) -> Option<f64> {
-        let wall: f64 = self.samples.iter().map(|sample| sample.wall_s).sum();
-        let cpu: f64 = self.samples.iter().map(|sample| sample.cpu_s).sum();
-        (wall > 0.0).then(|| cpu / wall)
+        let wall_s = self.wall_s();
+        (wall_s > 0.0).then(|| self.cpu_s() / wall_s)
     }
 
     /// Patches read, over all samples.

@@ -1,6 +1,7 @@
 //! The readers that take part in a trial.
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
 
 /// The peer that stands for batches that are already on the device: the most that a model can take.
 pub const CEILING: &str = "ceiling";
@@ -12,15 +13,17 @@ pub const FETCH: &str = "fetch";
 /// The peer that a trial on storage reads through fsspec.
 pub const TIFFSLIDE: &str = "tiffslide";
 
-/// The part that a contender plays in a verdict.
+/// What a contender is to a verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Role {
     /// A CPU route of ours, which a candidate has to beat.
     Baseline,
     /// A CUDA route of ours, which is on trial.
     Candidate,
-    /// Someone else's reader. It is shown beside ours, and a gate that it fails does not fail the run.
+    /// Someone else's reader. A peer is shown beside our routes, and a gate that it fails does not fail the run.
     Peer,
 }
 
@@ -31,12 +34,12 @@ pub struct Contender {
     pub route: String,
     /// The decoder of a CUDA route.
     pub decoder: Option<String>,
-    /// Its part.
+    /// Baseline, candidate or peer.
     pub role: Role,
 }
 
 impl Contender {
-    /// Whether it stands for a model's ceiling or a storage's limit, and is no reader.
+    /// Whether the contender stands for a model's ceiling or a storage's limit, and is no reader.
     pub fn is_limit(&self) -> bool {
         [CEILING, FETCH].contains(&self.route.as_str())
     }

@@ -6,7 +6,7 @@ pub use slidegate_core::Tolerance;
 /// How far pixels were from the oracle's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fidelity {
-    /// What they were held to.
+    /// How far the pixels may be off.
     pub tolerance: Tolerance,
     /// Each error that occurred, ascending, with the number of samples that had it.
     pub histogram: Vec<(u8, u64)>,

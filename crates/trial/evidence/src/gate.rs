@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 use slidegate_core::{DecoderName, Ledger};
+use strum::{Display, VariantArray};
 
-use crate::Fidelity;
-use crate::{Contender, Role};
+use crate::{Contender, Fidelity, Role};
 
 /// What a gate checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum GateKind {
     /// The oracles agree with each other, and with a generated slide's source pixels.
     Oracle,
@@ -32,13 +34,15 @@ pub enum GateKind {
 
 /// How a gate came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum GateStatus {
-    /// It was checked, and held.
+    /// The check was made, and held.
     Passed,
-    /// It was checked, and did not hold.
+    /// The check was made, and did not hold.
     Failed,
-    /// It was not checked. This never counts as a pass.
+    /// The check was not made. This never counts as a pass.
     Skipped,
     /// The oracles disagree, and nothing settles it.
     Disputed,
@@ -46,7 +50,7 @@ pub enum GateStatus {
 
 /// Bytes that crossed the bus in an untimed pass, by our ledger and by CUPTI.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Traffic {
+pub struct BusTraffic {
     /// Tiles decoded in the pass.
     pub tiles: u64,
     /// Our own account.
@@ -57,7 +61,7 @@ pub struct Traffic {
     pub device_to_host: u64,
 }
 
-impl Traffic {
+impl BusTraffic {
     /// The most that a GPU decode may upload: 1.1 times the compressed bytes, plus 8 KB a tile.
     pub fn upload_limit(&self) -> u64 {
         self.ledger.compressed * 11 / 10 + 8192 * self.tiles
@@ -80,15 +84,15 @@ impl Traffic {
 /// One check of one slide.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
-    /// What it checks.
+    /// What the gate checks.
     pub kind: GateKind,
     /// The slide.
     pub fixture: String,
-    /// Whom it checks; `None` for the `oracle`, `refusal` and `cpu-only` gates, which are about the slide.
+    /// The reader that is checked; `None` for the `oracle`, `refusal` and `cpu-only` gates, which are about the slide.
     pub contender: Option<Contender>,
-    /// The [`crate::Environment::machine`] that checked it.
+    /// The [`crate::Environment::machine`] that made the check.
     pub machine: String,
-    /// How it came out.
+    /// How the gate came out.
     pub status: GateStatus,
     /// What was found, or why nothing was checked.
     pub detail: String,
@@ -97,7 +101,7 @@ pub struct Gate {
     pub fidelity: Option<Fidelity>,
     /// The bytes that a `traffic` gate counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub traffic: Option<Traffic>,
+    pub traffic: Option<BusTraffic>,
 }
 
 impl Gate {
@@ -106,7 +110,7 @@ impl Gate {
         matches!(self.status, GateStatus::Passed | GateStatus::Failed)
     }
 
-    /// Whether its outcome is someone else's doing, and so cannot fail the run: it checks their reader, or
+    /// Whether the outcome is someone else's doing, and so cannot fail the run: the gate checks a peer, or
     /// nvImageCodec uploaded more than it was given.
     pub fn is_of_a_peer(&self) -> bool {
         let Some(contender) = &self.contender else { return false };

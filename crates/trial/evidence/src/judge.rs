@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slidegate_core::Codec;
 
-use crate::case::{Case, count};
+use crate::candidate::CandidateEvidence;
+use crate::words::count;
 use crate::{
     Analysis, Cell, Contender, Criteria, Gate, GateKind, GateStatus, Origin, Pace, Results, Role, Ruling,
     Speedup, Standing, Status, Verdict, Workload, criteria, worth,
@@ -32,22 +33,23 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
         let Some(codec) = fixture.codec.filter(|_| fixture.slides.is_none()) else { continue };
         slides.entry((&fixture.format, codec, candidate)).or_default().insert(name);
     }
-    let verdicts = slides.into_iter().map(|((format, codec, candidate), fixtures)| {
-        let ours =
-            |cell: &&Cell| cell.contender == *candidate && fixtures.contains(cell.point.fixture.as_str());
-        let cells = results.cells.iter().filter(ours).collect();
-        Case { analysis: &analysis, results, candidate, fixtures, cells }.verdict(format, codec)
-    });
-    verdicts.collect()
+    let mut verdicts = Vec::new();
+    for ((format, codec, candidate), fixtures) in slides {
+        let is_own = |cell: &&Cell| cell.contender == *candidate && fixtures.contains(cell.point.fixture.as_str());
+        let cells = results.cells.iter().filter(is_own).collect();
+        let evidence = CandidateEvidence { analysis: &analysis, results, candidate, fixtures, cells };
+        verdicts.push(evidence.verdict(format, codec));
+    }
+    verdicts
 }
 
-impl Case<'_> {
+impl CandidateEvidence<'_> {
     fn is_own(&self, gate: &Gate) -> bool {
         gate.contender.as_ref() == Some(self.candidate) && self.fixtures.contains(gate.fixture.as_str())
     }
 
     /// Why the candidate did not run at all, if that is so.
-    fn absence(&self) -> Option<String> {
+    fn why_not_run(&self) -> Option<String> {
         let ran = self.cells.iter().any(|cell| cell.status != Status::Unavailable)
             || self.gates(GateKind::Pixels).any(|gate| gate.status != GateStatus::Skipped)
             || self.results.gates.iter().any(|gate| self.is_own(gate) && gate.status == GateStatus::Failed);
@@ -66,7 +68,7 @@ impl Case<'_> {
                 && cell.point.is_plain()
                 && cell.status != Status::Unavailable
         });
-        let decides = |cell: &&Cell| self.analysis.weakness(cell).is_none();
+        let decides = |cell: &&Cell| self.analysis.why_inconclusive(cell).is_none();
         let decisive = cells.iter().any(decides);
         cells.retain(|cell| !decisive || decides(cell));
 
@@ -98,16 +100,11 @@ impl Case<'_> {
             deployable: criteria::deployable(self),
         };
         let (decode, break_even_batch) = self.decode();
-        let evidence = |standing| {
-            // Wrong pixels matter most, and then speed.
-            let ranked = [1, 2, 3, 0, 4].map(|index| criteria.all()[index].1);
-            let found = ranked.into_iter().filter(|finding| finding.standing == standing);
-            found.map(|finding| finding.evidence.as_str()).collect::<Vec<_>>().join(" ")
-        };
-        let (failed, missing) = (evidence(Standing::Failed), evidence(Standing::NotMeasured));
-        let (verdict, mut reason) = if let Some(absence) = self.absence() {
+        let failed = findings_that_stand(&criteria, Standing::Failed);
+        let missing = findings_that_stand(&criteria, Standing::NotMeasured);
+        let (verdict, mut reason) = if let Some(why_not_run) = self.why_not_run() {
             // A gate on the slide alone, such as `cpu-only`, may have failed, but not through this candidate.
-            (Ruling::Undecided, absence)
+            (Ruling::Undecided, why_not_run)
         } else if !failed.is_empty() {
             (Ruling::KeepCpu, failed)
         } else if self.cells.is_empty() {
@@ -137,6 +134,18 @@ impl Case<'_> {
             fixtures: self.fixtures.iter().map(|name| (*name).to_owned()).collect(),
         }
     }
+}
+
+/// The sentences of the criteria with one standing. Wrong pixels matter most, and then speed.
+fn findings_that_stand(criteria: &Criteria, standing: Standing) -> String {
+    let Criteria { cpu_only, fidelity, worth_it, nothing_hidden, deployable } = criteria;
+    let mut sentences = Vec::new();
+    for finding in [fidelity, worth_it, nothing_hidden, cpu_only, deployable] {
+        if finding.standing == standing {
+            sentences.push(finding.evidence.as_str());
+        }
+    }
+    sentences.join(" ")
 }
 
 /// Why a candidate that was only checked is undecided.

@@ -18,7 +18,7 @@
 
 mod analysis;
 mod archive;
-mod case;
+mod candidate;
 mod cell;
 mod contender;
 mod criteria;
@@ -27,7 +27,6 @@ mod gate;
 mod judge;
 mod memory;
 mod merge;
-mod names;
 mod output;
 mod recommend;
 mod recommendation;
@@ -36,6 +35,7 @@ mod speedup;
 mod stats;
 mod store;
 mod verdict;
+mod words;
 mod worth;
 
 pub use analysis::Analysis;

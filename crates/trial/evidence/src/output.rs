@@ -52,17 +52,17 @@ fn link_target(path: &Path) -> io::Result<Option<PathBuf>> {
     Ok(Some(path))
 }
 
-/// Renames a whole new file to `path`. Those may use it who may use `model`.
-fn replace(path: &Path, bytes: &[u8], model: Option<&File>) -> io::Result<()> {
+/// Renames a whole new file to `path`. The file gets the owner and permissions of `template`.
+fn replace(path: &Path, bytes: &[u8], template: Option<&File>) -> io::Result<()> {
     fs::create_dir_all(folder_of(path))?;
-    // A first file is left to the umask. Any other is private until it has its model's permissions.
-    let mode = if model.is_some() { 0o600 } else { 0o666 };
+    // A first file is left to the umask. Any other is private until it has its template's permissions.
+    let mode = if template.is_some() { 0o600 } else { 0o666 };
     let mut file = tempfile::Builder::new()
         .permissions(Permissions::from_mode(mode))
         .prefix(".slidegate-")
         .tempfile_in(folder_of(path))?;
-    if let Some(model) = model {
-        copy_access(model, file.as_file())?;
+    if let Some(template) = template {
+        copy_access(template, file.as_file())?;
     }
     file.write_all(bytes)?;
     file.as_file().sync_all()?;

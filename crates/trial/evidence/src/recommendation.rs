@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use slidegate_core::Codec;
+use strum::{Display, VariantArray};
 
 use crate::{Contender, Point};
 
@@ -16,12 +17,12 @@ pub struct Recommendation {
     pub route: Option<String>,
     /// The decoder of a CUDA route.
     pub decoder: Option<String>,
-    /// Why it was chosen.
+    /// Why the reader was chosen.
     pub reason: String,
     /// Whether the evidence is enough for a policy that other machines follow: a full run that timed a GPU decoder,
     /// and a model too if a GPU route is recommended.
     pub decisive: bool,
-    /// What it takes in each case that was timed. The worst case, where it gains least over the baseline, is first.
+    /// What the reader takes in each case that was timed. The worst case, where it gains least over the baseline, is first.
     pub estimates: Vec<Estimate>,
     /// What was not measured, and might have changed the recommendation or its estimates.
     pub left_out: Vec<String>,
@@ -37,7 +38,9 @@ impl Recommendation {
 
 /// What keeps a reader from going faster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Limit {
     /// The bytes arrive no faster.
     Storage,
@@ -50,7 +53,7 @@ pub enum Limit {
 /// What a number of patches takes at one point. With a model that is embedding them, and without one reading them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
-    /// Where it was measured.
+    /// Where the rate was measured.
     pub point: Point,
     /// The patches of the archive's slides of this kind, or [`NOMINAL_PATCHES`].
     pub patches: u64,
@@ -75,10 +78,10 @@ impl Estimate {
 /// The time and the cores that one reader takes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
-    /// Who.
+    /// The reader.
     #[serde(flatten)]
     pub reader: Contender,
-    /// Its patches over its seconds, in all its rounds.
+    /// Patches over seconds, in all the rounds together.
     pub patches_per_s: f64,
     /// For an archive, this includes finding the tissue.
     pub hours: f64,

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use slidegate_core::{Codec, Size};
+use strum::{Display, VariantArray};
 
-use crate::Memory;
-use crate::{Archive, Cell, Gate, GateKind, GateStatus, Recommendation, Verdict};
+use crate::{Archive, Cell, Gate, GateKind, GateStatus, Memory, Recommendation, Verdict};
 
 /// The format version that this build writes.
 pub const SCHEMA: u32 = 1;
@@ -16,18 +16,18 @@ pub struct Results {
     pub schema: u32,
     /// What was run.
     pub trial: Trial,
-    /// The machine that it ran on.
+    /// The machine that the trial ran on.
     pub environment: Environment,
     /// The other machines, when shards from several were merged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_environments: Vec<Environment>,
-    /// What [`crate::recommend`] made of the rest when it was saved.
+    /// What [`crate::recommend`] made of the measurements when they were saved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recommendations: Vec<Recommendation>,
     /// The stock of the user's slides, in a trial on their own cohort.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archive: Option<Archive>,
-    /// What [`crate::judge`] made of the rest when it was saved.
+    /// What [`crate::judge`] made of the measurements when they were saved.
     #[serde(default)]
     pub verdicts: Vec<Verdict>,
     /// The slides.
@@ -36,7 +36,7 @@ pub struct Results {
     pub gates: Vec<Gate>,
     /// The timed measurements.
     pub cells: Vec<Cell>,
-    /// The baseline measured again, as a second instance, in the same rounds as its twin in `cells`.
+    /// The baseline measured again, as a second instance, in the same rounds as its original in `cells`.
     pub noise: Vec<Cell>,
     /// What automatic selection chose for each slide.
     pub selections: Vec<Selection>,
@@ -105,7 +105,7 @@ impl Results {
 pub struct Trial {
     /// The experiment's name, such as `svs`.
     pub name: String,
-    /// The question that it asks.
+    /// The question that the experiment asks.
     pub title: String,
     /// The commands that reproduce these results, one for each run that was merged.
     pub commands: Vec<String>,
@@ -114,7 +114,7 @@ pub struct Trial {
     pub fingerprint: String,
     /// The seed of the generated slides and of the regions.
     pub seed: u64,
-    /// A quick run uses small slides and few rounds, and decides nothing.
+    /// A quick run uses small slides and few rounds, and gives no verdict.
     pub quick: bool,
     /// The side of a patch in pixels.
     pub patch: u32,
@@ -135,7 +135,7 @@ pub struct Environment {
     pub slidegate: String,
     /// A hash of the source code that reads and decodes slides.
     pub code: String,
-    /// Whether the build was optimised. Timings of one that was not decide nothing.
+    /// Whether the build was optimised. The timings of an unoptimised build give no verdict.
     pub optimised: bool,
     /// The size of the `slidegate` binary.
     pub binary_bytes: u64,
@@ -178,11 +178,11 @@ impl Environment {
 /// A GPU and its driver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its name.
+    /// The GPU's name.
     pub name: String,
-    /// Its memory.
+    /// The GPU's memory.
     pub memory_bytes: u64,
-    /// Its compute capability, such as `9.0`.
+    /// The compute capability, such as `9.0`.
     pub compute: String,
     /// The driver's version, with the CUDA version that it supports.
     pub driver: String,
@@ -191,17 +191,19 @@ pub struct Gpu {
 /// An installed package.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Library {
-    /// Its name on PyPI.
+    /// The package's name on PyPI.
     pub name: String,
-    /// Its version.
+    /// The installed version.
     pub version: String,
-    /// Its installed size, or 0 if that is not known.
+    /// The installed size, or 0 if that is not known.
     pub bytes: u64,
 }
 
 /// Where a slide came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Origin {
     /// A pinned public slide.
     Public,
@@ -216,9 +218,9 @@ pub enum Origin {
 pub struct FixtureRecord {
     /// The name that cells and gates refer to.
     pub name: String,
-    /// Where it came from.
+    /// Where the slide came from.
     pub origin: Origin,
-    /// What it is, and why it stands in for another slide, if it does.
+    /// What the slide is, and why it stands in for another slide, if it does.
     pub description: String,
     /// The credit and terms of a public slide.
     pub credit: Option<String>,
@@ -234,7 +236,7 @@ pub struct FixtureRecord {
     /// The reader that pixels were compared with, or `none`; and after a comma why, if it is not OpenSlide.
     pub oracle: String,
     /// The slide that was timed; `None` if this one was only checked.
-    pub timed: Option<Timed>,
+    pub timed: Option<TimedSlideRecord>,
     /// The number of slides, if it is a cohort. It then has its slides' formats, joined by `+`, and their codec
     /// if they share one; and `timed` has the size of the largest and the bytes of all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -242,7 +244,7 @@ pub struct FixtureRecord {
 }
 
 impl FixtureRecord {
-    /// Whether something says what its pixels should be.
+    /// Whether an oracle says what the slide's pixels should be.
     pub fn has_oracle(&self) -> bool {
         self.oracle.split(',').next() != Some("none")
     }
@@ -259,16 +261,16 @@ impl FixtureRecord {
 
 /// The slide that cells were timed on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Timed {
-    /// Whether it is a scaled copy, made by repeating the slide's own encoded tiles.
+pub struct TimedSlideRecord {
+    /// Whether the timed slide is a scaled copy, made by repeating the slide's own encoded tiles.
     pub scaled: bool,
-    /// Whether it has as many tiles as the experiment asks for. Cells on a smaller one decide nothing.
+    /// Whether the slide has as many tiles as the experiment asks for. Cells on a smaller one give no verdict.
     pub large_enough: bool,
     /// The size of level 0.
     pub size: Size,
     /// The size of a tile.
     pub tile: Option<Size>,
-    /// The size of its files.
+    /// The size of the slide's files.
     pub file_bytes: u64,
 }
 
@@ -279,9 +281,9 @@ pub struct Selection {
     pub fixture: String,
     /// Whether the GPU was hidden from the process.
     pub gpu_hidden: bool,
-    /// The route that it chose, with its decoder; `None` if the slide was refused.
+    /// The route that was chosen, with its decoder; `None` if the slide was refused.
     pub chosen: Option<String>,
-    /// Each candidate that it rejected, and the reason.
+    /// Each candidate that was rejected, and the reason.
     pub rejected: Vec<(String, String)>,
 }
 

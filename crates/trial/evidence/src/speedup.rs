@@ -1,14 +1,19 @@
 //! A ratio of two rates, and what it shows.
 
-use serde::{Deserialize, Serialize};
 use std::fmt;
 
-use crate::case::count;
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
+
+
+use crate::words::count;
 use crate::{Contender, Interval, LEAST_ROUNDS, Point};
 
 /// What a ratio shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Pace {
     /// The whole interval is above 1, and the median is beyond the noise.
     Faster,
@@ -23,7 +28,7 @@ pub enum Pace {
 /// A cell's rate over that of the best correct CPU contender in the same rounds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Speedup {
-    /// Where it was measured.
+    /// Where the rates were measured.
     pub point: Point,
     /// The CPU contender.
     pub against: Contender,
@@ -33,7 +38,7 @@ pub struct Speedup {
     pub rounds: usize,
     /// The ratio that noise alone could give, such as 1.08; `None` if it was not measured.
     pub noise: Option<f64>,
-    /// What it shows.
+    /// What the ratio shows.
     pub pace: Pace,
 }
 

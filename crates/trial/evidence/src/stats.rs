@@ -11,7 +11,7 @@ use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 
 use crate::{Interval, Sample};
 
-/// Fewer paired rounds than this decide nothing.
+/// Fewer paired rounds than this give no verdict.
 pub const LEAST_ROUNDS: usize = 3;
 
 /// Patches a second, or `None` without a usable sample. One sample gives an interval of no width.

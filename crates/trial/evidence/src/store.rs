@@ -38,7 +38,7 @@ impl Results {
 
     fn bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Lines::default()))?;
+        self.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, LineFormatter::default()))?;
         bytes.push(b'\n');
         Ok(bytes)
     }
@@ -46,10 +46,10 @@ impl Results {
 
 fn parse(bytes: &[u8]) -> Result<Results> {
     #[derive(Deserialize)]
-    struct Head {
+    struct Version {
         schema: Option<u64>,
     }
-    let head: Head = serde_json::from_slice(bytes).context("it is not a whole JSON object of results")?;
+    let head: Version = serde_json::from_slice(bytes).context("it is not a whole JSON object of results")?;
     let schema = head.schema.filter(|schema| *schema > 0).context("it has no `schema` number")?;
     ensure!(
         schema <= u64::from(SCHEMA),
@@ -72,12 +72,12 @@ pub fn set_aside(path: &Path) -> Result<PathBuf> {
 
 /// JSON with a line for each member of the two outer levels, and no white space further in.
 #[derive(Default)]
-struct Lines {
+struct LineFormatter {
     depth: usize,
     filled: bool,
 }
 
-impl Lines {
+impl LineFormatter {
     const LEVELS: usize = 2;
 
     fn open<W: ?Sized + Write>(&mut self, out: &mut W, bracket: &[u8]) -> io::Result<()> {
@@ -104,7 +104,7 @@ impl Lines {
     }
 }
 
-impl serde_json::ser::Formatter for Lines {
+impl serde_json::ser::Formatter for LineFormatter {
     fn write_f64<W: ?Sized + Write>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
         let rounded = format!("{value:.5e}").parse().unwrap_or(value);
         serde_json::ser::CompactFormatter.write_f64(out, rounded)

@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 use slidegate_core::Codec;
+use strum::{Display, VariantArray};
 
 use crate::{Speedup, Workload};
 
 /// What a trial decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Ruling {
     /// All five criteria held.
     Accept,
@@ -19,20 +22,22 @@ pub enum Ruling {
 
 /// How a criterion stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Standing {
-    /// It was measured, and held.
+    /// The criterion was measured, and held.
     Held,
-    /// It was measured, and did not hold.
+    /// The criterion was measured, and did not hold.
     Failed,
-    /// It was not measured, or not well enough to decide. This never passes.
+    /// The criterion was not measured, or not well enough to decide. This never passes.
     NotMeasured,
 }
 
 /// A standing, and the evidence for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// How it stands.
+    /// How the criterion stands.
     pub standing: Standing,
     /// Why, in a sentence or two.
     pub evidence: String,
@@ -62,7 +67,7 @@ pub struct Criteria {
 }
 
 impl Criteria {
-    /// Each one's title and finding, in order.
+    /// Each criterion's title and finding, in order.
     pub fn all(&self) -> [(&'static str, &Finding); 5] {
         [
             ("CPU-only", &self.cpu_only),
@@ -83,7 +88,7 @@ pub struct ModelResult {
     pub model: String,
     /// Host cores.
     pub threads: usize,
-    /// How it stands.
+    /// How the criterion stands.
     #[serde(flatten)]
     pub finding: Finding,
     /// The measured ratio, if there is one.
@@ -103,7 +108,7 @@ pub struct Verdict {
     pub decoder: Option<String>,
     /// The decision.
     pub verdict: Ruling,
-    /// Why.
+    /// Why the decision is what it is.
     pub reason: String,
     /// Whether the evidence includes no public slide.
     pub provisional: bool,

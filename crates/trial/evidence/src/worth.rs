@@ -1,9 +1,11 @@
 //! The third criterion: a real model is faster end to end, beyond noise and within the memory budget.
 
 use std::collections::BTreeMap;
+use std::cmp::Ordering;
 
 use crate::Standing::{Failed, Held, NotMeasured};
-use crate::case::{Case, count};
+use crate::candidate::CandidateEvidence;
+use crate::words::count;
 use crate::criteria::failure;
 use crate::{Cell, Finding, GateKind, LEAST_ROUNDS, ModelResult, Pace, Role, Speedup, Status};
 
@@ -11,72 +13,82 @@ const ON_CPU: &str = "Its tiles were decoded on the CPU, so no GPU decoder has b
 
 /// The criterion, and the result for each model and core count.
 ///
-/// It holds if one model and core count is faster on every slide. It fails if none is and all were measured.
-pub(crate) fn worth_it(case: &Case) -> (Finding, Vec<ModelResult>) {
-    let models = models(case);
+/// The criterion holds if one model and core count is faster on every slide, and fails if none is and all were measured.
+pub(crate) fn worth_it(evidence: &CandidateEvidence) -> (Finding, Vec<ModelResult>) {
+    let models = models(evidence);
     let with = |standing| models.iter().filter(move |model| model.finding.standing == standing);
-    let median = |model: &&ModelResult| model.speedup.as_ref().map_or(0.0, |speedup| speedup.ratio.median);
-    let best = |standing| with(standing).max_by(|a, b| median(a).total_cmp(&median(b)));
-    let told = |model: &ModelResult| {
+    let best = |standing| with(standing).max_by(|a, b| median_speedup(a).total_cmp(&median_speedup(b)));
+    let describe = |model: &ModelResult| {
         let cores = count(model.threads, "core");
         format!("{} {} on {cores}: {}", model.model, model.workload, model.finding.evidence)
     };
-    let weakness = || {
-        let reasons: Option<Vec<_>> = case.cells.iter().map(|cell| case.analysis.weakness(cell)).collect();
+    let why_inconclusive = || {
+        let reasons: Option<Vec<_>> = evidence.cells.iter().map(|cell| evidence.analysis.why_inconclusive(cell)).collect();
         reasons?.first().copied()
     };
     let cases = count(models.len(), "model and core-count case");
 
     let finding =
-        if !case.cells.is_empty() && case.cells.iter().all(|cell| case.decodes_on_cpu(&cell.point.fixture)) {
+        if !evidence.cells.is_empty() && evidence.cells.iter().all(|cell| evidence.decodes_on_cpu(&cell.point.fixture)) {
             Finding::new(NotMeasured, ON_CPU)
-        } else if let Some(failed) = failure(case.gates(GateKind::Memory)) {
+        } else if let Some(failed) = failure(evidence.gates(GateKind::Memory)) {
             failed
-        } else if let Some(weakness) = weakness() {
-            Finding::new(NotMeasured, weakness)
+        } else if let Some(why_inconclusive) = why_inconclusive() {
+            Finding::new(NotMeasured, why_inconclusive)
         } else if let Some(best) = best(Held) {
             Finding::new(
                 Held,
-                format!("Worth it in {} of {cases}. The best is {}", with(Held).count(), told(best)),
+                format!("Worth it in {} of {cases}. The best is {}", with(Held).count(), describe(best)),
             )
         } else if let Some(open) = with(NotMeasured).next() {
-            Finding::new(NotMeasured, format!("No result for {}", told(open)))
+            Finding::new(NotMeasured, format!("No result for {}", describe(open)))
         } else if let Some(best) = best(Failed) {
-            Finding::new(Failed, format!("Worth it in 0 of {cases}. The best is {}", told(best)))
+            Finding::new(Failed, format!("Worth it in 0 of {cases}. The best is {}", describe(best)))
         } else {
             Finding::new(NotMeasured, "No model workload (infer or train) has been measured.")
         };
     (finding, models)
 }
 
-fn models(case: &Case) -> Vec<ModelResult> {
+fn median_speedup(model: &ModelResult) -> f64 {
+    model.speedup.as_ref().map_or(0.0, |speedup| speedup.ratio.median)
+}
+
+fn worst_first(a: &ModelResult, b: &ModelResult) -> Ordering {
+    let rank = |model: &ModelResult| match model.finding.standing {
+        Failed => 0,
+        NotMeasured => 1,
+        Held => 2,
+    };
+    rank(a).cmp(&rank(b)).then(median_speedup(a).total_cmp(&median_speedup(b)))
+}
+
+fn models(evidence: &CandidateEvidence) -> Vec<ModelResult> {
     let mut rows: BTreeMap<_, Vec<&Cell>> = BTreeMap::new();
-    for cell in case.cells.iter().filter(|cell| cell.point.workload.is_model()) {
+    for cell in evidence.cells.iter().filter(|cell| cell.point.workload.is_model()) {
         let model = cell.point.model.as_deref().unwrap_or("model");
         rows.entry((cell.point.workload, model, cell.point.threads)).or_default().push(cell);
     }
-    let results = rows.into_iter().filter_map(|((workload, model, threads), cells)| {
-        let findings = deciding_cells(case, cells).into_iter().map(|cell| weigh(case, cell));
-        let (finding, speedup) = findings.min_by(|a, b| {
-            let rank =
-                |finding: &Finding| [Failed, NotMeasured, Held].iter().position(|s| *s == finding.standing);
-            let median =
-                |speedup: &Option<Speedup>| speedup.as_ref().map_or(0.0, |speedup| speedup.ratio.median);
-            rank(&a.0).cmp(&rank(&b.0)).then(median(&a.1).total_cmp(&median(&b.1)))
-        })?;
-        Some(ModelResult { workload, model: model.to_owned(), threads, finding, speedup })
-    });
-    results.collect()
+    let mut worst_of_each = Vec::new();
+    for ((workload, model, threads), cells) in rows {
+        let mut on_each_slide = Vec::new();
+        for cell in deciding_cells(evidence, cells) {
+            let (finding, speedup) = judge_cell(evidence, cell);
+            on_each_slide.push(ModelResult { workload, model: model.to_owned(), threads, finding, speedup });
+        }
+        worst_of_each.extend(on_each_slide.into_iter().min_by(worst_first));
+    }
+    worst_of_each
 }
 
 /// One cell for each slide and machine, chosen without looking at its rate: the headline case at the largest
 /// batch. Cells that cannot decide are left out when there are others that can.
-fn deciding_cells<'a>(case: &Case, mut cells: Vec<&'a Cell>) -> Vec<&'a Cell> {
+fn deciding_cells<'a>(evidence: &CandidateEvidence, mut cells: Vec<&'a Cell>) -> Vec<&'a Cell> {
     let decides = |cell: &&Cell| {
-        case.analysis.weakness(cell).is_none()
-            && !case.decodes_on_cpu(&cell.point.fixture)
+        evidence.analysis.why_inconclusive(cell).is_none()
+            && !evidence.decodes_on_cpu(&cell.point.fixture)
             && (cell.status != Status::Unavailable
-                || case
+                || evidence
                     .cells
                     .iter()
                     .any(|other| other.machine == cell.machine && other.status != cell.status))
@@ -90,9 +102,9 @@ fn deciding_cells<'a>(case: &Case, mut cells: Vec<&'a Cell>) -> Vec<&'a Cell> {
     last.into_values().collect()
 }
 
-fn weigh<'a>(case: &Case<'a>, cell: &'a Cell) -> (Finding, Option<Speedup>) {
+fn judge_cell<'a>(evidence: &CandidateEvidence<'a>, cell: &'a Cell) -> (Finding, Option<Speedup>) {
     let fixture = &cell.point.fixture;
-    let Some(speedup) = case.analysis.speedup(cell) else {
+    let Some(speedup) = evidence.analysis.speedup(cell) else {
         let why = match (cell.status, &cell.reason) {
             (Status::Measured, _) => "no correct CPU contender was measured in the same rounds".to_owned(),
             (status, Some(reason)) => format!("{status} on {fixture} ({})", reason.trim_end_matches('.')),
@@ -101,17 +113,17 @@ fn weigh<'a>(case: &Case<'a>, cell: &'a Cell) -> (Finding, Option<Speedup>) {
         return (Finding::new(NotMeasured, why), None);
     };
     let noise = speedup.noise.map_or(String::new(), |noise| format!(" of {:.0}%", (noise - 1.0) * 100.0));
-    let weakness = case.analysis.weakness(cell).or(case.decodes_on_cpu(fixture).then_some(ON_CPU));
+    let why_inconclusive = evidence.analysis.why_inconclusive(cell).or(evidence.decodes_on_cpu(fixture).then_some(ON_CPU));
     let crashed = |other: &&&Cell| other.contender.role == Role::Baseline && other.status == Status::Failed;
-    let (standing, rest) = match (weakness, speedup.pace) {
-        (Some(weakness), _) => (NotMeasured, format!(". {weakness}")),
+    let (standing, rest) = match (why_inconclusive, speedup.pace) {
+        (Some(why_inconclusive), _) => (NotMeasured, format!(". {why_inconclusive}")),
         (_, Pace::Unknown) if speedup.rounds < LEAST_ROUNDS => {
             (NotMeasured, format!(", but {LEAST_ROUNDS} rounds are needed"))
         }
         (_, Pace::Unknown) => (NotMeasured, ", but the baseline was not measured against itself".to_owned()),
         (_, Pace::Slower) => (Failed, ", which is slower".to_owned()),
         (_, Pace::WithinNoise) => (Failed, format!(", which is not beyond the noise{noise}")),
-        (_, Pace::Faster) => match (case.analysis.beside(cell).iter().find(crashed), over_budget(case, cell))
+        (_, Pace::Faster) => match (evidence.analysis.beside(cell).iter().find(crashed), over_budget(evidence, cell))
         {
             (_, Some(over)) => over,
             (Some(other), _) => {
@@ -120,13 +132,13 @@ fn weigh<'a>(case: &Case<'a>, cell: &'a Cell) -> (Finding, Option<Speedup>) {
             _ => (Held, format!(", beyond the noise{noise} and within the memory budget")),
         },
     };
-    let evidence = format!("{speedup} the rate of {} on {fixture}{rest}", speedup.against);
-    (Finding::new(standing, evidence), Some(speedup))
+    let sentence = format!("{speedup} the rate of {} on {fixture}{rest}", speedup.against);
+    (Finding::new(standing, sentence), Some(speedup))
 }
 
 /// How a cell stands if it is over the budget, or not known to be within it.
-fn over_budget(case: &Case, cell: &Cell) -> Option<(crate::Standing, String)> {
-    let kinds = cell.memory.unwrap_or_default().kinds().into_iter().zip(case.results.trial.budget.kinds());
+fn over_budget(evidence: &CandidateEvidence, cell: &Cell) -> Option<(crate::Standing, String)> {
+    let kinds = cell.memory.unwrap_or_default().kinds().into_iter().zip(evidence.results.trial.budget.kinds());
     let problems = kinds.filter_map(|((kind, used), (_, limit))| match (used, limit?) {
         (None, _) => Some((NotMeasured, format!(", but its {kind} memory was not measured"))),
         (Some(used), limit) if used > limit => {

@@ -10,15 +10,15 @@ use slidegate_evidence::*;
 
 #[test]
 fn a_thousand_cells_take_a_line_each_and_about_a_megabyte() {
-    let mut bench = Bench::new(1, 0.05, 5);
-    bench.slide("a", Codec::Jpeg);
+    let mut simulated = SimulatedTrial::new(1, 0.05, 5);
+    simulated.slide("a", Codec::Jpeg);
     for batch in 200..529 {
-        bench.measure(
+        simulated.measure(
             &point("a", Workload::Decode, batch),
             &[(pinned(), 8e3), (openslide(), 2e3), (cuda(), 2e4)],
         );
     }
-    let mut results = bench.results;
+    let mut results = simulated.results;
     results.noise.clear();
     results.verdicts = judge(&results);
     let folder = tempfile::tempdir().unwrap();
@@ -145,4 +145,26 @@ fn users_slides_that_have_no_hash_merge_only_if_their_stamps_agree() {
     assert!(
         merge(vec![stamped("01"), stamped("02")]).unwrap_err().to_string().contains("not the same slide")
     );
+}
+
+#[test]
+fn tables_and_messages_spell_each_name_as_it_is_saved() {
+    fn check<T: strum::VariantArray + serde::Serialize + ToString>() {
+        for variant in T::VARIANTS {
+            assert_eq!(serde_json::to_value(variant).unwrap(), variant.to_string());
+        }
+    }
+    check::<Access>();
+    check::<GateKind>();
+    check::<GateStatus>();
+    check::<Limit>();
+    check::<Origin>();
+    check::<Pace>();
+    check::<PageCache>();
+    check::<Role>();
+    check::<Ruling>();
+    check::<Standing>();
+    check::<Status>();
+    check::<Storage>();
+    check::<Workload>();
 }

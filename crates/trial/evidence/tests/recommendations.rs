@@ -18,10 +18,10 @@ fn peer(name: &str) -> Contender {
 }
 
 /// An archive of 3.6 million patches, whose tissue takes a tenth of an hour to find on 16 cores.
-fn archive() -> Bench {
-    let mut bench = Bench::new(1, 0.0, 3);
-    bench.slide("kind", Codec::Jpeg);
-    bench.results.cells.clear();
+fn archive() -> SimulatedTrial {
+    let mut simulated = SimulatedTrial::new(1, 0.0, 3);
+    simulated.slide("kind", Codec::Jpeg);
+    simulated.results.cells.clear();
     let kind = KindStock {
         name: "kind".into(),
         format: "aperio".into(),
@@ -33,8 +33,8 @@ fn archive() -> Bench {
         patches: 3_600_000,
         tissue_cpu_s: 16.0 * 360.0,
     };
-    bench.results.archive = Some(Archive { mpp: 0.5, kinds: vec![kind], unreadable: Vec::new() });
-    bench
+    simulated.results.archive = Some(Archive { mpp: 0.5, kinds: vec![kind], unreadable: Vec::new() });
+    simulated
 }
 
 fn whole(name: &str) -> Point {
@@ -55,36 +55,36 @@ fn the_simpler_reader_wins_a_tie_and_a_gain_in_one_case_breaks_it() {
         (&[[1000.0, 1000.0, 1000.0], [1000.0, 5000.0, 2000.0]], "tiff-cuda/native"),
         (&[[1000.0, 500.0, 500.0], [1000.0, 5000.0, 2000.0]], "pinned-cpu"),
     ] {
-        let mut bench = archive();
+        let mut simulated = archive();
         for (name, [cpu, ours, theirs]) in ["a", "b"].iter().zip(rates) {
-            bench.measure(&whole(name), &[(pinned(), *cpu), (native(), *ours), (cuda(), *theirs)]);
+            simulated.measure(&whole(name), &[(pinned(), *cpu), (native(), *ours), (cuda(), *theirs)]);
         }
-        assert_eq!(only(&bench.results).reader().unwrap(), expected, "{rates:?}");
+        assert_eq!(only(&simulated.results).reader().unwrap(), expected, "{rates:?}");
     }
 }
 
 #[test]
 fn a_reader_that_fails_a_gate_is_never_recommended() {
-    let mut bench = archive();
-    bench.measure(&whole("a"), &[(pinned(), 1000.0), (native(), 9000.0)]);
-    bench.gate(GateKind::Pixels, "kind", Some(native())).status = GateStatus::Failed;
-    let recommendation = only(&bench.results);
+    let mut simulated = archive();
+    simulated.measure(&whole("a"), &[(pinned(), 1000.0), (native(), 9000.0)]);
+    simulated.gate(GateKind::Pixels, "kind", Some(native())).status = GateStatus::Failed;
+    let recommendation = only(&simulated.results);
     assert_eq!(recommendation.route.as_deref(), Some("pinned-cpu"));
     assert!(recommendation.reason.contains("tiff-cuda/native failed its pixels gate"), "{recommendation:?}");
 
-    bench.results.gates.iter_mut().for_each(|gate| gate.status = GateStatus::Failed);
-    assert_eq!(only(&bench.results).route, None);
+    simulated.results.gates.iter_mut().for_each(|gate| gate.status = GateStatus::Failed);
+    assert_eq!(only(&simulated.results).route, None);
 }
 
 #[test]
 fn the_case_that_gains_least_is_first_and_its_hours_count_the_whole_archive() {
-    let mut bench = archive();
+    let mut simulated = archive();
     for (name, ours, ceiling) in [("small", 10_000.0, 20_000.0), ("large", 1000.0, 1050.0)] {
         let rates =
             [(pinned(), 600.0), (native(), ours), (peer(DATALOADER), 500.0), (peer(CEILING), ceiling)];
-        bench.measure(&whole(name), &rates);
+        simulated.measure(&whole(name), &rates);
     }
-    let recommendation = only(&bench.results);
+    let recommendation = only(&simulated.results);
     let [worst, best] = &recommendation.estimates[..] else { panic!("{recommendation:?}") };
     assert_eq!(
         (worst.point.model.as_deref(), worst.limit, best.limit),
@@ -98,20 +98,20 @@ fn the_case_that_gains_least_is_first_and_its_hours_count_the_whole_archive() {
         assert!((found - right).abs() < 1e-6, "{found} {right}");
     }
     assert!(
-        recommendation.decisive && recommendation.left_out.is_empty() && judge(&bench.results).is_empty()
+        recommendation.decisive && recommendation.left_out.is_empty() && judge(&simulated.results).is_empty()
     );
 }
 
 #[test]
 fn storage_is_the_limit_where_the_reader_comes_near_what_it_delivers() {
     for (delivered, limit) in [(1200.0, Limit::Storage), (9000.0, Limit::Decoding)] {
-        let mut bench = archive();
-        bench.measure(&whole("a"), &[(pinned(), 1000.0), (peer(CEILING), 9000.0)]);
-        bench.measure(
+        let mut simulated = archive();
+        simulated.measure(&whole("a"), &[(pinned(), 1000.0), (peer(CEILING), 9000.0)]);
+        simulated.measure(
             &Point { workload: Workload::Fetch, model: None, ..whole("a") },
             &[(peer(FETCH), delivered)],
         );
-        assert_eq!(only(&bench.results).estimates[0].limit, limit);
+        assert_eq!(only(&simulated.results).estimates[0].limit, limit);
     }
 }
 

@@ -8,20 +8,20 @@ use slidegate_evidence::*;
 
 /// How many of `seeds` trials accept a candidate that is truly `speedup` times the baseline.
 fn accepted(seeds: u64, speedup: f64, sigma: f64, rounds: u32, models: usize) -> usize {
-    let mut slide = Bench::new(0, 0.01, 3);
+    let mut slide = SimulatedTrial::new(0, 0.01, 3);
     slide.slide("a", Codec::Jpeg);
     slide.results.cells.retain(|cell| cell.point.batch == 1);
     let accepts = |seed: &u64| {
         let stream = (sigma * 1000.0) as u64 * 1000 + u64::from(rounds) * 100 + models as u64;
-        let mut bench = Bench::new(stream * seeds + seed, sigma, rounds);
-        bench.results = slide.results.clone();
+        let mut simulated = SimulatedTrial::new(stream * seeds + seed, sigma, rounds);
+        simulated.results = slide.results.clone();
         for index in 0..models {
             // Two processes of one program also differ by a steady amount.
-            let bias = (0.01 * bench.normal()).exp();
+            let bias = (0.01 * simulated.normal()).exp();
             let rates = [(pinned(), 5000.0), (cuda(), 5000.0 * speedup * bias)];
-            bench.measure(&model("a", &format!("model-{index}"), 16), &rates);
+            simulated.measure(&model("a", &format!("model-{index}"), 16), &rates);
         }
-        judge(&bench.results)[0].verdict == Ruling::Accept
+        judge(&simulated.results)[0].verdict == Ruling::Accept
     };
     (0..seeds).filter(accepts).count()
 }
@@ -51,13 +51,13 @@ fn a_real_gain_is_accepted() {
 
 #[test]
 fn intervals_cover_the_truth_as_often_as_stated() {
-    let mut bench = Bench::new(7, 0.0, 0);
+    let mut simulated = SimulatedTrial::new(7, 0.0, 0);
     let mut coverage = |rounds: u32, noise: fn(f64) -> f64| {
         let covers = |_: &u32| {
             let samples = (0..rounds).map(|round| Sample {
                 round,
                 patches: 100,
-                wall_s: noise(bench.normal()),
+                wall_s: noise(simulated.normal()),
                 cpu_s: 0.0,
             });
             let interval = rate(&samples.collect::<Vec<_>>()).unwrap();

@@ -62,9 +62,9 @@ fn without_a_model_the_decode_speedup_is_stated_but_decides_nothing() {
 
 #[test]
 fn a_heavy_model_that_the_cpu_feeds_well_does_not_undo_a_light_one() {
-    let mut bench = trial(2.0);
-    bench.measure(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
-    let verdict = expect(&bench.results, Ruling::Accept, "1 of 2");
+    let mut simulated = trial(2.0);
+    simulated.measure(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
+    let verdict = expect(&simulated.results, Ruling::Accept, "1 of 2");
     let standings: Vec<_> =
         verdict.models.iter().map(|row| (row.model.as_str(), row.finding.standing)).collect();
     assert_eq!(standings, [("resnet50", Standing::Held), ("vit-l", Standing::Failed)]);
@@ -75,10 +75,10 @@ fn every_slide_of_a_codec_must_gain_and_other_codecs_are_judged_apart() {
     for (codec, rulings) in
         [(Codec::Jpeg, vec![Ruling::KeepCpu]), (Codec::Jpeg2000, vec![Ruling::Accept, Ruling::KeepCpu])]
     {
-        let mut bench = trial(2.0);
-        bench.slide("b", codec);
-        bench.measure(&model("b", "resnet50", 16), &[(pinned(), 5000.0), (cuda(), 3000.0)]);
-        assert_eq!(judge(&bench.results).iter().map(|verdict| verdict.verdict).collect::<Vec<_>>(), rulings);
+        let mut simulated = trial(2.0);
+        simulated.slide("b", codec);
+        simulated.measure(&model("b", "resnet50", 16), &[(pinned(), 5000.0), (cuda(), 3000.0)]);
+        assert_eq!(judge(&simulated.results).iter().map(|verdict| verdict.verdict).collect::<Vec<_>>(), rulings);
     }
 }
 
@@ -103,7 +103,7 @@ fn only_a_correct_peer_with_host_output_counts_as_a_cpu_contender() {
 #[test]
 fn a_failed_gate_keeps_the_cpu_and_a_skipped_or_missing_one_never_passes() {
     use GateKind::*;
-    for kind in [Pixels, Geometry, Traffic, CpuOnly] {
+    for kind in [Pixels, Geometry, BusTraffic, CpuOnly] {
         let failed = spoiled(|results| set_gates(results, kind, GateStatus::Failed));
         expect(&failed, Ruling::KeepCpu, &format!("The {kind} gate failed on a: planted"));
         assert_eq!(failed.failed_gates().len(), 1);
@@ -126,29 +126,29 @@ fn a_failed_gate_keeps_the_cpu_and_a_skipped_or_missing_one_never_passes() {
 
 #[test]
 fn outputs_that_disagree_keep_the_cpu() {
-    let mut bench = trial(2.0);
-    bench.gate(GateKind::Outputs, "a", Some(cuda())).status = GateStatus::Failed;
-    expect(&bench.results, Ruling::KeepCpu, "The outputs gate failed on a");
+    let mut simulated = trial(2.0);
+    simulated.gate(GateKind::Outputs, "a", Some(cuda())).status = GateStatus::Failed;
+    expect(&simulated.results, Ruling::KeepCpu, "The outputs gate failed on a");
 }
 
 #[test]
 fn a_peers_failure_fails_nothing() {
-    let mut bench = trial(2.0);
-    bench.gate(GateKind::Pixels, "a", Some(contender("peer", Role::Peer))).status = GateStatus::Failed;
-    expect(&bench.results, Ruling::Accept, "");
-    assert!(bench.results.failed_gates().is_empty());
+    let mut simulated = trial(2.0);
+    simulated.gate(GateKind::Pixels, "a", Some(contender("peer", Role::Peer))).status = GateStatus::Failed;
+    expect(&simulated.results, Ruling::Accept, "");
+    assert!(simulated.results.failed_gates().is_empty());
 }
 
 #[test]
 fn nvimgcodecs_own_excess_uploads_keep_the_cpu_and_do_not_fail_the_run() {
-    let with_excess = |who: &str, also: fn(&mut slidegate_evidence::Traffic)| {
-        let mut bench = trial(2.0);
-        let gate = bench.gate(GateKind::Traffic, "a", Some(contender(who, Role::Candidate)));
+    let with_excess = |who: &str, also: fn(&mut slidegate_evidence::BusTraffic)| {
+        let mut simulated = trial(2.0);
+        let gate = simulated.gate(GateKind::Traffic, "a", Some(contender(who, Role::Candidate)));
         gate.status = GateStatus::Failed;
         let traffic = gate.traffic.as_mut().unwrap();
         traffic.host_to_device = traffic.upload_limit() + 1;
         also(traffic);
-        bench.results
+        simulated.results
     };
     let theirs = with_excess("tiff-cuda/nvimgcodec", |_| {});
     expect(&theirs, Ruling::KeepCpu, "The traffic gate failed on a");
@@ -199,10 +199,10 @@ fn weak_timings_decide_nothing_either_way() {
 
 #[test]
 fn beating_only_the_slower_baseline_is_not_enough() {
-    let mut bench = trial(2.0);
-    bench.measure(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
-    model_cell(&mut bench.results, pinned()).status = Status::Failed;
-    expect(&bench.results, Ruling::Undecided, "pinned-cpu, which may be faster, failed");
+    let mut simulated = trial(2.0);
+    simulated.measure(&model("a", "vit-l", 16), &[(pinned(), 3400.0), (cuda(), 3400.0)]);
+    model_cell(&mut simulated.results, pinned()).status = Status::Failed;
+    expect(&simulated.results, Ruling::Undecided, "pinned-cpu, which may be faster, failed");
 }
 
 #[test]
@@ -210,9 +210,9 @@ fn memory_must_be_measured_and_within_budget() {
     let over = spoiled(|results| model_cell(results, cuda()).memory.as_mut().unwrap().device = Some(5 * GB));
     expect(&over, Ruling::KeepCpu, "5000 MB of device memory is over the budget of 4000 MB");
     expect(&spoiled(|results| model_cell(results, cuda()).memory = None), Ruling::Undecided, "not measured");
-    let mut bench = trial(2.0);
-    bench.gate(GateKind::Memory, "a", Some(cuda())).status = GateStatus::Failed;
-    expect(&bench.results, Ruling::KeepCpu, "memory gate failed");
+    let mut simulated = trial(2.0);
+    simulated.gate(GateKind::Memory, "a", Some(cuda())).status = GateStatus::Failed;
+    expect(&simulated.results, Ruling::KeepCpu, "memory gate failed");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use slidegate::{Options, Reader, Region, Size};
-use slidegate_evidence::{Access, Cell, GateStatus, PageCache, Status, Timed};
+use slidegate_evidence::{Access, Cell, GateStatus, PageCache, Status, TimedSlideRecord};
 
 use crate::container;
 use crate::incidents::Incidents;
@@ -51,7 +51,7 @@ pub(crate) struct TimedSlide {
     pub tissue: TissueMap,
     /// What rounds draw from, on a slide whose pixels do not fit in memory.
     sample: Option<Sample>,
-    pub timed: Timed,
+    pub timed: TimedSlideRecord,
     reference: Reference,
     oracle: Result<OracleName, NoOracle>,
     pub stamp: Stamp,
@@ -99,7 +99,7 @@ impl TimedSlide {
         let container = container::open(&path)?;
         let stamp = Stamp::of(&path, container.as_ref())?;
         let files = container.map_or_else(|| vendor_files(&path), |container| container.files);
-        let timed = Timed {
+        let timed = TimedSlideRecord {
             scaled: scaled.is_some(),
             large_enough: scaled.is_some() || own_tiles >= tiles,
             size: tissue.size,

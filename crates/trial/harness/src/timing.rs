@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use slidegate::{RouteName, Size, Stats};
-use slidegate_evidence::{Access, PageCache, Point, Viewer, Workload};
+use slidegate_evidence::{Access, PageCache, Point, ViewerTimings, Workload};
 
 use crate::experiment::Matrix;
 use crate::fidelity::Errors;
@@ -210,7 +210,7 @@ impl Measurement<'_> {
         &mut self,
         timed: &mut TimedReader,
         read: &Read,
-        viewer: Option<&mut Viewer>,
+        viewer: Option<&mut ViewerTimings>,
     ) -> Answer<CheckedRead> {
         self.timed_slide.reference(self.oracles, &read.regions)?;
         let resident = self.timed_slide.settle(self.point.cache)?;

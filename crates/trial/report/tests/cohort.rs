@@ -13,25 +13,25 @@ fn native() -> Contender {
 
 /// `native` keeps 0.9 of its rate on `jpeg` and 0.6 on `slow`, and feeds a model 80% of its ceiling for half a core.
 fn results() -> Results {
-    let mut bench = Bench::new(1, 0.0, 3);
+    let mut simulated = SimulatedTrial::new(1, 0.0, 3);
     for (name, at_128) in [("jpeg", 90_000.0), ("slow", 60_000.0)] {
-        bench.checked(name, Codec::Jpeg);
-        bench.results.fixtures.last_mut().unwrap().slides = Some(128);
+        simulated.checked(name, Codec::Jpeg);
+        simulated.results.fixtures.last_mut().unwrap().slides = Some(128);
         for (slides, rate) in [(1, 100_000.0), (8, 95_000.0), (128, at_128)] {
             let point = Point { access: Access::Shuffled, slides, ..point(name, Workload::Decode, 128) };
-            bench.measure(&point, &[(pinned(), 4000.0), (native(), rate)]);
+            simulated.measure(&point, &[(pinned(), 4000.0), (native(), rate)]);
         }
-        bench.measure(
+        simulated.measure(
             &Point { access: Access::Whole, ..point(name, Workload::Tensor, 128) },
             &[(native(), 77_000.0)],
         );
     }
     let fed = Point { access: Access::Shuffled, slides: 128, ..model("jpeg", "resnet50", 4) };
-    bench.measure(&fed, &[(native(), 8000.0), (contender(CEILING, Role::Peer), 10_000.0)]);
-    let ceiling = bench.results.cells.last_mut().unwrap();
+    simulated.measure(&fed, &[(native(), 8000.0), (contender(CEILING, Role::Peer), 10_000.0)]);
+    let ceiling = simulated.results.cells.last_mut().unwrap();
     ceiling.samples.iter_mut().for_each(|sample| sample.cpu_s = 2.8 * sample.wall_s);
-    bench.results.noise.clear();
-    bench.results
+    simulated.results.noise.clear();
+    simulated.results
 }
 
 fn summary(results: &Results) -> String {

@@ -255,17 +255,17 @@ fn each_condition_on_storage_follows_from_the_fetch_limits() {
         (1500.0, 16, ["**holds**. Its share is up to 67%", "**does not hold**. Fetching alone"]),
         (4000.0, 3, ["**does not hold**. Its share is up to 25%", "**holds**. Fetching alone"]),
     ] {
-        let mut bench = Bench::new(1, 0.0, 3);
+        let mut simulated = SimulatedTrial::new(1, 0.0, 3);
         for (storage, limit) in [(Storage::Local, warm_limit), (Storage::Mounted, 1100.0)] {
             let point =
                 Point { access: Access::Shuffled, storage, threads, ..point("jpeg", Workload::Decode, 128) };
-            bench.measure(&point, &[(contender("tiff-cuda/native", Role::Candidate), 1000.0)]);
-            bench.measure(
+            simulated.measure(&point, &[(contender("tiff-cuda/native", Role::Candidate), 1000.0)]);
+            simulated.measure(
                 &Point { workload: Workload::Fetch, ..point },
                 &[(contender(FETCH, Role::Peer), limit)],
             );
         }
-        project.report("storage", bench.results);
+        project.report("storage", simulated.results);
         project.run(Mode::Write);
         let adr = project.get("1.md");
         assert!(expected.iter().all(|words| adr.contains(words)), "{adr}");

@@ -33,12 +33,12 @@ fn files(folder: &Path) -> Vec<String> {
 
 #[test]
 fn the_recommendation_comes_first_and_every_part_follows() {
-    let mut bench = matrix(1, 0.02, 5, 3, 2);
-    add_models(&mut bench);
-    bench.results.pending.push("unit-7".into());
-    let (page, summary) = draw(&bench.results);
+    let mut simulated = matrix(1, 0.02, 5, 3, 2);
+    add_models(&mut simulated);
+    simulated.results.pending.push("unit-7".into());
+    let (page, summary) = draw(&simulated.results);
     let first_screen = page.split("<h2").next().unwrap();
-    let terminal = closing_table(&bench.results);
+    let terminal = closing_table(&simulated.results);
     for text in [first_screen, summary.split("###").next().unwrap(), terminal.split("Gates:").next().unwrap()]
     {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -54,7 +54,7 @@ fn the_recommendation_comes_first_and_every_part_follows() {
         assert!(!text.contains("accept"));
     }
     assert_eq!(first_screen.matches("<img").count(), 1);
-    let verdicts = judge(&bench.results);
+    let verdicts = judge(&simulated.results);
     assert_eq!([verdicts[0].verdict, verdicts[1].verdict], [Ruling::Accept, Ruling::KeepCpu]);
     for verdict in &verdicts {
         assert!(
@@ -90,7 +90,7 @@ fn the_recommendation_comes_first_and_every_part_follows() {
         "{row}"
     );
     assert_eq!(page.matches("src=").count(), page.matches("src=\"data:image/png;base64,").count());
-    assert_eq!(draw(&bench.results).0, page);
+    assert_eq!(draw(&simulated.results).0, page);
 }
 
 #[test]
@@ -222,14 +222,14 @@ fn every_name_and_message_stays_text() {
             _ => {}
         }
     }
-    let mut bench = matrix(1, 0.02, 3, 1, 1);
-    add_models(&mut bench);
-    bench.results.pending.push("unit".into());
-    bench
+    let mut simulated = matrix(1, 0.02, 3, 1, 1);
+    add_models(&mut simulated);
+    simulated.results.pending.push("unit".into());
+    simulated
         .results
         .other_environments
         .push(Environment { no_gpu: Some("none".into()), ..Environment::default() });
-    let mut value = serde_json::to_value(&bench.results).unwrap();
+    let mut value = serde_json::to_value(&simulated.results).unwrap();
     mark("", &mut value);
     let old: Results = serde_json::from_value(value).unwrap();
     let mut results = old.clone();

@@ -13,9 +13,9 @@ fn native() -> Contender {
 
 /// From the bucket, `native` reaches 40% of the limit and 20% of its local rate, and fetches 1.25 times its tiles.
 fn results() -> Results {
-    let mut bench = Bench::new(1, 0.0, 3);
-    bench.checked("jpeg", Codec::Jpeg);
-    bench.results.fixtures.last_mut().unwrap().slides = Some(8);
+    let mut simulated = SimulatedTrial::new(1, 0.0, 3);
+    simulated.checked("jpeg", Codec::Jpeg);
+    simulated.results.fixtures.last_mut().unwrap().slides = Some(8);
     for (storage, latency_ms, [ours, limit, peer]) in [
         (Storage::Local, 0, [80_000.0, 100_000.0, 3000.0]),
         (Storage::Mounted, 2, [36_000.0, 40_000.0, 3000.0]),
@@ -23,13 +23,13 @@ fn results() -> Results {
     ] {
         let point = point("jpeg", Workload::Tensor, 128);
         let point = Point { access: Access::Whole, slides: 8, storage, latency_ms, ..point };
-        bench.measure(&point, &[(native(), ours), (contender(TIFFSLIDE, Role::Peer), peer)]);
-        bench
+        simulated.measure(&point, &[(native(), ours), (contender(TIFFSLIDE, Role::Peer), peer)]);
+        simulated
             .measure(&Point { workload: Workload::Fetch, ..point }, &[(contender(FETCH, Role::Peer), limit)]);
     }
-    from_the_bucket(&mut bench.results).traffic =
+    from_the_bucket(&mut simulated.results).traffic =
         Some(StorageTraffic { fetched_bytes: 125, reads: 1, tile_bytes: 100 });
-    bench.results
+    simulated.results
 }
 
 fn from_the_bucket(results: &mut Results) -> &mut Cell {

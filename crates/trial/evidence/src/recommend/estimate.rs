@@ -2,7 +2,7 @@
 
 use slidegate_core::RouteName;
 
-use super::kind::Kind;
+use super::kind::KindEvidence;
 use crate::{
     Access, CEILING, Cell, Contender, Cost, DATALOADER, Estimate, Limit, NOMINAL_PATCHES, Role, Status,
     Storage, TIFFSLIDE, Workload,
@@ -15,12 +15,11 @@ const STORAGE_SHARE: f64 = 0.6;
 
 /// Time adds up, so an estimate takes all the rounds together and not their median.
 fn overall_rate(cell: &Cell) -> Option<f64> {
-    let wall_s: f64 = cell.samples.iter().map(|sample| sample.wall_s).sum();
-    Some(cell.patches() as f64 / wall_s).filter(|rate| rate.is_normal() && *rate > 0.0)
+    Some(cell.patches() as f64 / cell.wall_s()).filter(|rate| rate.is_normal() && *rate > 0.0)
 }
 
 /// Whether the bytes of `cell`'s slides arrive too slowly for it to go faster.
-fn waits_for_storage(kind: &Kind, cell: &Cell, rate: f64) -> bool {
+fn waits_for_storage(kind: &KindEvidence, cell: &Cell, rate: f64) -> bool {
     let point = &cell.point;
     let is_alike = |other: &&&Cell| {
         let key = |cell: &Cell| (cell.point.access, cell.point.threads);
@@ -49,7 +48,7 @@ fn waits_for_storage(kind: &Kind, cell: &Cell, rate: f64) -> bool {
     local.map_or(has_idle_cores, |local| rate < STORAGE_SHARE * local)
 }
 
-fn limit<'a>(kind: &Kind<'a>, cell: &'a Cell, rate: f64) -> Limit {
+fn limit<'a>(kind: &KindEvidence<'a>, cell: &'a Cell, rate: f64) -> Limit {
     let ceiling = kind.analysis.measured_beside(cell, |who| who.route == CEILING).and_then(overall_rate);
     if ceiling.is_some_and(|ceiling| rate >= NEAR_CEILING * ceiling) {
         Limit::Model
@@ -60,7 +59,7 @@ fn limit<'a>(kind: &Kind<'a>, cell: &'a Cell, rate: f64) -> Limit {
     }
 }
 
-fn estimate<'a>(kind: &Kind<'a>, cell: &'a Cell) -> Option<Estimate> {
+fn estimate<'a>(kind: &KindEvidence<'a>, cell: &'a Cell) -> Option<Estimate> {
     let stock = kind.results.archive.as_ref().and_then(|archive| archive.kind(kind.format, kind.codec));
     let patches = stock.map_or(NOMINAL_PATCHES, |stock| stock.patches);
     let (tissue_cpu_s, threads) = (stock.map_or(0.0, |stock| stock.tissue_cpu_s), cell.point.threads.max(1));
@@ -86,7 +85,7 @@ fn estimate<'a>(kind: &Kind<'a>, cell: &'a Cell) -> Option<Estimate> {
 }
 
 /// One for each of the reader's cases, worst first: where it gains least, or else where it takes longest.
-pub(super) fn all(kind: &Kind, reader: &Contender) -> Vec<Estimate> {
+pub(super) fn all(kind: &KindEvidence, reader: &Contender) -> Vec<Estimate> {
     let mut cases = kind.cases(reader);
     // Embedding is inference, and an archive is embedded a whole slide at a time.
     let is_embedding = |cell: &&Cell| match kind.results.archive {

@@ -1,10 +1,10 @@
 //! What a recommendation leaves out, in sentences that kinds with the same gap share.
 
-use super::kind::Kind;
+use super::kind::KindEvidence;
 use crate::{Cell, DATALOADER, Estimate, Role, Status};
 
 /// `what`, with the reason that the first of the `wanted` cells gives for not having been measured.
-fn with_cause(what: &str, kind: &Kind, wanted: impl Fn(&Cell) -> bool) -> String {
+fn with_cause(what: &str, kind: &KindEvidence, wanted: impl Fn(&Cell) -> bool) -> String {
     let unmeasured = kind.cells.iter().filter(|cell| wanted(cell) && cell.status != Status::Measured);
     match unmeasured.filter_map(|cell| cell.reason.as_deref()).next() {
         Some(cause) => format!("{what}: {}.", cause.trim_end_matches('.')),
@@ -12,7 +12,7 @@ fn with_cause(what: &str, kind: &Kind, wanted: impl Fn(&Cell) -> bool) -> String
     }
 }
 
-fn of_archive(kind: &Kind) -> Vec<String> {
+fn of_archive(kind: &KindEvidence) -> Vec<String> {
     let Some(archive) = &kind.results.archive else { return Vec::new() };
     let mut gaps = Vec::new();
     let scales = archive.kind(kind.format, kind.codec).map_or(&[][..], |stock| &stock.scales);
@@ -28,7 +28,7 @@ fn of_archive(kind: &Kind) -> Vec<String> {
     gaps
 }
 
-fn of_timings(kind: &Kind, worst: &Estimate) -> Vec<String> {
+fn of_timings(kind: &KindEvidence, worst: &Estimate) -> Vec<String> {
     let (results, mut gaps) = (kind.results, Vec::new());
     let has_gpu = results.environments().any(|machine| machine.gpu.is_some());
     let is_gpu_timed = kind.deciding.iter().any(|cell| cell.contender.role == Role::Candidate);
@@ -63,7 +63,7 @@ fn of_timings(kind: &Kind, worst: &Estimate) -> Vec<String> {
     gaps
 }
 
-pub(super) fn left_out(kind: &Kind, estimates: &[Estimate]) -> Vec<String> {
+pub(super) fn left_out(kind: &KindEvidence, estimates: &[Estimate]) -> Vec<String> {
     let mut gaps = match estimates.first() {
         Some(worst) => of_timings(kind, worst),
         None if kind.cells.is_empty() => Vec::new(),

@@ -13,7 +13,7 @@ use crate::{
 /// Readers that differ by less than this, or by less than the noise, tie.
 const LEAST_GAIN: f64 = 1.1;
 
-pub(super) struct Kind<'a> {
+pub(super) struct KindEvidence<'a> {
     pub analysis: &'a Analysis<'a>,
     pub results: &'a Results,
     pub format: &'a str,
@@ -30,10 +30,10 @@ pub(super) struct Kind<'a> {
 }
 
 /// One reader's rate over another's, in the cases that both were timed in.
-pub(super) struct Comparison {
+pub(super) struct RateComparison {
     pub least: f64,
     pub most: f64,
-    /// It is clearly faster in some case, and clearly slower in none.
+    /// The first reader is clearly faster in some case, and clearly slower in none.
     pub wins: bool,
 }
 
@@ -56,7 +56,7 @@ fn plain_reading<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
     reading.iter().copied().filter(is_largest).collect()
 }
 
-impl<'a> Kind<'a> {
+impl<'a> KindEvidence<'a> {
     /// In the order of the archive's stock, and then of the slides.
     pub fn all(analysis: &'a Analysis<'a>, verdicts: &'a [Verdict]) -> Vec<Self> {
         let results = analysis.results();
@@ -88,8 +88,8 @@ impl<'a> Kind<'a> {
 
         let mut measured = cells.clone();
         measured.retain(|cell| cell.status == Status::Measured && !cell.samples.is_empty());
-        if measured.iter().any(|cell| analysis.weakness(cell).is_none()) {
-            measured.retain(|cell| analysis.weakness(cell).is_none());
+        if measured.iter().any(|cell| analysis.why_inconclusive(cell).is_none()) {
+            measured.retain(|cell| analysis.why_inconclusive(cell).is_none());
         }
         let fed: Vec<_> = measured.iter().copied().filter(|cell| cell.point.workload.is_model()).collect();
         let has_models = fed.iter().any(|cell| cell.contender.role != Role::Peer);
@@ -134,7 +134,7 @@ impl<'a> Kind<'a> {
         is_wrong.then(|| "gave wrong pixels".to_owned())
     }
 
-    /// Whether its pixels were checked, and nothing was found against it.
+    /// Whether the reader's pixels were checked, and the reader has no fault.
     pub fn is_sound(&self, reader: &Contender) -> bool {
         let passed = |gate: &Gate| gate.kind == GateKind::Pixels && gate.status == GateStatus::Passed;
         let is_checked = self.gates_of(reader).any(passed)
@@ -152,8 +152,8 @@ impl<'a> Kind<'a> {
         self.verdicts.iter().find(is_about).map(|verdict| verdict.verdict)
     }
 
-    /// Whether speed could make it the choice over a simpler reader.
-    pub fn may_challenge(&self, reader: &Contender) -> bool {
+    /// Whether speed could make the reader the choice over a simpler one.
+    pub fn may_win_on_speed(&self, reader: &Contender) -> bool {
         reader.role == Role::Candidate
             && !self.decodes_on_cpu(reader)
             && self.ruling(reader) != Some(Ruling::KeepCpu)
@@ -166,7 +166,7 @@ impl<'a> Kind<'a> {
             && ratio(&ours.samples, &theirs.samples).is_some_and(|ratio| ratio.median > tie)
     }
 
-    pub fn compare(&self, ours: &Contender, theirs: &Contender) -> Option<Comparison> {
+    pub fn compare(&self, ours: &Contender, theirs: &Contender) -> Option<RateComparison> {
         let (mut ratios, mut is_faster, mut is_slower) = (Vec::new(), false, false);
         for cell in self.cases(ours) {
             let Some(other) = self.analysis.measured_beside(cell, |who| who == theirs) else { continue };
@@ -175,6 +175,6 @@ impl<'a> Kind<'a> {
             is_slower |= self.is_clearly_faster(other, cell);
         }
         let (least, most) = (quantile(&ratios, 0.0)?, quantile(&ratios, 1.0)?);
-        Some(Comparison { least, most, wins: is_faster && !is_slower })
+        Some(RateComparison { least, most, wins: is_faster && !is_slower })
     }
 }

@@ -9,13 +9,13 @@ mod kind;
 
 use slidegate_core::RouteName;
 
-use self::kind::{Comparison, Kind};
+use self::kind::{RateComparison, KindEvidence};
 use crate::{Analysis, Contender, Recommendation, Results, Role, Ruling, judge};
 
 /// Recommends a reader for every format and codec that the trial met, those with timings first.
 pub fn recommend(results: &Results) -> Vec<Recommendation> {
     let (analysis, verdicts) = (Analysis::new(results), judge(results));
-    let kinds = Kind::all(&analysis, &verdicts);
+    let kinds = KindEvidence::all(&analysis, &verdicts);
     let mut recommendations: Vec<_> = kinds.iter().map(recommendation).collect();
     recommendations.sort_by_key(|recommendation| recommendation.estimates.is_empty());
     recommendations
@@ -32,27 +32,27 @@ pub fn deployment_rank(route: &str, decoder: Option<&str>) -> u8 {
 }
 
 /// The simplest sound reader, unless a GPU route is clearly faster in some case and clearly slower in none.
-fn choose<'a>(kind: &Kind<'a>) -> Option<&'a Contender> {
+fn choose<'a>(kind: &KindEvidence<'a>) -> Option<&'a Contender> {
     let mut sound = kind.readers.iter().copied().filter(|reader| kind.is_sound(reader));
     let mut chosen = sound.next()?;
-    for challenger in sound.filter(|reader| kind.may_challenge(reader)) {
-        let wins = kind.compare(challenger, chosen).is_some_and(|comparison| comparison.wins);
-        if wins || (kind.cases(chosen).is_empty() && !kind.cases(challenger).is_empty()) {
-            chosen = challenger;
+    for other in sound.filter(|reader| kind.may_win_on_speed(reader)) {
+        let wins = kind.compare(other, chosen).is_some_and(|comparison| comparison.wins);
+        if wins || (kind.cases(chosen).is_empty() && !kind.cases(other).is_empty()) {
+            chosen = other;
         }
     }
     Some(chosen)
 }
 
 /// Such as `1.5 to 9.9 times`.
-fn times(comparison: &Comparison) -> String {
+fn times(comparison: &RateComparison) -> String {
     let [least, most] = [comparison.least, comparison.most]
         .map(|ratio| format!("{ratio:.*}", if ratio < 0.95 { 2 } else { usize::from(ratio < 9.95) }));
     if least == most { format!("{least} times") } else { format!("{least} to {most} times") }
 }
 
 /// A sentence on the chosen reader against one other of ours, if the two can be compared.
-fn against(kind: &Kind, chosen: &Contender, other: &Contender) -> Option<String> {
+fn against(kind: &KindEvidence, chosen: &Contender, other: &Contender) -> Option<String> {
     if let Some(fault) = kind.fault(other) {
         return Some(format!("{other} {fault}."));
     }
@@ -73,7 +73,7 @@ fn against(kind: &Kind, chosen: &Contender, other: &Contender) -> Option<String>
 }
 
 /// A CPU reader that beats the chosen one is named, though no policy can select it.
-fn faster_outsider(kind: &Kind, chosen: &Contender) -> Option<String> {
+fn faster_cpu_reader(kind: &KindEvidence, chosen: &Contender) -> Option<String> {
     let others = kind.deciding.iter().filter(|cell| cell.is_correct_cpu() && !cell.contender.is_limit());
     let compared = others.filter_map(|cell| Some((&cell.contender, kind.compare(&cell.contender, chosen)?)));
     let (other, comparison) =
@@ -81,7 +81,7 @@ fn faster_outsider(kind: &Kind, chosen: &Contender) -> Option<String> {
     Some(format!("Note that {other} is {} as fast.", times(&comparison)))
 }
 
-fn reason(kind: &Kind, chosen: Option<&Contender>) -> String {
+fn reason(kind: &KindEvidence, chosen: Option<&Contender>) -> String {
     let Some(chosen) = chosen else {
         let faults =
             kind.readers.iter().filter_map(|reader| Some(format!(" {reader} {}.", kind.fault(reader)?)));
@@ -103,13 +103,13 @@ fn reason(kind: &Kind, chosen: Option<&Contender>) -> String {
         };
         sentences.push(sentence.to_owned());
     }
-    sentences.extend(faster_outsider(kind, chosen));
+    sentences.extend(faster_cpu_reader(kind, chosen));
     sentences.join(" ")
 }
 
-fn is_decisive(kind: &Kind, chosen: &Contender) -> bool {
+fn is_decisive(kind: &KindEvidence, chosen: &Contender) -> bool {
     let cases = kind.cases(chosen);
-    let is_strong = !cases.is_empty() && cases.iter().all(|cell| kind.analysis.weakness(cell).is_none());
+    let is_strong = !cases.is_empty() && cases.iter().all(|cell| kind.analysis.why_inconclusive(cell).is_none());
     if chosen.role == Role::Candidate {
         return is_strong
             && kind.has_models
@@ -119,7 +119,7 @@ fn is_decisive(kind: &Kind, chosen: &Contender) -> bool {
     is_strong && kind.deciding.iter().any(|cell| is_on_gpu(&cell.contender))
 }
 
-fn recommendation(kind: &Kind) -> Recommendation {
+fn recommendation(kind: &KindEvidence) -> Recommendation {
     let chosen = choose(kind);
     let estimates = chosen.map(|chosen| estimate::all(kind, chosen)).unwrap_or_default();
     Recommendation {

@@ -28,19 +28,7 @@ pub fn openslide() -> Contender {
 }
 
 pub fn point(fixture: &str, workload: Workload, batch: usize) -> Point {
-    Point {
-        fixture: fixture.into(),
-        workload,
-        model: None,
-        cache: PageCache::Warm,
-        tile_cache: false,
-        access: Access::Random,
-        slides: 1,
-        storage: Storage::Local,
-        latency_ms: 0,
-        batch,
-        threads: 16,
-    }
+    Point::new(fixture, workload, batch, 16)
 }
 
 pub fn model(fixture: &str, name: &str, threads: usize) -> Point {
@@ -54,14 +42,14 @@ pub fn fidelity(largest: u8) -> Fidelity {
 }
 
 /// A simulated machine. Each sample has log-normal noise of `sigma`, and each round drifts for everyone.
-pub struct Bench {
+pub struct SimulatedTrial {
     pub results: Results,
     pub sigma: f64,
     pub rounds: u32,
     random: ChaCha8Rng,
 }
 
-impl Bench {
+impl SimulatedTrial {
     pub fn new(seed: u64, sigma: f64, rounds: u32) -> Self {
         let trial = Trial {
             name: "svs".into(),
@@ -113,7 +101,7 @@ impl Bench {
 
     pub fn gate(&mut self, kind: GateKind, fixture: &str, contender: Option<Contender>) -> &mut Gate {
         let ledger = Ledger { compressed: 23_000_000, host_to_device: 23_100_000, ..Ledger::default() };
-        let traffic = Traffic { tiles: 1000, ledger, host_to_device: 24_000_000, device_to_host: 4000 };
+        let traffic = BusTraffic { tiles: 1000, ledger, host_to_device: 24_000_000, device_to_host: 4000 };
         let largest = u8::from(contender.as_ref().is_some_and(|contender| contender.role == Role::Candidate));
         self.results.gates.push(Gate {
             kind,
@@ -162,7 +150,7 @@ impl Bench {
         self.checked(name, codec);
         let (size, tile) = (Size::new(38_400, 38_400), Some(Size::new(240, 240)));
         self.results.fixtures.last_mut().unwrap().timed =
-            Some(Timed { scaled: true, large_enough: true, size, tile, file_bytes: GB / 2 });
+            Some(TimedSlideRecord { scaled: true, large_enough: true, size, tile, file_bytes: GB / 2 });
         self.gate(GateKind::Traffic, name, Some(cuda()));
         for (batch, gpu) in [(1, 2000.0), (8, 8000.0), (32, 16_000.0), (128, 24_000.0)] {
             self.measure(
@@ -173,7 +161,7 @@ impl Bench {
         let mut viewer = self.cell(&point(name, Workload::Viewer, 1), pinned(), 200.0, &[1.0]);
         let read_ms = (1..=100).map(f64::from).collect();
         viewer.viewer =
-            Some(Viewer { viewport: Size::new(1920, 1080), read_ms, png_ms: vec![31.0], jpeg_ms: vec![9.0] });
+            Some(ViewerTimings { viewport: Size::new(1920, 1080), read_ms, png_ms: vec![31.0], jpeg_ms: vec![9.0] });
         self.results.cells.push(viewer);
     }
 
@@ -231,14 +219,14 @@ impl Bench {
 }
 
 /// One JPEG slide `a`, on which the candidate feeds a model `speedup` times as fast as the CPU.
-pub fn trial(speedup: f64) -> Bench {
-    let mut bench = Bench::new(1, 0.01, 5);
-    bench.slide("a", Codec::Jpeg);
-    bench.measure(
+pub fn trial(speedup: f64) -> SimulatedTrial {
+    let mut simulated = SimulatedTrial::new(1, 0.01, 5);
+    simulated.slide("a", Codec::Jpeg);
+    simulated.measure(
         &model("a", "resnet50", 16),
         &[(pinned(), 5000.0), (openslide(), 2000.0), (cuda(), 5000.0 * speedup)],
     );
-    bench
+    simulated
 }
 
 /// Turns a run into one on a machine without a GPU.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
 use slidegate::{Region, Size, Transform, Turn};
 use slidegate_codec::View;
-use slidegate_evidence::{FixtureRecord, Origin, Timed, Tolerance};
+use slidegate_evidence::{FixtureRecord, Origin, TimedSlideRecord, Tolerance};
 use slidegate_fixtures::{Scaled, write_cohort};
 
 use super::entry::{Entry, ExpectedPixels};
@@ -197,7 +197,7 @@ fn record(plan: &CohortPlan, slides: &[CohortSlide], files: &[PathBuf]) -> Fixtu
         format: Vec::from_iter(formats).join("+"),
         codec: codec.filter(|_| records().all(|record| record.codec == codec)),
         oracle: OracleName::OpenSlide.name().to_owned(),
-        timed: Some(Timed {
+        timed: Some(TimedSlideRecord {
             scaled: true,
             large_enough: true,
             size: slides.iter().map(|slide| slide.size).max_by_key(|size| size.pixels()).unwrap_or_default(),

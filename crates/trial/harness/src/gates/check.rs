@@ -1,6 +1,6 @@
 //! What one gate found, and how gates open a slide.
 
-use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, Traffic};
+use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, BusTraffic};
 
 use crate::protocol::{Failure, Open};
 use crate::subject::Subject;
@@ -10,7 +10,7 @@ pub(crate) struct Check {
     pub status: GateStatus,
     pub detail: String,
     pub fidelity: Option<Fidelity>,
-    pub traffic: Option<Traffic>,
+    pub traffic: Option<BusTraffic>,
 }
 
 impl Check {

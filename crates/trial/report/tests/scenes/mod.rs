@@ -2,9 +2,9 @@
 #![allow(dead_code)]
 
 #[path = "../../../evidence/tests/common/mod.rs"]
-mod bench;
+mod simulated;
 
-pub use bench::*;
+pub use simulated::*;
 use slidegate_core::Codec;
 use slidegate_evidence::*;
 
@@ -19,15 +19,15 @@ pub fn peer() -> Contender {
 /// The whole matrix on `timed` slides, with `checked` more that are not timed.
 ///
 /// The peer is a little off at every batch size, and at 128 returns zeros at 55,000 patches a second.
-pub fn matrix(seed: u64, sigma: f64, rounds: u32, timed: usize, checked: usize) -> Bench {
-    let mut bench = Bench::new(seed, sigma, rounds);
+pub fn matrix(seed: u64, sigma: f64, rounds: u32, timed: usize, checked: usize) -> SimulatedTrial {
+    let mut simulated = SimulatedTrial::new(seed, sigma, rounds);
     let codecs = [Codec::Jpeg, Codec::Jpeg2000, Codec::Htj2k, Codec::Lzw];
     for index in 0..timed {
         let name = format!("timed-slide-{index}.svs");
-        bench.slide(&name, codecs[index % 3]);
+        simulated.slide(&name, codecs[index % 3]);
         let decoded = |cell: &Cell| cell.point.fixture == name && cell.point.workload == Workload::Decode;
-        bench.results.cells.retain(|cell| !decoded(cell));
-        bench.results.noise.retain(|cell| !decoded(cell));
+        simulated.results.cells.retain(|cell| !decoded(cell));
+        simulated.results.noise.retain(|cell| !decoded(cell));
         for (batch, gpu, other) in [(1, 2e3, 3e3), (8, 8e3, 4e3), (32, 16e3, 5e3), (128, 24e3, 55e3)] {
             let plain = point(&name, Workload::Decode, batch);
             for point in [
@@ -40,17 +40,17 @@ pub fn matrix(seed: u64, sigma: f64, rounds: u32, timed: usize, checked: usize) 
             ] {
                 let share = point.threads as f64 / 16.0;
                 let gpu = gpu / [1.0, 6.0, 2.0][index % 3];
-                bench.measure(
+                simulated.measure(
                     &point,
                     &[(pinned(), 8e3 * share), (openslide(), 2.5e3 * share), (cuda(), gpu), (peer(), other)],
                 );
             }
         }
-        let gate = bench.gate(GateKind::Pixels, &name, Some(peer()));
+        let gate = simulated.gate(GateKind::Pixels, &name, Some(peer()));
         (gate.status, gate.detail, gate.fidelity) =
             (GateStatus::Failed, "off by 28".into(), Some(fidelity(28)));
     }
-    for cell in bench.results.cells.iter_mut().filter(|cell| cell.contender == peer()) {
+    for cell in simulated.results.cells.iter_mut().filter(|cell| cell.contender == peer()) {
         let lost_patches = if cell.point.batch == 128 { 64 } else { 0 };
         let reason = if lost_patches > 0 { "64 patches are all zero" } else { "off by up to 28" };
         (cell.status, cell.reason, cell.output) =
@@ -58,22 +58,22 @@ pub fn matrix(seed: u64, sigma: f64, rounds: u32, timed: usize, checked: usize) 
         cell.fidelity = Some(Fidelity { lost_patches, ..fidelity(28) });
     }
     for index in 0..checked {
-        bench.checked(&format!("checked-slide-{index}"), codecs[index % 4]);
-        bench.results.fixtures.last_mut().unwrap().format =
+        simulated.checked(&format!("checked-slide-{index}"), codecs[index % 4]);
+        simulated.results.fixtures.last_mut().unwrap().format =
             ["aperio", "philips", "generic-tiff"][index % 3].into();
     }
     let panels = ["Oracle", "Ours", "Difference"].map(|label| (label.to_owned(), PIXEL.to_owned())).into();
-    bench.results.pictures.push(Picture {
+    simulated.results.pictures.push(Picture {
         fixture: "a-slide".into(),
         caption: "Side by side.".into(),
         panels,
     });
-    bench
+    simulated
 }
 
 /// Adds the model cells that decide a trial.
-pub fn add_models(bench: &mut Bench) {
-    let timed = bench.results.fixtures.iter().filter(|fixture| fixture.timed.is_some());
+pub fn add_models(simulated: &mut SimulatedTrial) {
+    let timed = simulated.results.fixtures.iter().filter(|fixture| fixture.timed.is_some());
     for (index, name) in timed.map(|fixture| fixture.name.clone()).collect::<Vec<_>>().iter().enumerate() {
         for (model_name, ceiling) in [("resnet50", 13_300.0_f64), ("vit-l", 3400.0)] {
             let gpu = ceiling.min(if index % 3 == 1 { 2000.0 } else { 12_000.0 });
@@ -83,8 +83,8 @@ pub fn add_models(bench: &mut Bench) {
                 (contender(DATALOADER, Role::Peer), 1500.0),
                 (contender(CEILING, Role::Peer), ceiling),
             ];
-            bench.measure(&model(name, model_name, 16), &rates);
-            bench.results.cells.last_mut().unwrap().output = Some("device".into());
+            simulated.measure(&model(name, model_name, 16), &rates);
+            simulated.results.cells.last_mut().unwrap().output = Some("device".into());
         }
     }
 }

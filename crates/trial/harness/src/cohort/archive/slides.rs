@@ -11,7 +11,7 @@ use slidegate::{
     Mpp, Options, Outcome, PatchSpec, PatchStatus, Reader, RouteName, Scale, Size, Slide, Transform, Turn,
 };
 use slidegate_core::Target;
-use slidegate_evidence::{FixtureRecord, Origin, Timed, Tolerance, UnreadableFile};
+use slidegate_evidence::{FixtureRecord, Origin, TimedSlideRecord, Tolerance, UnreadableFile};
 use slidegate_storage::is_address;
 
 use super::sample::SampledSlide;
@@ -151,7 +151,7 @@ impl<'a> SampleSlides<'a> {
             name: name.to_owned(),
             description: format!("A sample of the archive, timed where it lies: {}", names.join(", ")),
             oracle: "slidegate on the CPU, one patch at a time".to_owned(),
-            timed: Some(Timed {
+            timed: Some(TimedSlideRecord {
                 scaled: false,
                 // With fewer, a batch holds some patches twice.
                 large_enough: patches >= experiment.loader.batch,

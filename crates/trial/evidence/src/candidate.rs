@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{Analysis, Cell, Contender, Gate, GateKind, Results};
 
 /// The evidence on one candidate, for the slides of one format and codec.
-pub(crate) struct Case<'a> {
+pub(crate) struct CandidateEvidence<'a> {
     pub analysis: &'a Analysis<'a>,
     pub results: &'a Results,
     pub candidate: &'a Contender,
@@ -13,7 +13,7 @@ pub(crate) struct Case<'a> {
     pub cells: Vec<&'a Cell>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> CandidateEvidence<'a> {
     /// The gates of a kind that are about the candidate, or about its slides.
     pub fn gates(&self, kind: GateKind) -> impl Iterator<Item = &'a Gate> {
         self.results.gates.iter().filter(move |gate| {
@@ -31,7 +31,3 @@ impl<'a> Case<'a> {
     }
 }
 
-/// `1 slide`, `2 slides`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

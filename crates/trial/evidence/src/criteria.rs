@@ -18,7 +18,7 @@ pub(crate) fn failure<'a>(gates: impl Iterator<Item = &'a Gate>) -> Option<Findi
     Some(Finding::new(Failed, format!("The {kind} gate failed on {fixture}{more}: {detail}")))
 }
 
-/// Why the gates of `kind` do not cover the case: none ran, one was not passed, or a `needed` slide has none.
+/// Why the gates of `kind` do not cover the evidence: none ran, one was not passed, or a `needed` slide has none.
 ///
 /// A gate that one machine skipped and another passed has been passed.
 fn gap(evidence: &CandidateEvidence, kind: GateKind, needed: impl Fn(&str) -> bool) -> Option<Finding> {

@@ -103,7 +103,7 @@ fn only_a_correct_peer_with_host_output_counts_as_a_cpu_contender() {
 #[test]
 fn a_failed_gate_keeps_the_cpu_and_a_skipped_or_missing_one_never_passes() {
     use GateKind::*;
-    for kind in [Pixels, Geometry, BusTraffic, CpuOnly] {
+    for kind in [Pixels, Geometry, Traffic, CpuOnly] {
         let failed = spoiled(|results| set_gates(results, kind, GateStatus::Failed));
         expect(&failed, Ruling::KeepCpu, &format!("The {kind} gate failed on a: planted"));
         assert_eq!(failed.failed_gates().len(), 1);

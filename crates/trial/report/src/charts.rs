@@ -1,6 +1,7 @@
 //! Which plots a report has, and the numbers in them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use slidegate_evidence::{
     CEILING, Cell, Contender, Fidelity, GateKind, Interval, Point, Role, Status, Workload, rate,
@@ -11,15 +12,19 @@ use crate::text::{group, number};
 use crate::view::{View, workload};
 
 /// A plot's file, and how to make it.
-pub type Chart = (&'static str, fn(&View) -> Plot);
+#[derive(Clone, Copy)]
+pub struct Chart {
+    pub file: &'static str,
+    pub make: fn(&View) -> Plot,
+}
 
-pub const SPEEDUP: Chart = ("speedup.png", speedup);
-pub const RATES: Chart = ("rates.png", rates);
-pub const CORES: Chart = ("cores.png", cores);
-pub const ERRORS: Chart = ("errors.png", errors);
-pub const MODELS: Chart = ("models.png", models);
-pub const MIXING: Chart = ("mixing.png", crate::cohort::mixing_plot);
-pub const STORAGE: Chart = ("storage.png", crate::storage::plot);
+pub const SPEEDUP: Chart = Chart { file: "speedup.png", make: speedup };
+pub const RATES: Chart = Chart { file: "rates.png", make: rates };
+pub const CORES: Chart = Chart { file: "cores.png", make: cores };
+pub const ERRORS: Chart = Chart { file: "errors.png", make: errors };
+pub const MODELS: Chart = Chart { file: "models.png", make: models };
+pub const MIXING: Chart = Chart { file: "mixing.png", make: crate::cohort::mixing_plot };
+pub const STORAGE: Chart = Chart { file: "storage.png", make: crate::storage::plot };
 /// The plot of the first screen, which is drawn by [`crate::bars`].
 pub const RECOMMENDATION: &str = "recommendation.png";
 pub const ALL: [Chart; 7] = [STORAGE, MIXING, MODELS, SPEEDUP, RATES, CORES, ERRORS];
@@ -123,8 +128,29 @@ fn models(view: &View) -> Plot {
     }
 }
 
-/// Every comparison of RGB8 pixels with the oracle's, by codec and contender.
-pub fn comparisons<'a>(view: &View<'a>) -> BTreeMap<(&'static str, Role, &'a Contender), Vec<&'a Fidelity>> {
+/// Every comparison of one contender's RGB8 pixels with the oracle's, on the slides of one codec.
+pub struct PixelErrors<'a> {
+    pub codec: &'static str,
+    pub contender: &'a Contender,
+    pub comparisons: Vec<&'a Fidelity>,
+}
+
+impl PixelErrors<'_> {
+    /// The share of all samples whose error is in `errors`.
+    pub fn share(&self, errors: RangeInclusive<u8>) -> f64 {
+        let (mut within, mut all) = (0.0, 0.0_f64);
+        for &(error, samples) in self.comparisons.iter().flat_map(|fidelity| &fidelity.histogram) {
+            all += samples as f64;
+            if errors.contains(&error) {
+                within += samples as f64;
+            }
+        }
+        within / all.max(1.0)
+    }
+}
+
+/// By codec, and then by role and contender.
+pub fn pixel_errors<'a>(view: &View<'a>) -> Vec<PixelErrors<'a>> {
     let gates = view.results.gates.iter().filter(|gate| gate.kind == GateKind::Pixels);
     let gates =
         gates.filter_map(|gate| Some((&gate.fixture, gate.contender.as_ref()?, gate.fidelity.as_ref()?)));
@@ -136,37 +162,25 @@ pub fn comparisons<'a>(view: &View<'a>) -> BTreeMap<(&'static str, Role, &'a Con
         let codec = view.results.fixture(fixture).and_then(|fixture| fixture.codec);
         all.entry((codec.map_or("other", |codec| codec.as_str()), who.role, who)).or_default().push(fidelity);
     }
-    all
+    all.into_iter().map(|((codec, _, contender), comparisons)| PixelErrors { codec, contender, comparisons }).collect()
 }
 
-/// The share of all samples whose error is in `errors`.
-pub fn share(comparisons: &[&Fidelity], errors: std::ops::RangeInclusive<u8>) -> f64 {
-    let bins = || comparisons.iter().flat_map(|fidelity| &fidelity.histogram);
-    let within = bins().filter(|bin| errors.contains(&bin.0)).fold(0.0, |sum, bin| sum + bin.1 as f64);
-    within / bins().map(|bin| bin.1 as f64).sum::<f64>().max(1.0)
-}
 
 fn errors(view: &View) -> Plot {
-    const BINS: [(u8, u8, &str); 7] = [
-        (0, 0, "0"),
-        (1, 1, "1"),
-        (2, 2, "2"),
-        (3, 3, "3"),
-        (4, 5, "4–5"),
-        (6, 15, "6–15"),
-        (16, 255, "16+"),
-    ];
-    let mut codecs = group(comparisons(view), |entry| entry.0.0);
-    codecs.retain(|codec| codec.1.iter().any(|entry| share(&entry.1, 1..=255) > 0.0));
-    let panels = codecs.into_iter().map(|(codec, entries)| {
-        let series = series(view, |who| {
-            let found = entries.iter().find(|entry| entry.0.2 == who).map_or(&[][..], |entry| &entry.1);
-            let bar =
-                |share: f64| (share > 0.0).then_some(Interval { median: share, low: share, high: share });
-            BINS.iter().map(|bin| bar(share(found, bin.0..=bin.1))).collect()
+    const BINS: [RangeInclusive<u8>; 7] = [0..=0, 1..=1, 2..=2, 3..=3, 4..=5, 6..=15, 16..=255];
+    const LABELS: [&str; 7] = ["0", "1", "2", "3", "4–5", "6–15", "16+"];
+    let bar = |share: f64| (share > 0.0).then_some(Interval { median: share, low: share, high: share });
+    let mut panels = Vec::new();
+    for (codec, readers) in group(pixel_errors(view), |errors| errors.codec) {
+        if readers.iter().all(|errors| errors.share(1..=255) == 0.0) {
+            continue;
+        }
+        let series = series(view, |who| match readers.iter().find(|errors| errors.contender == who) {
+            Some(errors) => BINS.map(|bin| bar(errors.share(bin))).into(),
+            None => Vec::new(),
         });
-        Panel { title: codec.to_owned(), categories: BINS.map(|bin| bin.2.to_owned()).into(), series }
-    });
+        panels.push(Panel { title: codec.to_owned(), categories: LABELS.map(str::to_owned).into(), series });
+    }
     Plot {
         title: "Share of samples, by error",
         x_title: "distance from the oracle, in levels",
@@ -179,7 +193,7 @@ fn errors(view: &View) -> Plot {
         },
         rule: None,
         style: Style::Bars,
-        panels: panels.collect(),
+        panels,
     }
 }
 
@@ -188,7 +202,7 @@ fn each_contender_of_the_svs_report_has_a_colour_of_its_own() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../reports/svs");
     let results = slidegate_evidence::Results::load(path.as_ref()).unwrap();
     let view = View::new(&results);
-    let plots = ALL.map(|chart| chart.1(&view));
+    let plots = ALL.map(|chart| (chart.make)(&view));
     let all = plots.iter().flat_map(|plot| &plot.panels).flat_map(|panel| &panel.series);
     let named: BTreeMap<_, _> = all.map(|series| (&series.name, series.colour % 12)).collect();
     let colours: std::collections::BTreeSet<_> = named.values().collect();

@@ -1,8 +1,9 @@
 //! Gates and faulty cells as JUnit XML, for a CI system to show.
 
 use slidegate_evidence::{GateStatus, Results, Role, Status};
+use maud::{Markup, PreEscaped, html};
 
-use crate::text::{group, markup};
+use crate::text::{group, plain};
 use crate::view::{View, describe};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -12,11 +13,36 @@ enum Outcome {
     Skipped,
 }
 
-struct Case {
+struct TestCase {
     slide: String,
     name: String,
     outcome: Outcome,
     message: String,
+}
+
+fn count_of(cases: &[&TestCase], outcome: Outcome) -> usize {
+    cases.iter().filter(|case| case.outcome == outcome).count()
+}
+
+fn suite(trial: &str, slide: &str, cases: &[&TestCase]) -> Markup {
+    html! {
+        testsuite name=(slide) tests=(cases.len()) failures=(count_of(cases, Outcome::Failure))
+            errors="0" skipped=(count_of(cases, Outcome::Skipped))
+        {
+            @for case in cases {
+                @let message = plain(&case.message);
+                "\n    "
+                testcase classname={ (trial) "." (slide) } name=(plain(&case.name)) {
+                    @match case.outcome {
+                        Outcome::Passed => { system-out { (message) } }
+                        Outcome::Failure => { failure message=(message) { (message) } }
+                        Outcome::Skipped => { skipped message=(message) {} }
+                    }
+                }
+            }
+            "\n  "
+        }
+    }
 }
 
 /// A suite for each slide, with a case for each gate, and one for each cell of ours with wrong pixels.
@@ -36,7 +62,7 @@ pub fn junit(results: &Results) -> String {
         };
         let name =
             gate.contender.as_ref().map_or(gate.kind.to_string(), |who| format!("{} {who}", gate.kind));
-        Case {
+        TestCase {
             slide: view.place(&gate.fixture, &gate.machine),
             name,
             outcome,
@@ -47,38 +73,26 @@ pub fn junit(results: &Results) -> String {
         .cells
         .iter()
         .filter(|cell| cell.status == Status::WrongPixels && cell.contender.role != Role::Peer);
-    let cells = wrong.map(|cell| Case {
+    let cells = wrong.map(|cell| TestCase {
         slide: view.place(&cell.point.fixture, &cell.machine),
         name: format!("timed pixels {} ({})", cell.contender, describe(&cell.point)),
         outcome: Outcome::Failure,
         message: cell.reason.clone().unwrap_or_else(|| cell.status.to_string()),
     });
     let cases: Vec<_> = gates.chain(cells).collect();
-    let counts = |cases: &[&Case]| {
-        let with = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
-        let (failures, skipped) = (with(Outcome::Failure), with(Outcome::Skipped));
-        format!("tests=\"{}\" failures=\"{failures}\" errors=\"0\" skipped=\"{skipped}\"", cases.len())
-    };
-
-    let trial = markup(&results.trial.name);
-    let mut out = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-    out +=
-        &format!("<testsuites name=\"slidegate {trial}\" {}>\n", counts(&cases.iter().collect::<Vec<_>>()));
-    for (slide, cases) in group(&cases, |case| markup(&case.slide)) {
-        out += &format!("  <testsuite name=\"{slide}\" {}>\n", counts(&cases));
-        for case in cases {
-            let message = markup(&case.message);
-            let body = match case.outcome {
-                Outcome::Passed => format!("<system-out>{message}</system-out>"),
-                Outcome::Failure => format!("<failure message=\"{message}\">{message}</failure>"),
-                Outcome::Skipped => format!("<skipped message=\"{message}\"/>"),
-            };
-            out += &format!(
-                "    <testcase classname=\"{trial}.{slide}\" name=\"{}\">{body}</testcase>\n",
-                markup(&case.name)
-            );
+    let trial = plain(&results.trial.name);
+    let all: Vec<_> = cases.iter().collect();
+    let xml = html! {
+        (PreEscaped(r#"<?xml version="1.0" encoding="UTF-8"?>"#)) "\n"
+        testsuites name={ "slidegate " (trial) } tests=(all.len()) failures=(count_of(&all, Outcome::Failure))
+            errors="0" skipped=(count_of(&all, Outcome::Skipped))
+        {
+            @for (slide, cases) in group(&cases, |case| plain(&case.slide)) {
+                "\n  " (suite(&trial, &slide, &cases))
+            }
+            "\n"
         }
-        out += "  </testsuite>\n";
-    }
-    out + "</testsuites>\n"
+        "\n"
+    };
+    xml.into_string()
 }

@@ -1,11 +1,14 @@
-//! A table of text that can be written as HTML, as Markdown or for a terminal. It does its own escaping.
+//! A table of text that can be written as HTML, as Markdown or for a terminal. Each form escapes the text.
 
 use slidegate_evidence::{GateStatus, Pace, Ruling, Standing, Status};
+use maud::{Markup, PreEscaped, html};
 
-use crate::text::{markdown, markup, plain};
+use crate::text::{markdown, plain};
 
-/// How an entry is coloured. Its words always say the same as its colour.
+/// How an entry is coloured, under the name of its CSS class. An entry's words always say the same as its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Tone {
     #[default]
     Plain,
@@ -15,29 +18,60 @@ pub enum Tone {
     Faint,
 }
 
-impl Tone {
-    pub fn class(self) -> &'static str {
-        ["", "good", "bad", "open", "faint"][self as usize]
-    }
+
+
+impl From<Ruling> for Tone {
+ fn from(ruling: Ruling) -> Self {
+ match ruling {
+Ruling::Accept => Self::Good,
+Ruling::KeepCpu => Self::Bad,
+Ruling::Undecided => Self::Open,
+}
+}
 }
 
-macro_rules! tones {
-    ($($name:ident { $($variant:ident => $tone:ident),* })*) => {$(
-        impl From<$name> for Tone {
-            fn from(value: $name) -> Self {
-                match value { $($name::$variant => Self::$tone),* }
-            }
-        }
-    )*};
+impl From<Standing> for Tone {
+ fn from(standing: Standing) -> Self {
+ match standing {
+Standing::Held => Self::Good,
+Standing::Failed => Self::Bad,
+Standing::NotMeasured => Self::Open,
+}
+}
 }
 
-tones! {
-    Ruling { Accept => Good, KeepCpu => Bad, Undecided => Open }
-    Standing { Held => Good, Failed => Bad, NotMeasured => Open }
-    GateStatus { Passed => Good, Failed => Bad, Skipped => Faint, Disputed => Open }
-    Pace { Faster => Good, Slower => Bad, WithinNoise => Plain, Unknown => Plain }
-    Status { Measured => Plain, WrongPixels => Bad, Failed => Bad, OracleDisputed => Open, Unavailable => Faint }
+impl From<GateStatus> for Tone {
+ fn from(status: GateStatus) -> Self {
+ match status {
+GateStatus::Passed => Self::Good,
+GateStatus::Failed => Self::Bad,
+GateStatus::Skipped => Self::Faint,
+GateStatus::Disputed => Self::Open,
 }
+}
+}
+
+impl From<Pace> for Tone {
+ fn from(pace: Pace) -> Self {
+ match pace {
+Pace::Faster => Self::Good,
+Pace::Slower => Self::Bad,
+Pace::WithinNoise | Pace::Unknown => Self::Plain,
+}
+}
+}
+
+impl From<Status> for Tone {
+ fn from(status: Status) -> Self {
+ match status {
+Status::Measured => Self::Plain,
+Status::WrongPixels | Status::Failed => Self::Bad,
+Status::OracleDisputed => Self::Open,
+Status::Unavailable => Self::Faint,
+}
+}
+}
+
 
 /// One entry: its text, and notes in smaller type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,17 +110,23 @@ impl Entry {
         Self { tone: tone.into(), ..self }
     }
 
-    fn html(&self, numeric: bool, rows: usize) -> String {
-        // Names would otherwise break at their hyphens.
-        let whole = !numeric && self.text.len() <= 26;
-        let classes = [if numeric { "n" } else { "" }, if whole { "w" } else { "" }, self.tone.class()];
-        let classes: Vec<_> = classes.into_iter().filter(|class| !class.is_empty()).collect();
-        let class =
-            if classes.is_empty() { String::new() } else { format!(" class=\"{}\"", classes.join(" ")) };
-        let span = if rows > 1 { format!(" rowspan={rows}") } else { String::new() };
-        let notes: String =
-            self.notes.iter().map(|note| format!("<small>{}</small>", markup(note))).collect();
-        format!("<td{class}{span}>{}{notes}", markup(&self.text))
+    fn html(&self, column: &Column, rows: usize) -> Markup {
+        let mut classes = Vec::new();
+        if column.is_numeric {
+            classes.push("n".to_owned());
+        } else if self.text.len() <= 26 {
+            // Names would otherwise break at their hyphens.
+            classes.push("w".to_owned());
+        }
+        if self.tone != Tone::Plain {
+            classes.push(self.tone.to_string());
+        }
+        html! {
+            td class=[(!classes.is_empty()).then(|| classes.join(" "))] rowspan=[(rows > 1).then_some(rows)] {
+                (plain(&self.text))
+                @for note in &self.notes { small { (plain(note)) } }
+            }
+        }
     }
 
     fn line(&self) -> String {
@@ -98,18 +138,36 @@ impl Entry {
     }
 }
 
+#[derive(Clone, Debug)]
+struct Column {
+    title: String,
+    is_numeric: bool,
+}
+
+impl Column {
+    fn new(heading: &str) -> Self {
+        let title = heading.strip_prefix('>').unwrap_or(heading).to_owned();
+        Self { title, is_numeric: heading.starts_with('>') }
+    }
+
+    /// A title may break after a slash, and does break before a division sign.
+    fn html(&self) -> Markup {
+        let title = html! { (plain(&self.title)) }.into_string();
+        let title = PreEscaped(title.replace('/', "/<wbr>").replace(" ÷ ", "<br>÷ "));
+        html! { th class=[self.is_numeric.then_some("n")] { (title) } }
+    }
+}
+
 /// Headings and rows. A heading that starts with `>` marks a column of numbers.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
-    head: Vec<(String, bool)>,
+    head: Vec<Column>,
     pub rows: Vec<Vec<Entry>>,
 }
 
 impl Table {
     pub fn new<T: AsRef<str>>(head: impl IntoIterator<Item = T>) -> Self {
-        let column =
-            |title: &str| (title.strip_prefix('>').unwrap_or(title).to_owned(), title.starts_with('>'));
-        Self { head: head.into_iter().map(|title| column(title.as_ref())).collect(), rows: Vec::new() }
+        Self { head: head.into_iter().map(|title| Column::new(title.as_ref())).collect(), rows: Vec::new() }
     }
 
     pub fn row(&mut self, entries: impl IntoIterator<Item = Entry>) {
@@ -128,30 +186,30 @@ impl Table {
     }
 
     /// A first entry that repeats is written once, across its rows.
-    pub fn html(&self) -> String {
-        let mut out = String::from("<div class=scroll><table><thead><tr>");
-        for (title, numeric) in &self.head {
-            let class = if *numeric { " class=\"n\"" } else { "" };
-            out += &format!("<th{class}>{}", markup(title).replace('/', "/<wbr>").replace(" ÷ ", "<br>÷ "));
-        }
-        out += "<tbody>\n";
-        for rows in self.rows.chunk_by(|a, b| a.first() == b.first()) {
-            for (index, row) in rows.iter().enumerate() {
-                out += "<tr>";
-                for (column, (entry, head)) in row.iter().zip(&self.head).enumerate().skip(index.min(1)) {
-                    out += &entry.html(head.1, if column == 0 { rows.len() } else { 1 });
+    pub fn html(&self) -> Markup {
+        html! {
+            div.scroll { table {
+                thead { tr { @for column in &self.head { (column.html()) } } }
+                tbody {
+                    @for rows in self.rows.chunk_by(|a, b| a.first() == b.first()) {
+                        @for (index, row) in rows.iter().enumerate() {
+                            "\n"
+                            tr {
+                                @if index == 0 { (row[0].html(&self.head[0], rows.len())) }
+                                @for (entry, column) in row.iter().zip(&self.head).skip(1) { (entry.html(column, 1)) }
+                            }
+                        }
+                    }
                 }
-                out.push('\n');
-            }
+            } }
         }
-        out + "</table></div>\n"
     }
 
     pub fn markdown(&self) -> String {
         let line = |entries: Vec<String>| format!("| {} |\n", entries.join(" | "));
-        let mut out = line(self.head.iter().map(|column| markdown(&column.0)).collect());
+        let mut out = line(self.head.iter().map(|column| markdown(&column.title)).collect());
         out +=
-            &line(self.head.iter().map(|column| if column.1 { "--:" } else { "---" }.to_owned()).collect());
+            &line(self.head.iter().map(|column| if column.is_numeric { "--:" } else { "---" }.to_owned()).collect());
         out.extend(
             self.rows.iter().map(|row| line(row.iter().map(|entry| markdown(&entry.line())).collect())),
         );
@@ -159,15 +217,14 @@ impl Table {
     }
 
     pub fn terminal(&self) -> String {
-        let mut lines: Vec<Vec<String>> = vec![self.head.iter().map(|column| plain(&column.0)).collect()];
+        let mut lines: Vec<Vec<String>> = vec![self.head.iter().map(|column| plain(&column.title)).collect()];
         lines.extend(self.rows.iter().map(|row| row.iter().map(|entry| plain(&entry.line())).collect()));
         let width =
             |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(200);
         let widths: Vec<_> = (0..self.head.len()).map(width).collect();
         let mut out = String::new();
         for line in &lines {
-            let padded = line.iter().zip(&widths).zip(&self.head).map(|((text, &width), (_, numeric))| {
-                if *numeric { format!("  {text:>width$}") } else { format!("  {text:width$}") }
+            let padded = line.iter().zip(&widths).zip(&self.head).map(|((text, &width), column)| { if column.is_numeric { format!("  {text:>width$}") } else { format!("  {text:width$}") }
             });
             out += padded.collect::<String>().trim_end();
             out.push('\n');

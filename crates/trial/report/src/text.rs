@@ -1,8 +1,10 @@
-//! Escaping for each kind of output, and the way numbers are written.
+//! Escaping for terminals and Markdown, and the way numbers are written. `maud` escapes HTML and XML.
 
 use slidegate_evidence::{Interval, LEAST_ROUNDS};
 
 /// One line in which nothing can move a terminal's cursor, reorder the text or break XML.
+///
+/// `maud` escapes only markup, so text from the results goes through this function on its way into a template too.
 pub fn plain(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
@@ -18,11 +20,6 @@ pub fn plain(text: &str) -> String {
     out
 }
 
-/// Text or an attribute's value, in HTML or XML.
-pub fn markup(text: &str) -> String {
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    entities.iter().fold(plain(text), |text, (c, entity)| text.replace(*c, entity))
-}
 
 /// Text within a line or a table's cell, in Markdown.
 pub fn markdown(text: &str) -> String {

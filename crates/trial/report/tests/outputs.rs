@@ -16,7 +16,7 @@ fn draw(results: &Results) -> (String, String) {
 }
 
 fn section<'a>(page: &'a str, id: &str) -> &'a str {
-    page.split(&format!("<h2 id={id}>"))
+    page.split(&format!("<h2 id=\"{id}\">"))
         .nth(1)
         .unwrap_or_else(|| panic!("no {id}"))
         .split("<h2")
@@ -67,9 +67,9 @@ fn the_recommendation_comes_first_and_every_part_follows() {
         ("criteria", "5. Deployable"),
         ("models", "÷ DataLoader"),
         ("speed", "cold random"),
-        ("latency", "<td class=\"n\">50<td class=\"n\">99<td class=\"n\">100"),
-        ("time", "<td class=\"n\">4.00<td class=\"w\">gpu"),
-        ("bytes", "23.1 MB<td class=\"n\">24 MB"),
+        ("latency", "<td class=\"n\">50</td><td class=\"n\">99</td><td class=\"n\">100"),
+        ("time", "<td class=\"n\">4.00</td><td class=\"w\">gpu"),
+        ("bytes", "23.1 MB</td><td class=\"n\">24 MB"),
         ("pixels", "Difference"),
         ("fallback", "no CUDA driver"),
         ("unmeasured", "64 patches are all zero"),
@@ -183,7 +183,7 @@ fn a_run_of_gates_alone_has_no_empty_sections() {
     assert!(
         ["speed", "peers", "latency", "time", "bytes", "pending"]
             .iter()
-            .all(|id| !page.contains(&format!("id={id}>")))
+            .all(|id| !page.contains(&format!("id=\"{id}\">")))
     );
     assert_eq!(page.matches("class=\"verdict").count(), 1);
     assert!(section(&page, "slides").contains("<details><summary>Show the table (60 rows)"));
@@ -237,7 +237,7 @@ fn every_name_and_message_stays_text() {
 
     let ((page, summary), xml) = (draw(&results), junit(&results));
     let prose = summary.split("### To reproduce").next().unwrap();
-    assert!(page.contains("&lt;i x=&quot;&#39;&gt;&amp;") && !page.contains("<i x"));
+    assert!(page.contains("&lt;i x=&quot;'&gt;&amp;") && !page.contains("<i x"));
     assert!(prose.contains("&amp;\\|\\[a\\](b)\\`") && !prose.contains("<i x") && !summary.contains("\n# "));
     assert!(roxmltree::Document::parse(&xml).unwrap().descendants().all(|node| !node.has_tag_name("i")));
     for text in [page, summary, xml, closing_table(&results), compare(&old, &results).text] {

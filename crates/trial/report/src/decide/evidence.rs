@@ -1,6 +1,7 @@
 //! What goes into an ADR's block.
 
 use slidegate_evidence::{Ruling, Verdict};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::blocks::{Block, Kind};
 use super::report::Report;
@@ -12,6 +13,8 @@ use crate::view::{hardware, speedup};
 
 /// The start of a line that marks evidence as stale.
 pub const STALE: &str = "> **Stale:**";
+
+const ESCAPED_IN_LINKS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// A block's status in a few words, and its Markdown.
 pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
@@ -33,7 +36,7 @@ pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
             .map(|machine| format!("{} ({})", hardware(machine), machine.date));
         let pending = if report.view.results.pending.is_empty() { "" } else { " The run is incomplete." };
         let (name, machines) = (markdown(report.name()), markdown(&machines.collect::<Vec<_>>().join("; ")));
-        format!("- [{name}](../reports/{}/index.html): {machines}.{pending}\n", address(report.folder))
+        format!("- [{name}](../reports/{}/index.html): {machines}.{pending}\n", utf8_percent_encode(report.folder, ESCAPED_IN_LINKS))
     });
     let absent = missing.iter().map(|name| format!("- No full run of {} is in reports/.\n", markdown(name)));
     parts.push(format!("Evidence:\n\n{}", sources.chain(absent).collect::<String>()));
@@ -129,11 +132,3 @@ fn storage_wait(used: &[&Report]) -> (String, Vec<String>) {
     }
 }
 
-/// A folder's name as part of a link.
-fn address(folder: &str) -> String {
-    let keep = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    folder
-        .bytes()
-        .map(|byte| if keep(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
-        .collect()
-}

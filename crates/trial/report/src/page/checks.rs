@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use slidegate_evidence::{Gate, GateStatus};
+use maud::html;
 
 use super::builder::Page;
 use crate::table::{Entry, Table, Tone};
-use crate::text::{count, group, list, markup, number, percent};
+use crate::text::{count, group, list, number, percent, plain};
 use crate::view::View;
 use crate::{charts, digest};
 
@@ -16,15 +17,15 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.topic("", "Slides that passed each check. A skipped gate is not a pass, and a peer's failure does not fail the run.");
     page.table(&overview(view));
     let gates = &view.results.gates;
-    for (title, wanted) in [
-        ("Failed", (|gate| gate.status == GateStatus::Failed && !gate.is_of_a_peer()) as fn(&Gate) -> bool),
-        ("Failed by peers", |gate| gate.status == GateStatus::Failed && gate.is_of_a_peer()),
-        ("Disputed", |gate| gate.status == GateStatus::Disputed),
-        ("Skipped", |gate| gate.status == GateStatus::Skipped),
-    ] {
-        page.topic(title, "");
-        page.table(&findings(view, gates.iter().filter(|gate| wanted(gate))));
-    }
+    let with_status = |status| gates.iter().filter(move |gate| gate.status == status);
+    page.topic("Failed", "");
+    page.table(&details(view, with_status(GateStatus::Failed).filter(|gate| !gate.is_of_a_peer())));
+    page.topic("Failed by peers", "");
+    page.table(&details(view, with_status(GateStatus::Failed).filter(|gate| gate.is_of_a_peer())));
+    page.topic("Disputed", "");
+    page.table(&details(view, with_status(GateStatus::Disputed)));
+    page.topic("Skipped", "");
+    page.table(&details(view, with_status(GateStatus::Skipped)));
     page.topic("", "");
     page.folded("Every gate", &every_gate(view));
 
@@ -34,11 +35,16 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.plot(view, charts::ERRORS)?;
     for picture in &view.results.pictures {
         page.topic(&picture.fixture, &picture.caption);
-        let panels = picture.panels.iter().map(|(label, png)| {
-            let (label, png) = (markup(label), markup(png));
-            format!("<figure><img alt=\"{label}\" src=\"data:image/png;base64,{png}\"><figcaption>{label}</figcaption></figure>")
+        page.add(html! {
+            div.panels {
+                @for (label, png) in &picture.panels {
+                    figure {
+                        img alt=(plain(label)) src={ "data:image/png;base64," (plain(png)) };
+                        figcaption { (plain(label)) }
+                    }
+                }
+            }
         });
-        page.html(&format!("<div class=panels>{}</div>\n", panels.collect::<String>()));
     }
 
     page.section("fallback", "Selection and fallback");
@@ -50,6 +56,21 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     Ok(())
 }
 
+/// Such as `3 of 5`, with a note for each other status and the colour of the worst.
+fn passes(statuses: &[GateStatus]) -> Entry {
+    if statuses.is_empty() {
+        return Entry::none();
+    }
+    let with = |wanted| statuses.iter().filter(|&&status| status == wanted).count();
+    let mut entry = Entry::new(format!("{} of {}", with(GateStatus::Passed), statuses.len())).tone(Tone::Good);
+    for status in [GateStatus::Skipped, GateStatus::Disputed, GateStatus::Failed] {
+        if with(status) > 0 {
+            entry = entry.note(format!("{} {status}", with(status))).tone(status);
+        }
+    }
+    entry
+}
+
 fn overview(view: &View) -> Table {
     let gates = &view.results.gates;
     let kinds: BTreeSet<_> = gates.iter().map(|gate| gate.kind).collect();
@@ -57,32 +78,20 @@ fn overview(view: &View) -> Table {
         Table::new(["Checked".to_owned()].into_iter().chain(kinds.iter().map(|kind| format!(">{kind}"))));
     for who in [None].into_iter().chain(view.contenders.iter().copied().map(Some)) {
         let theirs: Vec<_> = gates.iter().filter(|gate| gate.contender.as_ref() == who).collect();
-        let counts = kinds.iter().map(|kind| {
-            let with =
-                |status| theirs.iter().filter(|gate| gate.kind == *kind && gate.status == status).count();
-            let others = [GateStatus::Skipped, GateStatus::Disputed, GateStatus::Failed]
-                .map(|status| (status, with(status)));
-            let (passed, rest) =
-                (with(GateStatus::Passed), others.iter().map(|other| other.1).sum::<usize>());
-            let entry = Entry::new(format!("{passed} of {}", passed + rest)).tone(Tone::Good);
-            let noted = others.iter().filter(|other| other.1 > 0);
-            let entry = noted.fold(entry, |entry, (status, amount)| {
-                entry.note(format!("{amount} {status}")).tone(*status)
-            });
-            if passed + rest == 0 { Entry::none() } else { entry }
-        });
-        if !theirs.is_empty() {
-            table.row(
-                [Entry::new(who.map_or("The slides".to_owned(), ToString::to_string))]
-                    .into_iter()
-                    .chain(counts),
-            );
+        if theirs.is_empty() {
+            continue;
         }
+        let mut row = vec![Entry::new(who.map_or("The slides".to_owned(), ToString::to_string))];
+        for &kind in &kinds {
+            let statuses: Vec<_> = theirs.iter().filter(|gate| gate.kind == kind).map(|gate| gate.status).collect();
+            row.push(passes(&statuses));
+        }
+        table.row(row);
     }
     table
 }
 
-fn findings<'a>(view: &View, gates: impl Iterator<Item = &'a Gate>) -> Table {
+fn details<'a>(view: &View, gates: impl Iterator<Item = &'a Gate>) -> Table {
     let mut table = Table::new(["Contender", "Gate", "Slides", "Detail"]);
     let mut groups = group(gates, |gate| (&gate.contender, &gate.detail));
     groups.sort_by_key(|group| group.0.0);
@@ -126,16 +135,16 @@ fn errors(view: &View) -> Table {
         "Tolerance",
     ];
     let mut table = Table::new(head);
-    for ((codec, _, who), all) in charts::comparisons(view) {
+    for errors in charts::pixel_errors(view) {
+ let all = &errors.comparisons;
         let sum =
             |of: fn(&slidegate_evidence::Fidelity) -> u64| all.iter().map(|one| of(one) as f64).sum::<f64>();
         let allowed: BTreeSet<_> = all.iter().map(|one| one.tolerance.largest).collect();
         let holds = all.iter().all(|one| one.holds());
         table.row([
-            Entry::new(codec),
-            Entry::new(who),
+            Entry::new(errors.codec), Entry::new(errors.contender),
             Entry::new(number(sum(|one| one.patches))),
-            Entry::new(percent(charts::share(&all, 1..=255))),
+            Entry::new(percent(errors.share(1..=255))),
             Entry::maybe(all.iter().map(|one| one.largest()).max()),
             Entry::new(list(allowed, usize::MAX)),
             Entry::new(number(sum(|one| one.lost_patches))),

@@ -2,66 +2,67 @@
 
 use anyhow::Result;
 use slidegate_evidence::{Role, Status};
+use maud::{Markup, html};
 
-use super::builder::Page;
+use super::builder::{Page, preformatted};
 use crate::lead::{self, KindLine, Lead};
-use crate::text::{count, group, list, markup};
+use crate::text::{count, group, list, plain};
 use crate::view::{View, hardware};
 use crate::{bars, charts, digest, stock};
 
 /// What went wrong with our own routes, which nobody must miss.
-fn faults(view: &View) -> String {
-    let mut out = String::new();
+fn faults(view: &View) -> Markup {
     let failed = view.results.failed_gates();
-    if !failed.is_empty() {
-        let names = markup(&list(failed.iter().map(|gate| digest::gate_name(view, gate)), 2));
-        let gates = count(failed.len(), "gate");
-        out += &format!("<p class=\"notice bad\"><a href=\"#gates\">{gates} failed</a>: {names}.</p>\n");
-    }
+    let names = list(failed.iter().map(|gate| digest::gate_name(view, gate)), 2);
     let ours = view.results.cells.iter().filter(|cell| cell.contender.role != Role::Peer);
     let faulty = ours.filter(|cell| matches!(cell.status, Status::Failed | Status::WrongPixels));
-    for (contender, cells) in group(faulty, |cell| &cell.contender) {
-        let cells = markup(&format!("{} of {contender}", count(cells.len(), "cell")));
-        out += &format!(
-            "<p class=\"notice bad\"><a href=\"#unmeasured\">{cells}</a> failed or gave wrong pixels.</p>\n"
-        );
+    html! {
+        @if !failed.is_empty() {
+            p.notice.bad { a href="#gates" { (count(failed.len(), "gate")) " failed" } ": " (plain(&names)) "." }
+        }
+        @for (contender, cells) in group(faulty, |cell| &cell.contender) {
+            p.notice.bad {
+                a href="#unmeasured" { (count(cells.len(), "cell")) " of " (plain(&contender.to_string())) }
+                " failed or gave wrong pixels."
+            }
+        }
     }
-    out
 }
 
-fn kind(KindLine { slides, reader, figures, reason }: &KindLine) -> String {
-    let [slides, reader, figures, reason] = [slides, reader, figures, reason].map(|text| markup(text));
-    format!("<li><b>{slides}</b>: <code>{reader}</code><p>{figures} <span class=faint>{reason}</span></p>\n")
+fn kind(KindLine { slides, reader, figures, reason }: &KindLine) -> Markup {
+    html! {
+        li {
+            b { (plain(slides)) } ": " code { (plain(reader)) }
+            p { (plain(figures)) " " span.faint { (plain(reason)) } }
+        }
+    }
 }
 
-pub fn top(page: &mut Page, view: &View) -> Result<String> {
-    let (trial, lead) = (&view.results.trial, Lead::new(view));
-    let machines =
-        view.results.environments().map(|machine| format!("{} · {}", hardware(machine), machine.date));
-    let machines = markup(&machines.collect::<Vec<_>>().join("; "));
-    let mut out = format!("<h1>{}</h1>\n", markup(&trial.title));
-    out += &format!("<p class=faint>slidegate trial {} · {machines}</p>\n", markup(&trial.name));
-    out += &faults(view);
-    out += &format!("<p class=answer>{}</p>\n", markup(&lead.answer.join(" ")));
-
-    out += "<div class=lead>\n<div>\n";
-    if !lead.python.is_empty() {
-        out += &format!(
-            "<pre>{}</pre>\n",
-            lead.python.iter().map(|line| markup(line)).collect::<Vec<_>>().join("\n")
-        );
-    }
+pub fn top(page: &mut Page, view: &View) -> Result<Markup> {
+    let (trial, screen) = (&view.results.trial, Lead::new(view));
+    let machines = view.results.environments().map(|machine| format!("{} · {}", hardware(machine), machine.date));
+    let machines = machines.collect::<Vec<_>>().join("; ");
     let (title, groups) = (lead::bars_title(view), lead::bars(view));
-    if !groups.is_empty() {
-        out += &page.image(charts::RECOMMENDATION, bars::png(&title, &groups)?, bars::WIDTH * 2 / 3, &title);
-    }
-    out += "</div>\n<div>\n<ul class=kinds>\n";
-    out.extend(lead.kinds.iter().map(kind));
-    out += "</ul>\n";
-    if !lead.left_out.is_empty() {
-        out += &format!("<p class=notice><b>Left out.</b> {}</p>\n", markup(&lead.left_out.join(" ")));
-    }
-    Ok(out + "</div>\n</div>\n")
+    Ok(html! {
+        h1 { (plain(&trial.title)) } "\n"
+        p.faint { "slidegate trial " (plain(&trial.name)) " · " (plain(&machines)) } "\n"
+        (faults(view))
+        p.answer { (plain(&screen.answer.join(" "))) } "\n"
+        div.lead {
+            div {
+                @if !screen.python.is_empty() { (preformatted(&screen.python)) }
+                @if !groups.is_empty() {
+                    (page.image(charts::RECOMMENDATION, bars::png(&title, &groups)?, bars::WIDTH * 2 / 3, &title))
+                }
+            }
+            div {
+                ul.kinds { @for line in &screen.kinds { "\n" (kind(line)) } }
+                @if !screen.left_out.is_empty() {
+                    p.notice { b { "Left out." } " " (plain(&screen.left_out.join(" "))) }
+                }
+            }
+        }
+    })
 }
 
 pub fn sections(page: &mut Page, view: &View) {

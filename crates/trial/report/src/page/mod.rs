@@ -17,10 +17,10 @@ use anyhow::{Context, Result};
 use slidegate_evidence::{Results, write_atomically};
 
 use self::builder::Page;
-use crate::charts::{self};
+
 use crate::lead::POLICY_FILE;
 use crate::view::View;
-use crate::{policy, summary};
+use crate::{charts, policy, summary};
 
 /// Writes `index.html`, its plots and `summary.md` into `dir`, and returns the path of the page.
 ///
@@ -40,10 +40,10 @@ pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
     checks::sections(&mut page, &view)?;
     record::sections(&mut page, &view);
 
-    for name in charts::ALL.map(|chart| chart.0).into_iter().chain([charts::RECOMMENDATION]) {
+    for name in charts::ALL.map(|chart| chart.file).into_iter().chain([charts::RECOMMENDATION]) {
         let path = dir.join(name);
-        match page.plots.iter().find(|plot| plot.0 == name) {
-            Some((_, png)) => write_atomically(&path, png)?,
+        match page.plots.get(name) {
+ Some(png) => write_atomically(&path, png)?,
             None if path.is_file() => {
                 std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
             }
@@ -56,6 +56,6 @@ pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
         write_atomically(&dir.join(POLICY_FILE), policy.as_bytes())?;
     }
     let path = dir.join("index.html");
-    write_atomically(&path, page.finish(&view, &top).as_bytes())?;
+    write_atomically(&path, page.finish(&view, top).as_bytes())?;
     Ok(path)
 }

@@ -2,9 +2,9 @@
 
 use slidegate_evidence::{Environment, FixtureRecord, Origin};
 
-use super::builder::Page;
+use super::builder::{Page, preformatted};
 use crate::table::{Entry, Table, Tone};
-use crate::text::{bytes, count, markup};
+use crate::text::{bytes, count};
 use crate::view::View;
 
 pub fn sections(page: &mut Page, view: &View) {
@@ -39,7 +39,7 @@ pub fn sections(page: &mut Page, view: &View) {
     page.section("pending", "Pending work");
     page.topic("", "Left to other shards, filtered out, or cut off by the time budget.");
     let mut pending = Table::new(["Unit of work"]);
-    results.pending.iter().for_each(|unit| pending.row([Entry::new(unit)]));
+    for unit in &results.pending { pending.row([Entry::new(unit)]); }
     page.table(&pending);
 
     page.section("reproduce", "To reproduce");
@@ -51,8 +51,7 @@ pub fn sections(page: &mut Page, view: &View) {
             trial.seed, trial.fingerprint
         ),
     );
-    let commands: Vec<_> = trial.commands.iter().map(|command| markup(command)).collect();
-    page.html(&format!("<pre>{}</pre>\n", commands.join("\n")));
+    page.add(preformatted(&trial.commands));
 }
 
 fn slides<'a>(fixtures: impl Iterator<Item = &'a FixtureRecord>) -> Table {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use slidegate_evidence::{Results, set_aside};
-use slidegate_report::{Current, Mode};
+use slidegate_report::{CurrentBuild, Mode};
 
 use crate::terminal::{say, tell};
 use crate::{build, folder};
@@ -83,7 +83,7 @@ impl Decide {
             (true, false) => Mode::Check,
             (false, false) => Mode::Write,
         };
-        let current = Current { code: build()?.code.to_owned(), libraries: slidegate_libraries::pins() };
+        let current = CurrentBuild { code: build()?.code.to_owned(), libraries: slidegate_libraries::pins() };
         let decision = slidegate_report::decide(&self.root, &current, mode)?;
         decision.lines.iter().for_each(say);
         Ok(decision.ok)

@@ -7,7 +7,7 @@ use plotters::style::text_anchor::HPos;
 use crate::plot::{COLOURS, draw, label, render, shorten};
 use crate::text::plain;
 
-/// The PNG's width in pixels. The page shows it at two thirds of this.
+/// The PNG's width in pixels. The page shows the PNG at two thirds of this.
 pub const WIDTH: i32 = 660;
 const BARS_LEFT: i32 = 160;
 const LONGEST_BAR: i32 = 370;

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use slidegate_evidence::{Access, CEILING, Cell, Interval, Role, Status, log_ratios, rate, ratio};
+use slidegate_evidence::{Access, CEILING, Cell, Interval, Role, Status, log_ratios, ratio};
 
 use crate::plot::{Panel, Plot, Series, Style};
 use crate::storage;
 use crate::table::{Entry, Table};
 use crate::text::{count, group, number, percent};
-use crate::view::{View, describe, times, workload};
+use crate::view::{View, busy_cores, describe, measured_rate, rate_entry, times, workload};
 
-pub const MIXING_LEAD: &str = "Random patches a second from the loader, by the number of slides that it mixes. \
+pub const MIXING_INTRODUCTION: &str = "Random patches a second from the loader, by the number of slides that it mixes. \
     One slide means one of each kind in turn, so every column is the same work. The ratio pairs the same rounds.";
-pub const WHOLE_LEAD: &str =
+pub const WHOLE_INTRODUCTION: &str =
     "Patches a second from each slide's tissue grid in order, resampled to a model's input.";
-pub const MODELS_LEAD: &str = "The ceiling is the same model on a batch that is on the device already. \
+pub const MODELS_INTRODUCTION: &str = "The ceiling is the same model on a batch that is on the device already. \
     Feeding costs the cores that are busy beyond the ceiling's own.";
 
 /// A decoder goes by its own name, since each slide has the CUDA route that suits it.
@@ -40,18 +40,8 @@ fn cells<'a>(view: &View<'a>, wanted: impl Fn(&Cell) -> bool) -> Vec<&'a Cell> {
     cells
 }
 
-fn measured_rate(cell: &Cell) -> Option<Interval> {
-    rate(&cell.samples).filter(|_| cell.status == Status::Measured)
-}
 
-/// The median rate, or the status of a cell that has none.
-fn rate_entry(cell: &Cell) -> Entry {
-    measured_rate(cell).map_or_else(|| Entry::state(cell.status), |rate| Entry::new(number(rate.median)))
-}
 
-fn busy_cores(cell: &Cell) -> Option<f64> {
-    cell.busy_cores().filter(|_| cell.status == Status::Measured)
-}
 
 fn cores_entry(cores: Option<f64>) -> Entry {
     Entry::maybe(cores.map(|cores| format!("{cores:.2}")))
@@ -159,7 +149,7 @@ pub fn whole(view: &View) -> Table {
 
 /// The cores that a cell keeps busy beyond those of the ceiling beside it.
 fn feeding_cores<'a>(view: &View<'a>, cell: &'a Cell) -> Option<f64> {
-    let ceiling = view.rival(cell, CEILING).filter(|_| cell.contender.route != CEILING)?;
+    let ceiling = view.route_beside(cell, CEILING).filter(|_| cell.contender.route != CEILING)?;
     Some(busy_cores(cell)? - busy_cores(ceiling)?)
 }
 
@@ -196,15 +186,14 @@ pub fn every_cell(view: &View) -> Table {
         "The loader's last turn",
     ]);
     for cell in cells(view, |_| true) {
-        let wall: f64 = cell.samples.iter().map(|sample| sample.wall_s).sum();
-        let cpu: f64 = cell.samples.iter().map(|sample| sample.cpu_s).sum();
+        
         table.row([
             Entry::new(cohort(view, cell)),
             Entry::new(describe(&cell.point)),
             Entry::new(&cell.contender),
             view.rate(cell),
-            Entry::new(format!("{wall:.2}")),
-            Entry::new(format!("{cpu:.2}")),
+            Entry::new(format!("{:.2}", cell.wall_s())),
+            Entry::new(format!("{:.2}", cell.cpu_s())),
             Entry::maybe(cell.fidelity.as_ref().map(|fidelity| fidelity.patches)),
             Entry::maybe(cell.fidelity.as_ref().map(|fidelity| fidelity.largest())),
             Entry::maybe(cell.setting.as_ref()),

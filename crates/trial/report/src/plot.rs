@@ -1,4 +1,4 @@
-//! Drawing a grid of small charts as one compact PNG. It needs no system font.
+//! Drawing a grid of small charts as one compact PNG. The font is built in.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -47,7 +47,7 @@ pub struct Series {
 }
 
 pub struct Panel {
-    /// It may have a second line.
+    /// The title may have a second line.
     pub title: String,
     pub categories: Vec<String>,
     pub series: Vec<Series>,
@@ -75,7 +75,7 @@ pub struct Plot {
 }
 
 impl Plot {
-    /// The width at which a page should show it.
+    /// The width at which a page should show the plot.
     pub fn shown_width(&self) -> i32 {
         self.columns() * PANEL.0 * 2 / 3
     }

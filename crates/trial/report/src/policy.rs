@@ -29,27 +29,28 @@ pub fn rules<'a>(verdicts: impl Iterator<Item = (&'a str, &'a Verdict)>) -> Vec<
             (verdict.format.as_str(), verdict.codec, verdict.route.as_str(), verdict.decoder.as_deref());
         all.entry(key).or_default().push((experiment, verdict));
     }
-    let rules = all.into_iter().map(|((format, codec, route, decoder), mut verdicts)| {
-        let given = |ruling: &Ruling| verdicts.iter().any(|one| one.1.verdict == *ruling);
-        let verdict = [Ruling::KeepCpu, Ruling::Accept].into_iter().find(given).unwrap_or(Ruling::Undecided);
-        verdicts.retain(|one| one.1.verdict == verdict);
-        let timed = verdicts.iter().filter(|one| one.1.decode.is_some());
-        let batches: Option<Vec<_>> = timed.map(|one| one.1.break_even_batch).collect();
-        let mut experiments: Vec<_> = verdicts.iter().map(|one| one.0).collect();
+    let mut rules = Vec::new();
+    for ((format, codec, route, decoder), given) in all {
+        let is_given = |ruling: &Ruling| given.iter().any(|(_, verdict)| verdict.verdict == *ruling);
+        let ruling = [Ruling::KeepCpu, Ruling::Accept].into_iter().find(is_given).unwrap_or(Ruling::Undecided);
+        let (mut experiments, agreeing): (Vec<_>, Vec<&Verdict>) =
+            given.into_iter().filter(|(_, verdict)| verdict.verdict == ruling).unzip();
         experiments.sort_unstable();
         experiments.dedup();
-        Rule {
+        let timed = agreeing.iter().filter(|verdict| verdict.decode.is_some());
+        let batches: Option<Vec<_>> = timed.map(|verdict| verdict.break_even_batch).collect();
+        rules.push(Rule {
             format,
             codec,
             route,
             decoder,
-            verdict,
-            provisional: verdicts.iter().all(|one| one.1.provisional),
+            verdict: ruling,
+            provisional: agreeing.iter().all(|verdict| verdict.provisional),
             break_even_batch: batches.and_then(|batches| batches.into_iter().max()),
             experiments,
-        }
-    });
-    rules.collect()
+        });
+    }
+    rules
 }
 
 /// The reader that automatic selection is to take.

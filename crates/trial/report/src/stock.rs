@@ -2,14 +2,14 @@
 
 use slidegate_evidence::Cost;
 
-use crate::lead::kind_name;
+use crate::first_screen::kind_name;
 use crate::table::{Entry, Table};
 use crate::text::{bytes, duration, list, number};
 use crate::view::{View, describe};
 
-pub const KINDS_LEAD: &str = "Every slide was opened, and its last stored tile decoded. The patches of tissue are \
+pub const KINDS_INTRODUCTION: &str = "Every slide was opened, and its last stored tile decoded. The patches of tissue are \
     estimated from the slides that were surveyed.";
-pub const ESTIMATES_LEAD: &str = "Each case in which the recommended reader was timed, from the one where it \
+pub const ESTIMATES_INTRODUCTION: &str = "Each case in which the recommended reader was timed, from the one where it \
     gains least. The baseline ran in the same rounds.";
 
 pub fn kinds(view: &View) -> Table {

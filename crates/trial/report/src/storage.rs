@@ -1,18 +1,18 @@
 //! What a trial on storage found: each rate beside the storage's limit, beside the local rate and beside tiffslide.
 
 use slidegate_evidence::{
-    Access, Cell, Interval, Point, Role, Status, Storage, TIFFSLIDE, Workload, log_ratios, rate, ratio,
+    Access, Cell, Interval, Point, Role, Status, Storage, TIFFSLIDE, Workload, log_ratios, ratio,
 };
 
 use crate::plot::{Panel, Plot, Series, Style};
 use crate::table::{Entry, Table};
 use crate::text::{bytes, count, group, number, percent};
-use crate::view::{View, times};
+use crate::view::{View, busy_cores, measured_rate, rate_entry, source, times};
 
-pub const RATES_LEAD: &str = "Patches a second from the loader. The limit is what the storage delivers on the same \
+pub const RATES_INTRODUCTION: &str = "Patches a second from the loader. The limit is what the storage delivers on the same \
     cores when the same byte ranges are fetched and nothing is decoded. Each ratio pairs the same rounds. On all \
     of a machine's cores, a trial's own servers and mount take their time from the reader's.";
-pub const CELLS_LEAD: &str = "Totals over each cell's rounds. CPU seconds are those of the reader's processes, \
+pub const CELLS_INTRODUCTION: &str = "Totals over each cell's rounds. CPU seconds are those of the reader's processes, \
     without the servers' and the mount's. Bytes and reads are counted where they are served.";
 
 /// Whether a cell is held against the storage's limit: that of a trial on storage, or of an archive without a model.
@@ -42,13 +42,6 @@ fn reader(cell: &Cell) -> &str {
     }
 }
 
-/// Such as `mounted, 2 ms`.
-pub fn source(point: &Point) -> String {
-    match point.latency_ms {
-        0 => point.storage.to_string(),
-        latency_ms => format!("{}, {latency_ms} ms", point.storage),
-    }
-}
 
 /// Such as `jpeg, shuffled, 4 cores`.
 fn case(view: &View, cell: &Cell) -> String {
@@ -56,9 +49,6 @@ fn case(view: &View, cell: &Cell) -> String {
     format!("{}, {access}, {}", view.place(fixture, &cell.machine), count(*threads, "core"))
 }
 
-fn measured_rate(cell: &Cell) -> Option<Interval> {
-    rate(&cell.samples).filter(|_| cell.status == Status::Measured)
-}
 
 fn fetched_ratio(cell: &Cell) -> Option<f64> {
     let traffic = cell.traffic.filter(|traffic| cell.status == Status::Measured && traffic.tile_bytes > 0)?;
@@ -70,14 +60,14 @@ fn decimal(value: Option<f64>) -> Entry {
 }
 
 /// A cell of one of our routes, and the measured cells of the same rounds that it is held against.
-pub struct Comparison<'a> {
+pub struct StorageComparison<'a> {
     pub cell: &'a Cell,
     pub limit: Option<&'a Cell>,
     local: Option<&'a Cell>,
     tiffslide: Option<&'a Cell>,
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> StorageComparison<'a> {
     pub fn all(view: &View<'a>) -> Vec<Self> {
         let mut comparisons = Vec::new();
         for (_, unit) in group(cells(view), |cell| case(view, cell)) {
@@ -98,7 +88,7 @@ impl<'a> Comparison<'a> {
         comparisons
     }
 
-    /// Its rate over that of `other`, round by round.
+    /// The cell's rate over that of `other`, round by round.
     fn over(&self, other: Option<&Cell>) -> Option<Interval> {
         ratio(&self.cell.samples, &other?.samples).filter(|_| self.cell.status == Status::Measured)
     }
@@ -117,10 +107,6 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn rate_entry(cell: Option<&Cell>) -> Entry {
-    let Some(cell) = cell else { return Entry::none() };
-    measured_rate(cell).map_or_else(|| Entry::state(cell.status), |rate| Entry::new(number(rate.median)))
-}
 
 pub fn rates(view: &View) -> Table {
     let mut table = Table::new([
@@ -136,19 +122,19 @@ pub fn rates(view: &View) -> Table {
         ">Cores busy",
         ">Bytes ÷ tiles'",
     ]);
-    for comparison in Comparison::all(view) {
+    for comparison in StorageComparison::all(view) {
         let cell = comparison.cell;
         table.row([
             Entry::new(case(view, cell)),
             Entry::new(source(&cell.point)),
             Entry::new(reader(cell)),
-            rate_entry(Some(cell)),
-            rate_entry(comparison.limit),
+            rate_entry(cell),
+            comparison.limit.map_or_else(Entry::none, rate_entry),
             Entry::maybe(comparison.share_of_limit().map(percent)),
             Entry::maybe(comparison.share_of_local().map(percent)),
-            rate_entry(comparison.tiffslide),
+            comparison.tiffslide.map_or_else(Entry::none, rate_entry),
             comparison.over_tiffslide(),
-            decimal(cell.busy_cores().filter(|_| cell.status == Status::Measured)),
+            decimal(busy_cores(cell)),
             decimal(fetched_ratio(cell)),
         ]);
     }
@@ -177,8 +163,8 @@ pub fn every_cell(view: &View) -> Table {
             Entry::new(source(&cell.point)),
             Entry::new(reader(cell)),
             view.rate(cell),
-            decimal(Some(cell.samples.iter().map(|sample| sample.wall_s).sum())),
-            decimal(Some(cell.samples.iter().map(|sample| sample.cpu_s).sum())),
+            decimal(Some(cell.wall_s())),
+            decimal(Some(cell.cpu_s())),
             Entry::maybe(cell.traffic.map(|traffic| bytes(traffic.fetched_bytes as f64))),
             Entry::maybe(cell.traffic.map(|traffic| bytes(traffic.tile_bytes as f64))),
             Entry::maybe(cell.traffic.map(|traffic| number(traffic.reads as f64))),
@@ -224,8 +210,8 @@ pub fn plot(view: &View) -> Plot {
 
 /// The cell of `comparisons` with the lowest `figure`, and that figure.
 fn lowest<'a>(
-    comparisons: &[Comparison<'a>],
-    figure: impl Fn(&Comparison) -> Option<f64>,
+    comparisons: &[StorageComparison<'a>],
+    figure: impl Fn(&StorageComparison) -> Option<f64>,
 ) -> Option<(&'a Cell, f64)> {
     let figures = comparisons.iter().filter_map(|comparison| Some((comparison.cell, figure(comparison)?)));
     figures.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -234,7 +220,7 @@ fn lowest<'a>(
 /// A few sentences for each reader, on its worst cases away from local storage.
 pub fn findings(view: &View) -> Vec<String> {
     let place = |cell: &Cell| format!("({}; {})", case(view, cell), source(&cell.point));
-    let mut distant = Comparison::all(view);
+    let mut distant = StorageComparison::all(view);
     distant.retain(|comparison| comparison.cell.point.storage != Storage::Local);
     let mut findings = Vec::new();
     for (name, own) in group(distant, |comparison| reader(comparison.cell)) {
@@ -254,7 +240,7 @@ pub fn findings(view: &View) -> Vec<String> {
             ));
         }
         let on_server =
-            |one: &Comparison| one.over(one.tiffslide).filter(|_| one.cell.point.storage.is_server());
+            |one: &StorageComparison| one.over(one.tiffslide).filter(|_| one.cell.point.storage.is_server());
         if let Some((cell, gain)) = lowest(&own, |one| Some(on_server(one)?.median)) {
             sentences.push(format!(
                 "From a server, {name} is at least {} times as fast as tiffslide {}.",
@@ -263,7 +249,7 @@ pub fn findings(view: &View) -> Vec<String> {
             ));
         }
         let wasted =
-            |one: &Comparison| fetched_ratio(one.cell).filter(|_| one.cell.point.access == Access::Whole);
+            |one: &StorageComparison| fetched_ratio(one.cell).filter(|_| one.cell.point.access == Access::Whole);
         if let Some((cell, negated)) = lowest(&own, |one| Some(-wasted(one)?)) {
             sentences.push(format!(
                 "On whole slides, {name} fetches at most {:.2} times the bytes of its tiles {}.",

@@ -2,8 +2,8 @@
 
 use slidegate_evidence::{Results, Status};
 
-use crate::digest::{self, NO_VERDICT};
-use crate::lead::{self, KindLine, Lead};
+use crate::findings::{self, NO_VERDICT};
+use crate::first_screen::{self, KindLine, FirstScreen};
 use crate::table::{Entry, Table};
 use crate::text::{group, list, markdown, plain, wrap};
 use crate::view::{BATCH, CORES, READS, View, hardware};
@@ -15,31 +15,44 @@ const MOST: usize = 12;
 /// With more kinds than this, the terminal leaves their reasons to the page.
 const MOST_EXPLAINED: usize = 3;
 
-/// A heading, and its lines: a title and the detail.
-type Problems = (&'static str, Vec<(String, String)>);
+struct Problem {
+    title: String,
+    detail: String,
+}
 
-fn cut_short(mut lists: Vec<Problems>) -> Vec<Problems> {
-    lists.retain(|list| !list.1.is_empty());
-    for (_, lines) in lists.iter_mut().filter(|list| list.1.len() > MOST) {
-        let more = lines.split_off(MOST).len();
-        lines.push((format!("and {more} more"), "see the report".to_owned()));
+struct ProblemList {
+    heading: &'static str,
+    problems: Vec<Problem>,
+}
+
+impl ProblemList {
+    /// `None` if there is no problem. A long list is cut short.
+    fn new(heading: &'static str, problems: impl Iterator<Item = Problem>) -> Option<Self> {
+        let mut problems: Vec<_> = problems.collect();
+        if problems.len() > MOST {
+            let more = problems.split_off(MOST).len();
+            problems.push(Problem { title: format!("and {more} more"), detail: "see the report".to_owned() });
+        }
+        (!problems.is_empty()).then_some(Self { heading, problems })
     }
-    lists
 }
 
-fn failed_gates(view: &View) -> Problems {
+fn failed_gates(view: &View) -> Option<ProblemList> {
     let gates = view.results.failed_gates().into_iter();
-    ("Failed gates", gates.map(|gate| (digest::gate_name(view, gate), gate.detail.clone())).collect())
+    let problems = gates.map(|gate| Problem { title: findings::gate_name(view, gate), detail: gate.detail.clone() });
+    ProblemList::new("Failed gates", problems)
 }
 
-fn unreadable_files(view: &View) -> Problems {
+fn unreadable_files(view: &View) -> Option<ProblemList> {
     let files = view.results.archive.iter().flat_map(|archive| &archive.unreadable);
-    ("Files that cannot be read", files.map(|file| (file.name.clone(), file.reason.clone())).collect())
+    let problems = files.map(|file| Problem { title: file.name.clone(), detail: file.reason.clone() });
+    ProblemList::new("Files that cannot be read", problems)
 }
 
-fn unmeasured_cells(view: &View) -> Problems {
-    let cells = digest::unmeasured(view).into_iter();
-    ("Cells not measured", cells.map(|cells| (cells.title(view), cells.reason.to_owned())).collect())
+fn unmeasured_cells(view: &View) -> Option<ProblemList> {
+    let groups = findings::unmeasured(view).into_iter();
+    let problems = groups.map(|cells| Problem { title: cells.title(view), detail: cells.reason.to_owned() });
+    ProblemList::new("Cells not measured", problems)
 }
 
 /// The contenders that have cells of each status but `measured`, without the cells.
@@ -51,42 +64,42 @@ fn unmeasured_in_brief(view: &View) -> String {
     statuses.collect()
 }
 
-fn lead_in_markdown(view: &View) -> String {
-    let lead = Lead::new(view);
-    let mut out = format!("**{}**\n\n", markdown(&lead.answer.join(" ")));
-    for KindLine { slides, reader, figures, reason } in &lead.kinds {
+fn first_screen_in_markdown(view: &View) -> String {
+    let screen = FirstScreen::new(view);
+    let mut out = format!("**{}**\n\n", markdown(&screen.answer.join(" ")));
+    for KindLine { slides, reader, figures, reason } in &screen.kinds {
         let (name, text) = (format!("{slides}: {reader}"), format!("{figures} {reason}"));
         out += &format!("- **{}.** {}\n", markdown(&name), markdown(text.trim_start()));
     }
-    if !lead.python.is_empty() {
-        out += &format!("\n```python\n{}\n```\n", lead.python.join("\n"));
+    if !screen.python.is_empty() {
+        out += &format!("\n```python\n{}\n```\n", screen.python.join("\n"));
     }
-    if !lead::bars(view).is_empty() {
-        out += &format!("\n![{}]({})\n", lead::bars_title(view), charts::RECOMMENDATION);
+    if !first_screen::bars(view).is_empty() {
+        out += &format!("\n![{}]({})\n", first_screen::bars_title(view), charts::RECOMMENDATION);
     }
-    if !lead.left_out.is_empty() {
-        out += &format!("\n> **Left out.** {}\n", markdown(&lead.left_out.join(" ")));
+    if !screen.left_out.is_empty() {
+        out += &format!("\n> **Left out.** {}\n", markdown(&screen.left_out.join(" ")));
     }
     out
 }
 
-fn lead_in_terminal(view: &View) -> String {
-    let lead = Lead::new(view);
-    let mut out = wrap(&lead.answer.join(" "), 0) + "\n";
-    for KindLine { slides, reader, figures, reason } in &lead.kinds {
+fn first_screen_in_terminal(view: &View) -> String {
+    let screen = FirstScreen::new(view);
+    let mut out = wrap(&screen.answer.join(" "), 0) + "\n";
+    for KindLine { slides, reader, figures, reason } in &screen.kinds {
         out += &wrap(&format!("{slides}: {reader}"), 2);
-        let has_room = figures.is_empty() || lead.kinds.len() <= MOST_EXPLAINED;
+        let has_room = figures.is_empty() || screen.kinds.len() <= MOST_EXPLAINED;
         out += &wrap(&format!("{figures} {}", if has_room { reason.as_str() } else { "" }), 6);
     }
-    let plot = bars::text(&lead::bars(view));
+    let plot = bars::text(&first_screen::bars(view));
     if !plot.is_empty() {
-        out += &format!("\n{}\n{plot}", lead::bars_title(view));
+        out += &format!("\n{}\n{plot}", first_screen::bars_title(view));
     }
-    if !lead.python.is_empty() {
-        out += &format!("\n{}\n", lead.python.join("\n"));
+    if !screen.python.is_empty() {
+        out += &format!("\n{}\n", screen.python.join("\n"));
     }
-    if !lead.left_out.is_empty() {
-        out += &format!("\n{}", wrap(&format!("Left out: {}", lead.left_out.join(" ")), 0));
+    if !screen.left_out.is_empty() {
+        out += &format!("\n{}", wrap(&format!("Left out: {}", screen.left_out.join(" ")), 0));
     }
     out
 }
@@ -96,21 +109,21 @@ pub(crate) fn for_pull_request(view: &View) -> String {
     let machines =
         view.results.environments().map(|machine| format!("{} ({})", hardware(machine), machine.date));
     let mut out = format!("## slidegate trial {}: {}\n\n", markdown(&trial.name), markdown(&trial.title));
-    out += &lead_in_markdown(view);
+    out += &first_screen_in_markdown(view);
     out += &format!(
         "\nRun on {}. {}\n\n### {}\n\n",
         markdown(&machines.collect::<Vec<_>>().join("; ")),
-        digest::tally(view),
-        digest::findings_title(view)
+        findings::gate_counts(view),
+        findings::section_title(view)
     );
-    out.extend(digest::cautions(view).iter().map(|caution| format!("> {caution}\n\n")));
+    out.extend(findings::cautions(view).iter().map(|caution| format!("> {caution}\n\n")));
 
     let mut verdicts = Table::new(["Slides", "Route", "Verdict", "Reason"]);
-    for digest::Finding { slides, verdict } in digest::findings(view) {
+    for findings::VerdictGroup { slides, verdict } in findings::verdict_groups(view) {
         verdicts.row([
             Entry::new(slides),
             Entry::new(verdict.candidate()),
-            digest::ruling(verdict),
+            findings::ruling(verdict),
             Entry::new(&verdict.reason),
         ]);
     }
@@ -122,8 +135,8 @@ pub(crate) fn for_pull_request(view: &View) -> String {
     }
     let rates = view.pivot(&view.headline(), &[READS, BATCH, CORES]);
     let of_slides = [
-        ("Models", digest::models(&view.verdicts)),
-        ("Share of the ceiling, and patches a second", digest::shares(view)),
+        ("Models", findings::models(&view.verdicts)),
+        ("Share of the ceiling, and patches a second", findings::shares(view)),
         ("Patches decoded a second", rates),
     ];
     for (title, table) in
@@ -133,15 +146,12 @@ pub(crate) fn for_pull_request(view: &View) -> String {
             out += &format!("\n### {title}\n\n{}", table.markdown());
         }
     }
-    for (heading, lines) in
-        cut_short(vec![failed_gates(view), unreadable_files(view), unmeasured_cells(view)])
-    {
+    let lists = [failed_gates(view), unreadable_files(view), unmeasured_cells(view)];
+    for ProblemList { heading, problems } in lists.into_iter().flatten() {
         out += &format!("\n### {heading}\n\n");
-        out.extend(
-            lines
-                .iter()
-                .map(|(title, detail)| format!("- **{}**: {}\n", markdown(title.trim()), markdown(detail))),
-        );
+        for Problem { title, detail } in &problems {
+            out += &format!("- **{}**: {}\n", markdown(title.trim()), markdown(detail));
+        }
     }
     if !trial.commands.is_empty() {
         out += "\n### To reproduce\n\n";
@@ -153,12 +163,14 @@ pub(crate) fn for_pull_request(view: &View) -> String {
 /// What a trial prints at its end: the recommendations, what failed, and the verdicts or a generated cohort's rates.
 pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
-    let mut out = lead_in_terminal(&view);
-    for (heading, lines) in cut_short(vec![failed_gates(&view), unreadable_files(&view)]) {
+    let mut out = first_screen_in_terminal(&view);
+    for ProblemList { heading, problems } in [failed_gates(&view), unreadable_files(&view)].into_iter().flatten() {
         out += &format!("\n{heading}\n");
-        out.extend(lines.iter().map(|(title, detail)| wrap(title, 2) + &wrap(detail, 6)));
+        for Problem { title, detail } in &problems {
+            out += &(wrap(title, 2) + &wrap(detail, 6));
+        }
     }
-    out += &format!("\n{}", wrap(&(digest::tally(&view) + &unmeasured_in_brief(&view)), 0));
+    out += &format!("\n{}", wrap(&(findings::gate_counts(&view) + &unmeasured_in_brief(&view)), 0));
     if results.archive.is_some() {
         return out;
     }
@@ -171,12 +183,9 @@ pub fn closing_table(results: &Results) -> String {
     } else if !view.has_cohorts() {
         out += &format!("{NO_VERDICT}\n");
     }
-    for digest::Finding { slides, verdict } in digest::findings(&view) {
-        let marks = list(
-            [verdict.verdict.as_str()].into_iter().chain(verdict.provisional.then_some("provisional")),
-            2,
-        );
-        out += &wrap(&format!("{marks}: {} for {slides}", verdict.candidate()), 2);
+    for findings::VerdictGroup { slides, verdict } in findings::verdict_groups(&view) {
+        let provisional = if verdict.provisional { ", provisional" } else { "" };
+        out += &wrap(&format!("{}{provisional}: {} for {slides}", verdict.verdict,  verdict.candidate()), 2);
         out += &wrap(&verdict.reason, 6);
     }
     out

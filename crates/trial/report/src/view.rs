@@ -10,7 +10,7 @@ use slidegate_evidence::{
 };
 
 use crate::table::{Entry, Table};
-use crate::text::{number, range};
+use crate::text::{count, group, number, range};
 
 /// Results, judged and indexed. A row of a table is named by any one cell of its point and machine.
 pub struct View<'a> {
@@ -58,7 +58,7 @@ impl<'a> View<'a> {
     /// warm random reads on the most cores, at the largest batch.
     pub fn along<K: Ord + Clone>(&self, workload: Workload, axis: impl Fn(&Point) -> K) -> Vec<&'a Cell> {
         let rows = self.rows.iter().copied().filter(|row| row.point.workload == workload);
-        let slides = crate::text::group(rows, |row| (&row.point.fixture, &row.machine));
+        let slides = group(rows, |row| (&row.point.fixture, &row.machine));
         let nearest = |mut rows: Vec<&'a Cell>| {
             rows.sort_by_key(|row| (row.point.is_plain(), row.point.threads, row.point.batch));
             rows.into_iter().map(|row| (axis(&row.point), row)).collect::<BTreeMap<_, _>>().into_values()
@@ -117,7 +117,7 @@ impl<'a> View<'a> {
     /// A baseline of ours over OpenSlide in the same rounds, and the number of those rounds.
     pub fn over_openslide(&self, cell: &'a Cell) -> Option<(Interval, usize)> {
         let is_openslide = |cell: &Cell| cell.contender.route == RouteName::OpenSlide.as_str();
-        let other = self.rival(cell, RouteName::OpenSlide.as_str())?;
+        let other = self.route_beside(cell, RouteName::OpenSlide.as_str())?;
         let wanted =
             cell.contender.role == Role::Baseline && cell.status == Status::Measured && !is_openslide(cell);
         let paired = ratio(&cell.samples, &other.samples).filter(|_| wanted)?;
@@ -126,7 +126,7 @@ impl<'a> View<'a> {
 
     /// Patches a second. A cell that is not `measured` shows its status instead, so that no wrong rate is read.
     pub fn rate(&self, cell: &'a Cell) -> Entry {
-        let Some(own) = rate(&cell.samples).filter(|_| cell.status == Status::Measured) else {
+        let Some(own) = measured_rate(cell) else {
             return if cell.status == Status::Measured { Entry::none() } else { Entry::state(cell.status) };
         };
         let uploaded =
@@ -136,14 +136,14 @@ impl<'a> View<'a> {
     }
 
     /// The measured cell of `route` beside `cell`.
-    pub fn rival(&self, cell: &'a Cell, route: &str) -> Option<&'a Cell> {
+    pub fn route_beside(&self, cell: &'a Cell, route: &str) -> Option<&'a Cell> {
         self.analysis.measured_beside(cell, |who| who.route == route)
     }
 
     /// A measured cell's rate as a share of the ceiling's in the same rounds.
     pub fn share(&self, cell: &'a Cell) -> Option<Interval> {
         let counts = cell.status == Status::Measured && cell.contender.route != CEILING;
-        ratio(&cell.samples, &self.rival(cell, CEILING).filter(|_| counts)?.samples)
+        ratio(&cell.samples, &self.route_beside(cell, CEILING).filter(|_| counts)?.samples)
     }
 
     /// The rows in which a model ran.
@@ -162,7 +162,7 @@ impl<'a> View<'a> {
             if who.role == Role::Candidate { "best CPU" } else { RouteName::OpenSlide.as_str() }
         };
         let mut head = vec!["Slide".to_owned()];
-        head.extend(axes.iter().map(|axis| axis.0.to_owned()));
+        head.extend(axes.iter().map(|axis| axis.heading.to_owned()));
         head.extend(ours.iter().map(|who| format!(">{who}")));
         head.extend(ours.iter().map(|who| format!(">{who} ÷ {}", over(who))));
         head.extend(peers.iter().map(|who| format!(">{who}")));
@@ -173,7 +173,7 @@ impl<'a> View<'a> {
             let gain =
                 |who: &&Contender| self.cell(row, who).map_or_else(Entry::none, |cell| self.gain(cell));
             let place =
-                [self.slide(row)].into_iter().chain(axes.iter().map(|axis| Entry::new(axis.1(&row.point))));
+                [self.slide(row)].into_iter().chain(axes.iter().map(|axis| Entry::new((axis.label)(&row.point))));
             table.row(
                 place.chain(ours.iter().map(rate)).chain(ours.iter().map(gain)).chain(peers.iter().map(rate)),
             );
@@ -192,18 +192,29 @@ impl<'a> View<'a> {
 }
 
 /// A column that says where in the matrix a row is.
-pub type Axis = (&'static str, fn(&Point) -> String);
-pub const BATCH: Axis = (">Batch", |point| point.batch.to_string());
-pub const CORES: Axis = (">Cores", |point| point.threads.to_string());
-pub const READS: Axis = ("Reads", reads);
-pub const WORKLOAD: Axis = ("Workload", workload);
+pub struct Axis {
+    heading: &'static str,
+    label: fn(&Point) -> String,
+}
+pub const BATCH: Axis = Axis { heading: ">Batch", label: |point| point.batch.to_string() };
+pub const CORES: Axis = Axis { heading: ">Cores", label: |point| point.threads.to_string() };
+pub const READS: Axis = Axis { heading: "Reads", label: reads };
+pub const WORKLOAD: Axis = Axis { heading: "Workload", label: workload };
+
+/// Such as `mounted, 2 ms`.
+pub fn source(point: &Point) -> String {
+    match point.latency_ms {
+        0 => point.storage.to_string(),
+        latency_ms => format!("{}, {latency_ms} ms", point.storage),
+    }
+}
 
 pub fn reads(point: &Point) -> String {
     if point.storage != Storage::Local {
-        return format!("{} from {}", point.access, crate::storage::source(point));
+        return format!("{} from {}", point.access, source(point));
     }
     if point.access == Access::Shuffled {
-        return format!("{} shuffled over {}", point.cache, crate::text::count(point.slides, "slide"));
+        return format!("{} shuffled over {}", point.cache, count(point.slides, "slide"));
     }
     format!("{} {}{}", point.cache, point.access, if point.tile_cache { ", tile cache" } else { "" })
 }
@@ -217,7 +228,7 @@ pub fn workload(point: &Point) -> String {
 
 /// All of a point but its slide.
 pub fn describe(point: &Point) -> String {
-    let cores = crate::text::count(point.threads, "core");
+    let cores = count(point.threads, "core");
     format!("{}, {}, batch {}, {cores}", workload(point), reads(point), point.batch)
 }
 
@@ -230,7 +241,7 @@ pub fn times(ratio: Interval, rounds: usize) -> Entry {
     let text = ratio.times();
     let (median, ends) = text.split_once(' ').unwrap_or((&text, ""));
     let ends = ends.trim_matches(['(', ')']).to_owned();
-    Entry::new(median).note(if rounds >= LEAST_ROUNDS { ends } else { crate::text::count(rounds, "round") })
+    Entry::new(median).note(if rounds >= LEAST_ROUNDS { ends } else { count(rounds, "round") })
 }
 
 pub fn speedup(speedup: &Speedup) -> Entry {
@@ -247,5 +258,18 @@ pub fn speedup(speedup: &Speedup) -> Entry {
 /// The GPU and processor of a machine.
 pub fn hardware(machine: &Environment) -> String {
     let gpu = machine.gpu.as_ref().map_or("no GPU", |gpu| &gpu.name);
-    format!("{gpu}, {} of {}", crate::text::count(machine.cores, "core"), machine.cpu)
+    format!("{gpu}, {} of {}", count(machine.cores, "core"), machine.cpu)
+}
+
+pub fn measured_rate(cell: &Cell) -> Option<Interval> {
+    rate(&cell.samples).filter(|_| cell.status == Status::Measured)
+}
+
+/// The median rate, or the status of a cell that has none.
+pub fn rate_entry(cell: &Cell) -> Entry {
+    measured_rate(cell).map_or_else(|| Entry::state(cell.status), |rate| Entry::new(number(rate.median)))
+}
+
+pub fn busy_cores(cell: &Cell) -> Option<f64> {
+    cell.busy_cores().filter(|_| cell.status == Status::Measured)
 }

@@ -4,16 +4,16 @@ mod scenes;
 
 use scenes::*;
 use slidegate_evidence::*;
-use slidegate_report::{Current, Decision, Mode, decide};
+use slidegate_report::{CurrentBuild, Decision, Mode, decide};
 
 const MARKER: &str = "<!-- decided-by: experiments=svs,tiff route=tiff-cuda decoder=nvimgcodec -->";
 
-struct Project(tempfile::TempDir, Current);
+struct Project(tempfile::TempDir, CurrentBuild);
 
 impl Project {
     fn new(marker: &str) -> Self {
         let current =
-            Current { code: "c0de".into(), libraries: vec![("nvidia_nvimgcodec_cu13".into(), "0.9".into())] };
+            CurrentBuild { code: "c0de".into(), libraries: vec![("nvidia_nvimgcodec_cu13".into(), "0.9".into())] };
         let project = Self(tempfile::tempdir().unwrap(), current);
         project.put("1.md", &format!("# Title\n\nBefore.\n\n{marker}\nold\n<!-- end -->\n\nAfter.\n"));
         project
@@ -129,7 +129,7 @@ fn check_holds_after_write_and_fails_on_any_drift() {
 
 #[test]
 fn staleness_fails_only_the_fresh_check() {
-    type Change = fn(&mut Current);
+    type Change = fn(&mut CurrentBuild);
     let changes: [(Change, &str); 2] = [
         (|current| current.code = "beef".into(), "the decoding code has changed"),
         (|current| current.libraries[0].1 = "1.0".into(), "from 0.9 to 1.0"),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use slidegate_evidence::{Cell, Gate, GateStatus, Origin, Results, Role, Ruling, Status};
 
-use crate::digest::gate_name;
+use crate::findings::gate_name;
 use crate::text::{count, group, list, plain, wrap};
 use crate::view::{View, hardware};
 
@@ -22,14 +22,14 @@ pub struct Comparison {
 }
 
 #[derive(Default)]
-struct Findings {
+struct Differences {
     worse: Vec<String>,
     better: Vec<String>,
     notes: Vec<String>,
     compared: bool,
 }
 
-impl Findings {
+impl Differences {
     fn add(&mut self, is_regression: bool, line: String) {
         if is_regression { &mut self.worse } else { &mut self.notes }.push(line);
     }
@@ -39,14 +39,14 @@ impl Findings {
 ///
 /// On different hardware, rates are compared only as ratios to the baseline within each run.
 pub fn compare(old: &Results, new: &Results) -> Comparison {
-    let mut findings = Findings::default();
-    let old = without_namesakes(old, new, &mut findings);
+    let mut differences = Differences::default();
+    let old = without_replaced_slides(old, new, &mut differences);
     let (old, new) = (View::new(&old), View::new(new));
     if old.results.trial.fingerprint != new.results.trial.fingerprint {
-        findings.notes.push("The experiment, its options or the slides differ between the runs.".to_owned());
+        differences.notes.push("The experiment, its options or the slides differ between the runs.".to_owned());
     }
-    gates(&old, &new, &mut findings);
-    let compared = cells(&old, &new, &mut findings);
+    gates(&old, &new, &mut differences);
+    let compared = cells(&old, &new, &mut differences);
     for now in &new.verdicts {
         let same = |was: &&slidegate_evidence::Verdict| {
             (&was.format, was.codec, was.candidate()) == (&now.format, now.codec, now.candidate())
@@ -61,7 +61,7 @@ pub fn compare(old: &Results, new: &Results) -> Comparison {
                 was.verdict,
                 now.verdict
             );
-            if now.verdict == Ruling::Accept { &mut findings.better } else { &mut findings.notes }.push(line);
+            if now.verdict == Ruling::Accept { &mut differences.better } else { &mut differences.notes }.push(line);
         }
     }
 
@@ -72,32 +72,32 @@ pub fn compare(old: &Results, new: &Results) -> Comparison {
         text.push('\n');
     }
     for (title, lines) in
-        [("Worse", &findings.worse), ("Better", &findings.better), ("Notes", &findings.notes)]
+        [("Worse", &differences.worse), ("Better", &differences.better), ("Notes", &differences.notes)]
     {
         if !lines.is_empty() {
             text += &format!("\n{title}\n");
             text.extend(lines.iter().map(|line| wrap(line, 4).replacen("    ", "  - ", 1)));
         }
     }
-    findings.compared |= compared > 0;
-    let found = if findings.worse.is_empty() && !findings.compared {
+    differences.compared |= compared > 0;
+    let found = if differences.worse.is_empty() && !differences.compared {
         "Nothing in common".to_owned()
-    } else if findings.worse.is_empty() {
+    } else if differences.worse.is_empty() {
         "No regression".to_owned()
     } else {
-        count(findings.worse.len(), "regression")
+        count(differences.worse.len(), "regression")
     };
     text += &format!("\n{found}. The rates of {} were compared.\n", count(compared, "cell"));
-    Comparison { text, regressed: !findings.worse.is_empty(), compared: findings.compared }
+    Comparison { text, regressed: !differences.worse.is_empty(), compared: differences.compared }
 }
 
 /// `old`, less the user's slides whose names stand for other slides in `new`.
-fn without_namesakes(old: &Results, new: &Results, findings: &mut Findings) -> Results {
+fn without_replaced_slides(old: &Results, new: &Results, differences: &mut Differences) -> Results {
     let mut kept = old.clone();
     for was in &old.fixtures {
         let Some(now) = new.fixture(&was.name) else { continue };
         if [was.origin, now.origin].contains(&Origin::User) && !was.is_same_slide(now) {
-            findings
+            differences
                 .notes
                 .push(format!("{} is not the same slide in both runs, and is not compared.", was.name));
             kept.gates.retain(|gate| gate.fixture != was.name);
@@ -111,7 +111,7 @@ fn same_hardware(old: &View, was: &str, new: &View, now: &str) -> bool {
     old.results.machine(was).map(hardware) == new.results.machine(now).map(hardware)
 }
 
-fn gates(old: &View, new: &View, findings: &mut Findings) {
+fn gates(old: &View, new: &View, differences: &mut Differences) {
     let key = |gate: &&Gate| (gate.kind, gate.fixture.clone(), gate.contender.clone());
     let before: BTreeMap<_, _> = group(&old.results.gates, key).into_iter().collect();
     let after: BTreeMap<_, _> = group(&new.results.gates, key).into_iter().collect();
@@ -122,15 +122,15 @@ fn gates(old: &View, new: &View, findings: &mut Findings) {
     let mut skipped = Vec::new();
     for (key, gates) in &after {
         let (was, now) = (before.get(key).map(|gates| worst(gates)), worst(gates));
-        findings.compared |= was.is_some_and(Gate::was_checked) && now.was_checked();
-        let (name, state) = (gate_name(new, now), was.map_or("absent", |was| was.status.as_str()));
+        differences.compared |= was.is_some_and(Gate::was_checked) && now.was_checked();
+        let (name, state) = (gate_name(new, now), or_absent(was.map(|was| was.status)));
         let line = format!("The {name} went from {state} to {}: {}", now.status, now.detail);
         match (was.map(|was| (was.status, was)), now.status) {
             (Some((GateStatus::Failed, _)), GateStatus::Failed) => {
-                findings.notes.push(format!("The {name} still fails."))
+                differences.notes.push(format!("The {name} still fails."))
             }
             (_, GateStatus::Failed) | (Some((GateStatus::Passed, _)), GateStatus::Disputed) => {
-                findings.add(!now.is_of_a_peer(), line)
+                differences.add(!now.is_of_a_peer(), line)
             }
             (Some((GateStatus::Passed, was)), GateStatus::Skipped) => {
                 skipped.push((
@@ -139,17 +139,17 @@ fn gates(old: &View, new: &View, findings: &mut Findings) {
                 ));
             }
             (Some((GateStatus::Failed | GateStatus::Disputed, _)), GateStatus::Passed) => {
-                findings.better.push(line)
+                differences.better.push(line)
             }
             _ => {}
         }
     }
     for ((worse, detail), gates) in group(skipped, |gate| *gate) {
-        findings.add(worse, format!("{} went from passed to skipped: {detail}", count(gates.len(), "gate")));
+        differences.add(worse, format!("{} went from passed to skipped: {detail}", count(gates.len(), "gate")));
     }
     let gone = before.keys().filter(|key| !after.contains_key(key)).count();
     if gone > 0 {
-        findings.notes.push(format!("The new run lacks {} of the old.", count(gone, "gate")));
+        differences.notes.push(format!("The new run lacks {} of the old.", count(gone, "gate")));
     }
 }
 
@@ -168,78 +168,92 @@ fn comparable(old: &View, new: &View, cells: [&Cell; 2]) -> bool {
     terms(old, cells[0]) == terms(new, cells[1])
 }
 
+/// A cell whose status is not what it was in the old run.
+struct StatusChange<'a> {
+    is_worse: bool,
+    was: Option<Status>,
+    now: &'a Cell,
+}
+
+impl<'a> StatusChange<'a> {
+    /// `None` if the status is the same, or if the cell is new and has no fault.
+    fn new(was: Option<Status>, now: &'a Cell, is_same_hardware: bool) -> Option<Self> {
+        let is_lost = was == Some(Status::Measured) && (is_same_hardware || now.status != Status::Unavailable);
+        let is_worse = is_lost || matches!(now.status, Status::WrongPixels | Status::Failed);
+        (was != Some(now.status) && (is_worse || was.is_some())).then_some(Self { is_worse, was, now })
+    }
+}
+
+fn or_absent(status: Option<impl ToString>) -> String {
+    status.map_or("absent".to_owned(), |status| status.to_string())
+}
+
+fn report_status_changes(changes: Vec<StatusChange>, differences: &mut Differences) {
+    let alike = group(changes, |&StatusChange { is_worse, was, now }| {
+        (is_worse, was, &now.contender, now.status, &now.reason)
+    });
+    for ((is_worse, was, who, status, reason), changes) in alike {
+        let cells = count(changes.len(), "cell");
+        let slides = list(changes.iter().map(|change| &change.now.point.fixture), 3);
+        let reason = reason.as_ref().map_or(".".to_owned(), |reason| format!(": {reason}"));
+        let line = format!("{cells} of {who} on {slides} went from {} to {status}{reason}", or_absent(was));
+        if status == Status::Measured {
+            differences.better.push(line);
+        } else {
+            differences.add(is_worse && who.role != Role::Peer, line);
+        }
+    }
+}
+
+fn report_rate_changes(pairs: &[rates::RatePair], differences: &mut Differences) {
+    for rates::RateChange { role, ratio, what } in rates::changes(pairs) {
+        let line = format!("{what} runs at {ratio:.2}× its old rate.");
+        if ratio > 1.0 && role != Role::Peer {
+            differences.better.push(line);
+        } else {
+            differences.add(role != Role::Peer, line);
+        }
+    }
+}
+
 /// Returns the number of cells whose rates were compared.
-fn cells<'a>(old: &View<'a>, new: &View<'a>, findings: &mut Findings) -> usize {
+fn cells<'a>(old: &View<'a>, new: &View<'a>, differences: &mut Differences) -> usize {
     let key = |cell: &&'a Cell| (&cell.point, &cell.contender);
     let before: BTreeMap<_, _> = group(&old.results.cells, key).into_iter().collect();
     let after: BTreeMap<_, _> = group(&new.results.cells, key).into_iter().collect();
-    let (mut pairs, mut moved) = (Vec::new(), Vec::new());
-    let (mut unlike, mut thin, mut across) = (0, 0, false);
+    let (mut pairs, mut status_changes) = (Vec::new(), Vec::new());
+    let (mut timed_otherwise, mut without_ratio, mut has_other_hardware) = (0, 0, false);
     for now in &new.results.cells {
         let alike = |was: &Cell| same_hardware(old, &was.machine, new, &now.machine);
         let earlier = before.get(&key(&now)).into_iter().flatten().copied();
-        let was = earlier
-            .max_by_key(|was| (alike(was), was.machine == now.machine, was.status == Status::Measured));
-        match was {
-            Some(was) if (was.status, now.status) == (Status::Measured, Status::Measured) => {
-                across |= !alike(was);
-                if !comparable(old, new, [was, now]) {
-                    unlike += 1;
-                } else if let Some(pair) =
-                    rates::Pair::new([&old.analysis, &new.analysis], [was, now], alike(was))
-                {
-                    pairs.push(pair);
-                } else {
-                    thin += 1;
-                }
-            }
-            _ if was.map(|was| was.status) == Some(now.status) => {}
-            _ => {
-                let lost = was.is_some_and(|was| {
-                    was.status == Status::Measured && (alike(was) || now.status != Status::Unavailable)
-                });
-                let worse = lost || matches!(now.status, Status::WrongPixels | Status::Failed);
-                moved.extend((worse || was.is_some()).then_some((worse, was.map(|was| was.status), now)));
-            }
-        }
-    }
-    for ((worse, was, who, status, reason), cells) in
-        group(moved, |(worse, was, now)| (*worse, *was, &now.contender, now.status, &now.reason))
-    {
-        let (amount, slides) =
-            (count(cells.len(), "cell"), list(cells.iter().map(|cell| &cell.2.point.fixture), 3));
-        let reason = reason.as_ref().map_or(".".to_owned(), |reason| format!(": {reason}"));
-        let line = format!(
-            "{amount} of {who} on {slides} went from {} to {status}{reason}",
-            was.map_or("absent", Status::as_str)
-        );
-        if status == Status::Measured {
-            findings.better.push(line)
+        let was = earlier.max_by_key(|was| (alike(was), was.machine == now.machine, was.status == Status::Measured));
+        let Some(was) = was.filter(|was| was.status == Status::Measured && now.status == Status::Measured) else {
+            status_changes.extend(StatusChange::new(was.map(|was| was.status), now, was.is_some_and(alike)));
+            continue;
+        };
+        has_other_hardware |= !alike(was);
+        if !comparable(old, new, [was, now]) {
+            timed_otherwise += 1;
+        } else if let Some(pair) = rates::RatePair::new([&old.analysis, &new.analysis], [was, now], alike(was)) {
+            pairs.push(pair);
         } else {
-            findings.add(worse && who.role != Role::Peer, line)
+            without_ratio += 1;
         }
     }
-    for rates::Change { role, ratio, what } in rates::changes(&pairs) {
-        let line = format!("{what} runs at {ratio:.2}× its old rate.");
-        if ratio > 1.0 && role != Role::Peer {
-            findings.better.push(line)
-        } else {
-            findings.add(role != Role::Peer, line)
-        }
-    }
-    if across {
-        findings.notes.push(
-            "The hardware differs, so only ratios to the baseline within each run are compared.".to_owned(),
-        );
+    report_status_changes(status_changes, differences);
+    report_rate_changes(&pairs, differences);
+    if has_other_hardware {
+        let note = "The hardware differs, so only ratios to the baseline within each run are compared.";
+        differences.notes.push(note.to_owned());
     }
     let gone = before.keys().filter(|key| !after.contains_key(key)).count();
     for (amount, why) in [
-        (unlike, "the slide, the patch size, --quick or the build's optimisation differs"),
-        (thin, "too few rounds, or no baseline to form a ratio with"),
+        (timed_otherwise, "the slide, the patch size, --quick or the build's optimisation differs"),
+        (without_ratio, "too few rounds, or no baseline to form a ratio with"),
         (gone, "not in the new run"),
     ] {
         if amount > 0 {
-            findings.notes.push(format!("{} not compared: {why}.", count(amount, "cell")));
+            differences.notes.push(format!("{} not compared: {why}.", count(amount, "cell")));
         }
     }
     pairs.len()

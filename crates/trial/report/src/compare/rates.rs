@@ -17,9 +17,9 @@ const FALSE_ALARM: f64 = 0.01;
 const LEAST_CHANGE: f64 = 1.10;
 
 /// One cell in both runs, as the logarithms of its rates or of its ratios to a baseline.
-pub struct Pair<'a> {
+pub struct RatePair<'a> {
     cell: &'a Cell,
-    /// The baseline that it is a ratio to.
+    /// The baseline that the rates are divided by.
     against: Option<&'a Cell>,
     old: Vec<f64>,
     new: Vec<f64>,
@@ -27,13 +27,13 @@ pub struct Pair<'a> {
 }
 
 /// A change beyond noise.
-pub struct Change {
+pub struct RateChange {
     pub role: Role,
     pub ratio: f64,
     pub what: String,
 }
 
-impl<'a> Pair<'a> {
+impl<'a> RatePair<'a> {
     /// `None` if there are too few rounds, or on different hardware, no baseline to form a ratio with.
     pub fn new(runs: [&Analysis<'a>; 2], cells: [&'a Cell; 2], same_hardware: bool) -> Option<Self> {
         let (against, [old, new]) = if same_hardware {
@@ -65,11 +65,11 @@ impl<'a> Pair<'a> {
         self.shift().abs() > self.noise && self.shift().abs() > student(a + b - 2, tail) * error
     }
 
-    fn change(&self, shift: f64, case: &str) -> Change {
+    fn change(&self, shift: f64, case: &str) -> RateChange {
         let (who, slide) = (&self.cell.contender, &self.cell.point.fixture);
         let against =
             self.against.map_or(String::new(), |baseline| format!(" relative to {}", baseline.contender));
-        Change { role: who.role, ratio: shift.exp(), what: format!("{who}{against} on {slide} ({case})") }
+        RateChange { role: who.role, ratio: shift.exp(), what: format!("{who}{against} on {slide} ({case})") }
     }
 }
 
@@ -87,7 +87,7 @@ fn baselines<'a>(runs: [&Analysis<'a>; 2], cells: [&'a Cell; 2]) -> Option<[&'a 
     both.max_by(|a, b| speed(a[0]).total_cmp(&speed(b[0])))
 }
 
-pub fn changes(pairs: &[Pair]) -> Vec<Change> {
+pub fn changes(pairs: &[RatePair]) -> Vec<RateChange> {
     let series = group(pairs, |pair| {
         let (point, against) = (&pair.cell.point, pair.against.map(|baseline| &baseline.contender));
         (&pair.cell.contender, &pair.cell.machine, &point.fixture, point.workload, against)

@@ -1,4 +1,4 @@
-//! Finding the marked blocks of an ADR, and leaving every other byte of it alone.
+//! Finding the marked blocks of an ADR, and leaving every other byte of the ADR alone.
 
 use std::ops::Range;
 
@@ -9,16 +9,16 @@ use slidegate_core::{Codec, DecoderName, RouteName};
 const OWN_LINE: &str = "a marker must have one line to itself";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum BlockKind {
     DecidedBy,
     StorageWait,
     StorageLimit,
 }
 
-/// What a marker asks for, and the bytes between it and its end.
+/// What a marker asks for, and the bytes between the marker and `<!-- end -->`.
 #[derive(Debug)]
 pub struct Block {
-    pub kind: Kind,
+    pub kind: BlockKind,
     pub experiments: Vec<String>,
     pub route: Option<RouteName>,
     pub decoder: Option<String>,
@@ -74,9 +74,9 @@ pub fn find(text: &str) -> Result<Vec<Block>> {
 
 fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
     let (kind, settings) = match comment.split_once(':') {
-        Some(("decided-by", settings)) => (Kind::DecidedBy, settings),
-        Some(("storage-wait", settings)) => (Kind::StorageWait, settings),
-        Some(("storage-limit", settings)) => (Kind::StorageLimit, settings),
+        Some(("decided-by", settings)) => (BlockKind::DecidedBy, settings),
+        Some(("storage-wait", settings)) => (BlockKind::StorageWait, settings),
+        Some(("storage-limit", settings)) => (BlockKind::StorageLimit, settings),
         _ => return Ok(None),
     };
     let settings = settings.strip_suffix("-->").filter(|settings| !settings.contains("-->"));
@@ -94,17 +94,17 @@ fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
                 block.experiments =
                     names.split(',').filter(|name| !name.is_empty()).map(str::to_owned).collect();
             }
-            (Some(("route", name)), Kind::DecidedBy) => block.route = Some(name.parse()?),
-            (Some(("decoder", name)), Kind::DecidedBy) => {
+            (Some(("route", name)), BlockKind::DecidedBy) => block.route = Some(name.parse()?),
+            (Some(("decoder", name)), BlockKind::DecidedBy) => {
                 block.decoder = Some(name.parse::<DecoderName>()?.to_string())
             }
-            (Some(("codec", names)), Kind::DecidedBy) => {
+            (Some(("codec", names)), BlockKind::DecidedBy) => {
                 block.codecs = names.split(',').map(str::parse).collect::<Result<_, _>>()?;
             }
-            (_, Kind::DecidedBy) => {
+            (_, BlockKind::DecidedBy) => {
                 bail!("`{setting}` is not one of experiments=A,B, route=R, decoder=D and codec=C,D")
             }
-            (_, Kind::StorageWait | Kind::StorageLimit) => bail!("`{setting}` is not experiments=A,B"),
+            (_, BlockKind::StorageWait | BlockKind::StorageLimit) => bail!("`{setting}` is not experiments=A,B"),
         }
     }
     ensure!(!block.experiments.is_empty(), "the marker names no experiments");

@@ -3,9 +3,9 @@
 use slidegate_evidence::{Ruling, Verdict};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::blocks::{Block, Kind};
+use super::blocks::{Block, BlockKind};
 use super::report::Report;
-use crate::digest;
+use crate::findings;
 use crate::policy;
 use crate::table::{Entry, Table};
 use crate::text::{group, list, markdown};
@@ -24,9 +24,9 @@ pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
     let used: Vec<_> = block.experiments.iter().flat_map(of).collect();
     let missing: Vec<_> = block.experiments.iter().filter(|name| of(name).is_empty()).collect();
     let (status, mut parts) = match block.kind {
-        Kind::DecidedBy => verdicts(block, &used, &missing),
-        Kind::StorageWait => storage_wait(&used),
-        Kind::StorageLimit => super::storage::storage_limit(&used),
+        BlockKind::DecidedBy => verdicts(block, &used, &missing),
+        BlockKind::StorageWait => storage_wait(&used),
+        BlockKind::StorageLimit => super::storage::storage_limit(&used),
     };
     let sources = used.iter().map(|report| {
         let machines = report
@@ -56,7 +56,7 @@ fn verdicts(block: &Block, used: &[&Report], missing: &[&String]) -> (String, Ve
             && (block.decoder.is_none() || block.decoder == verdict.decoder)
             && (block.codecs.is_empty() || block.codecs.contains(&verdict.codec))
     };
-    let of = |report| Report::verdicts(report).filter(|one| wanted(&one.1));
+    let of = |report| Report::verdicts(report).filter(|(_, verdict)| wanted(verdict));
     let verdicts: Vec<_> = used.iter().copied().flat_map(of).collect();
 
     let rules = policy::rules(verdicts.iter().copied());
@@ -103,27 +103,27 @@ fn verdicts(block: &Block, used: &[&Report], missing: &[&String]) -> (String, Ve
             } else {
                 Entry::new(verdict.candidate())
             },
-            digest::ruling(verdict),
+            findings::ruling(verdict),
             verdict.decode.as_ref().map_or_else(Entry::none, speedup),
             Entry::maybe(verdict.break_even_batch),
             Entry::new(&verdict.reason),
         ]);
     }
-    let tables = [table.trimmed(), digest::models(verdicts.iter().map(|one| one.1))];
+    let tables = [table.trimmed(), findings::models(verdicts.iter().map(|&(_, verdict)| verdict))];
     let mut parts = vec![format!("**Status: {}**\n", markdown(&status))];
     parts.extend(tables.iter().filter(|table| !table.rows.is_empty()).map(Table::markdown));
     (status, parts)
 }
 
 fn storage_wait(used: &[&Report]) -> (String, Vec<String>) {
-    let table = used.iter().map(|report| digest::storage_wait(&report.view)).reduce(|mut all, more| {
+    let table = used.iter().map(|report| findings::storage_wait(&report.view)).reduce(|mut all, more| {
         all.rows.extend(more.rows);
         all
     });
     match table.filter(|table| !table.rows.is_empty()) {
         Some(table) => {
-            let lead = "Wait is the share of the route's thread time that went to reading the file.\n";
-            ("storage wait measured".to_owned(), vec![lead.to_owned(), table.markdown()])
+            let introduction = "Wait is the share of the route's thread time that went to reading the file.\n";
+            ("storage wait measured".to_owned(), vec![introduction.to_owned(), table.markdown()])
         }
         None => (
             "storage wait not measured".to_owned(),

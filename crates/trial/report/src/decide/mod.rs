@@ -17,7 +17,7 @@ use crate::view::View;
 
 /// What this build would measure with. Evidence from anything else is stale.
 #[derive(Clone, Debug, Default)]
-pub struct Current {
+pub struct CurrentBuild {
     /// The hash of the code that reads and decodes slides.
     pub code: String,
     /// The name and version of each pinned library.
@@ -55,7 +55,7 @@ struct Draft {
 /// Judges `root/reports/*/results.json` afresh, and brings `root/ADRs` into line with them or checks it.
 ///
 /// Quick runs are ignored. Nothing is written unless every report and ADR could be read.
-pub fn decide(root: &Path, current: &Current, mode: Mode) -> Result<Decision> {
+pub fn decide(root: &Path, current: &CurrentBuild, mode: Mode) -> Result<Decision> {
     let mut decision = Decision { lines: Vec::new(), ok: true };
     let mut saved = Vec::new();
     let folder = root.join("reports");
@@ -154,7 +154,7 @@ fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
 }
 
 /// A pinned library that a run did not have installed says nothing about that run.
-fn changes(results: &Results, current: &Current) -> Vec<String> {
+fn changes(results: &Results, current: &CurrentBuild) -> Vec<String> {
     let canonical = |name: &str| name.to_ascii_lowercase().replace(['_', '.'], "-");
     let mut changes = Vec::new();
     if results.environments().any(|machine| machine.code != current.code) {

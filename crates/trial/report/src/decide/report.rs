@@ -7,7 +7,7 @@ use crate::view::View;
 pub(super) struct Report<'a> {
     pub folder: &'a str,
     pub view: View<'a>,
-    /// What has changed since it was run.
+    /// What has changed since the experiment was run.
     pub stale: Vec<String>,
 }
 

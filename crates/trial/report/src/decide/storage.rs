@@ -3,16 +3,17 @@
 use slidegate_evidence::{Role, Storage};
 
 use super::report::Report;
-use crate::storage::{Comparison, source};
+use crate::storage::StorageComparison;
 use crate::table::{Entry, Table};
 use crate::text::percent;
+use crate::view::source;
 
 /// A share above this is most of the time.
 const MOST: f64 = 0.5;
 /// Fetching that keeps this share of its cores busy is held back by the host, and not by the storage.
 const HOST_BOUND: f64 = 0.9;
 
-const LEAD: &str = "A decoder that reaches half of the `fetch` limit spends half of its time on what fetching alone \
+const INTRODUCTION: &str = "A decoder that reaches half of the `fetch` limit spends half of its time on what fetching alone \
     takes. Where fetching alone keeps its cores busy, the storage could deliver more than the host takes.\n";
 
 /// The highest value of a figure, held against the threshold from which a condition holds.
@@ -41,7 +42,7 @@ pub fn storage_limit(used: &[&Report]) -> (String, Vec<String>) {
         ">Cores that fetching alone fills",
     ]);
     let (mut warm, mut cold) = (Vec::new(), Vec::new());
-    for comparison in used.iter().flat_map(|report| Comparison::all(&report.view)) {
+    for comparison in used.iter().flat_map(|report| StorageComparison::all(&report.view)) {
         let (cell, point) = (comparison.cell, &comparison.cell.point);
         let Some(share) = comparison.share_of_limit().filter(|_| cell.contender.role == Role::Candidate)
         else {
@@ -78,5 +79,5 @@ pub fn storage_limit(used: &[&Report]) -> (String, Vec<String>) {
         );
     let status =
         if holds { "storage limits a GPU decoder" } else { "storage was not seen to limit a GPU decoder" };
-    (status.to_owned(), vec![conditions, LEAD.to_owned(), table.markdown()])
+    (status.to_owned(), vec![conditions, INTRODUCTION.to_owned(), table.markdown()])
 }

@@ -10,7 +10,7 @@ use super::builder::Page;
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, group, list, number, percent, plain};
 use crate::view::View;
-use crate::{charts, digest};
+use crate::{charts, findings};
 
 pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.section("gates", "Gates");
@@ -180,7 +180,7 @@ fn selections(view: &View) -> Table {
 
 fn unmeasured(view: &View) -> Table {
     let mut table = Table::new(["Contender", "Status", ">Cells", "Reason"]);
-    for unmeasured in digest::unmeasured(view) {
+    for unmeasured in findings::unmeasured(view) {
         let cells = &unmeasured.cells;
         let reason = Entry::new(unmeasured.reason).note(unmeasured.slides(view)).note(unmeasured.points());
         table.row([

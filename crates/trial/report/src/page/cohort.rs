@@ -8,16 +8,16 @@ use crate::{charts, cohort};
 
 pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.section("mixing", "Mixing slides");
-    page.topic("", cohort::MIXING_LEAD);
+    page.topic("", cohort::MIXING_INTRODUCTION);
     page.plot(view, charts::MIXING)?;
     page.table(&cohort::mixing(view));
 
     page.section("cohort-models", "Feeding a model from a cohort");
-    page.topic("", cohort::MODELS_LEAD);
+    page.topic("", cohort::MODELS_INTRODUCTION);
     page.table(&cohort::models(view));
 
     page.section("whole", "Whole slides");
-    page.topic("", cohort::WHOLE_LEAD);
+    page.topic("", cohort::WHOLE_INTRODUCTION);
     page.table(&cohort::whole(view));
 
     page.section("cohort-cells", "Wall and CPU seconds");

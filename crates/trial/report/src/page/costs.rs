@@ -3,7 +3,7 @@
 use slidegate_evidence::{Cell, GateKind};
 
 use super::builder::Page;
-use crate::digest::{stage_shares, storage_wait};
+use crate::findings::{stage_shares, storage_wait};
 use crate::table::{Entry, Table, Tone};
 use crate::text::{bytes, group, number, percent};
 use crate::view::View;
@@ -52,8 +52,7 @@ fn processor(view: &View, cells: &[&Cell]) -> Table {
     ];
     let mut table = Table::new(head);
     for cell in cells {
-        let (wall, cpu) =
-            cell.samples.iter().fold((0.0, 0.0), |sum, sample| (sum.0 + sample.wall_s, sum.1 + sample.cpu_s));
+        let (wall, cpu) = (cell.wall_s(), cell.cpu_s());
         let seconds = |total| Entry::new(format!("{:.3}", per_patch(cell, total) * 1000.0));
         let tiles = cell.tiles.filter(|tiles| tiles.total() > 0);
         table.row([

@@ -4,7 +4,7 @@ mod builder;
 mod checks;
 mod cohort;
 mod costs;
-mod lead;
+mod first_screen;
 mod peers;
 mod record;
 mod speed;
@@ -18,7 +18,7 @@ use slidegate_evidence::{Results, write_atomically};
 
 use self::builder::Page;
 
-use crate::lead::POLICY_FILE;
+use crate::first_screen::POLICY_FILE;
 use crate::view::View;
 use crate::{charts, policy, summary};
 
@@ -29,8 +29,8 @@ use crate::{charts, policy, summary};
 pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
     let view = View::new(results);
     let mut page = Page::default();
-    let top = lead::top(&mut page, &view)?;
-    lead::sections(&mut page, &view);
+    let top = first_screen::top(&mut page, &view)?;
+    first_screen::sections(&mut page, &view);
     verdicts::findings(&mut page, &view);
     storage::sections(&mut page, &view)?;
     cohort::sections(&mut page, &view)?;

@@ -7,7 +7,7 @@ use crate::table::{Entry, Table, Tone};
 use crate::text::{list, number, range};
 use crate::view::{View, times};
 
-pub const LEAD: &str = "Each reader at its fastest batch size. A batch size at which a peer lost patches is left out; \
+pub const INTRODUCTION: &str = "Each reader at its fastest batch size. A batch size at which a peer lost patches is left out; \
     one at which its pixels were only out of tolerance counts, with the error beside it. These ratios are not \
     paired, so their intervals run from one extreme of the two rates to the other.";
 
@@ -77,15 +77,15 @@ pub fn table(view: &View) -> Table {
     table.trimmed()
 }
 
-pub const TILES_LEAD: &str = "Whole tiles a second, from pinned memory to planes on the device: our own decoder against \
+pub const TILES_INTRODUCTION: &str = "Whole tiles a second, from pinned memory to planes on the device: our own decoder against \
     NVIDIA's C API for the codec, each at its best setting. Ratios pair the same rounds.";
 
 pub fn tiles(view: &View) -> Table {
     let mut table = Table::new(["Slide", ">Batch", ">native", "Library", ">Its rate", ">native ÷ library"]);
     for row in view.along(Workload::Tiles, |point| point.batch) {
-        let playing =
+        let with_role =
             |role| view.analysis.beside(row).iter().copied().find(|cell| cell.contender.role == role);
-        let (Some(ours), Some(theirs)) = (playing(Role::Candidate), playing(Role::Peer)) else { continue };
+        let (Some(ours), Some(theirs)) = (with_role(Role::Candidate), with_role(Role::Peer)) else { continue };
         let rate = |cell| view.rate(cell).note(cell.setting.clone().unwrap_or_default());
         let right = [ours, theirs].iter().all(|cell| cell.status == Status::Measured);
         let gain = ratio(&ours.samples, &theirs.samples).filter(|_| right);

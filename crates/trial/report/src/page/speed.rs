@@ -7,27 +7,27 @@ use super::{builder::Page, peers};
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, number, percent};
 use crate::view::{self, BATCH, CORES, READS, View, WORKLOAD, times};
-use crate::{charts, digest};
+use crate::{charts, findings};
 
 pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     let headline = view.headline();
     page.section("models", "Feeding a model");
-    let lead = "Each contender's share of the ceiling, which is the same model on batches that are already on the \
+    let introduction = "Each contender's share of the ceiling, which is the same model on batches that are already on the \
                 device. Beside it are its patches a second, from the file to the model's output.";
-    page.topic("", lead);
+    page.topic("", introduction);
     page.plot(view, charts::MODELS)?;
-    page.table(&digest::shares(view));
+    page.table(&findings::shares(view));
     page.folded("With intervals and speed-ups", &view.pivot(&view.model_rows(), &[WORKLOAD, BATCH, CORES]));
 
     page.section("speed", "Speed");
     let rounds = view.measured(&headline).iter().map(|cell| cell.samples.len()).min().unwrap_or(0);
-    let lead = format!(
+    let introduction = format!(
         "Patches a second, each of {0} × {0} pixels: the median of {1} or more, with its interval. Ratios pair the same rounds. \
          A speed-up is coloured only when it is beyond noise, and is over pinned-cpu unless it says otherwise.",
         view.results.trial.patch,
         count(rounds, "round")
     );
-    page.topic("", &lead);
+    page.topic("", &introduction);
     page.table(&view.pivot(&headline, &[READS, BATCH, CORES]));
 
     page.topic("By batch size", "The same reads and cores. Scales are logarithmic, and bars are intervals.");
@@ -68,9 +68,9 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.folded("Every timed cell", &view.pivot(&view.rows, &[WORKLOAD, READS, BATCH, CORES]));
 
     page.section("peers", "Peers");
-    page.topic("", peers::LEAD);
+    page.topic("", peers::INTRODUCTION);
     page.table(&peers::table(view));
-    page.topic("Decoding alone", peers::TILES_LEAD);
+    page.topic("Decoding alone", peers::TILES_INTRODUCTION);
     page.table(&peers::tiles(view));
 
     page.section("latency", "Batch one and the viewer");
@@ -78,9 +78,9 @@ pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     let mut single = view.along(Workload::Decode, |point| point.batch);
     single.retain(|row| row.point.batch == 1);
     page.table(&view.pivot(&single, &[CORES]));
-    let lead = "Milliseconds for one viewport to reach host memory, and to encode it. It takes no part in a verdict. \
+    let introduction = "Milliseconds for one viewport to reach host memory, and to encode it. It takes no part in a verdict. \
                 With fewer than 100 samples, p99 is the slowest of them.";
-    page.topic("Viewer", lead);
+    page.topic("Viewer", introduction);
     page.table(&viewer(view));
     Ok(())
 }

@@ -8,12 +8,12 @@ use crate::{charts, storage};
 
 pub fn sections(page: &mut Page, view: &View) -> Result<()> {
     page.section("storage", "Reading from storage");
-    page.topic("", storage::RATES_LEAD);
+    page.topic("", storage::RATES_INTRODUCTION);
     page.plot(view, charts::STORAGE)?;
     page.table(&storage::rates(view));
 
     page.section("storage-cells", "Seconds and bytes");
-    page.topic("", storage::CELLS_LEAD);
+    page.topic("", storage::CELLS_INTRODUCTION);
     page.folded("Every cell of the storage trial", &storage::every_cell(view));
     Ok(())
 }

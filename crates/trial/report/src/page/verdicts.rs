@@ -4,7 +4,7 @@ use slidegate_evidence::{FixtureRecord, Ruling, Standing, Verdict};
 use maud::{Markup, html};
 
 use super::builder::Page;
-use crate::digest::{self, Finding, NO_VERDICT};
+use crate::findings::{self, VerdictGroup, NO_VERDICT};
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, plain};
 use crate::view::View;
@@ -12,7 +12,7 @@ use crate::view::View;
 /// The criteria of this many verdicts start unfolded.
 const MOST_OPEN: usize = 3;
 
-fn verdict_box(Finding { slides, verdict }: &Finding) -> Markup {
+fn verdict_box(VerdictGroup { slides, verdict }: &VerdictGroup) -> Markup {
     html! {
         div class={ "verdict " (Tone::from(verdict.verdict)) } {
             b {
@@ -37,14 +37,14 @@ pub fn findings(page: &mut Page, view: &View) {
     let size = |fixture: &FixtureRecord| fixture.slides.unwrap_or(1);
     let slides = results.fixtures.iter().map(size).sum();
     let timed: usize = results.fixtures.iter().filter(|fixture| fixture.timed.is_some()).map(size).sum();
-    page.section("verdicts", digest::findings_title(view));
+    page.section("verdicts", findings::section_title(view));
     page.add(html! {
-        @for caution in digest::cautions(view) { p.notice.open { (plain(&caution)) } "\n" }
+        @for caution in findings::cautions(view) { p.notice.open { (plain(&caution)) } "\n" }
         @for sentence in crate::cohort::findings(view) { p.notice { (plain(&sentence)) } "\n" }
         @if view.verdicts.is_empty() && !view.has_cohorts() { p.notice { (NO_VERDICT) } "\n" }
-        @for same in digest::findings(view) { (verdict_box(&same)) "\n" }
+        @for same in findings::verdict_groups(view) { (verdict_box(&same)) "\n" }
         @if results.archive.is_none() { p { (count(slides, "slide")) ", " (timed) " timed." } }
-        p { (plain(&digest::tally(view))) }
+        p { (plain(&findings::gate_counts(view))) }
     });
 }
 
@@ -94,5 +94,5 @@ pub fn criteria(page: &mut Page, view: &View) {
         "Each model and core count",
         "End to end, against the best correct CPU contender, on the slide where the gain was least.",
     );
-    page.table(&digest::models(&view.verdicts));
+    page.table(&findings::models(&view.verdicts));
 }

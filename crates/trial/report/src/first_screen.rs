@@ -1,11 +1,11 @@
-//! The first screen: which reader to use for each kind of slide, and what it saves. Every output words it alike.
+//! The first screen: which reader to use for each kind of slide, and what it saves. Every output uses the same words.
 
 use slidegate_core::{DecoderName, RouteName};
 use slidegate_evidence::{Cost, DATALOADER, Estimate, Limit, Point, Recommendation, Storage};
 
 use crate::bars::{Bar, BarGroup};
 use crate::text::{bytes, count, duration, group, list, number, plain};
-use crate::view::View;
+use crate::view::{View, source};
 
 /// The policy that a trial on an archive writes beside its report.
 pub const POLICY_FILE: &str = "policy.json";
@@ -17,12 +17,12 @@ pub struct KindLine {
     /// Such as `aperio jpeg (800 slides, 1.2 TB)`.
     pub slides: String,
     pub reader: String,
-    /// The worst case, and its limit. It is empty if nothing was timed.
+    /// The worst case, and its limit. The text is empty if nothing was timed.
     pub figures: String,
     pub reason: String,
 }
 
-pub struct Lead {
+pub struct FirstScreen {
     /// The answer, in a sentence or two.
     pub answer: Vec<String>,
     pub kinds: Vec<KindLine>,
@@ -67,7 +67,7 @@ fn patches(amount: u64) -> String {
 
 /// Such as `embedding 2.5 million patches with resnet50 on 16 cores`.
 fn job(point: &Point, what: &str) -> String {
-    let (cores, source) = (count(point.threads, "core"), crate::storage::source(point));
+    let (cores, source) = (count(point.threads, "core"), source(point));
     let from = if point.storage == Storage::Local { String::new() } else { format!(" ({source})") };
     match &point.model {
         Some(model) if point.workload == slidegate_evidence::Workload::Train => {
@@ -242,7 +242,7 @@ fn left_out(view: &View) -> Vec<String> {
     sentences
 }
 
-impl Lead {
+impl FirstScreen {
     pub fn new(view: &View) -> Self {
         let saving = if view.results.archive.is_some() { archive_total(view) } else { range_of_gains(view) };
         Self {

@@ -5,15 +5,15 @@ use slidegate_evidence::{Role, Status};
 use maud::{Markup, html};
 
 use super::builder::{Page, preformatted};
-use crate::lead::{self, KindLine, Lead};
+use crate::first_screen::{self, KindLine, FirstScreen};
 use crate::text::{count, group, list, plain};
 use crate::view::{View, hardware};
-use crate::{bars, charts, digest, stock};
+use crate::{bars, charts, findings, stock};
 
 /// What went wrong with our own routes, which nobody must miss.
 fn faults(view: &View) -> Markup {
     let failed = view.results.failed_gates();
-    let names = list(failed.iter().map(|gate| digest::gate_name(view, gate)), 2);
+    let names = list(failed.iter().map(|gate| findings::gate_name(view, gate)), 2);
     let ours = view.results.cells.iter().filter(|cell| cell.contender.role != Role::Peer);
     let faulty = ours.filter(|cell| matches!(cell.status, Status::Failed | Status::WrongPixels));
     html! {
@@ -39,10 +39,10 @@ fn kind(KindLine { slides, reader, figures, reason }: &KindLine) -> Markup {
 }
 
 pub fn top(page: &mut Page, view: &View) -> Result<Markup> {
-    let (trial, screen) = (&view.results.trial, Lead::new(view));
+    let (trial, screen) = (&view.results.trial, FirstScreen::new(view));
     let machines = view.results.environments().map(|machine| format!("{} · {}", hardware(machine), machine.date));
     let machines = machines.collect::<Vec<_>>().join("; ");
-    let (title, groups) = (lead::bars_title(view), lead::bars(view));
+    let (title, groups) = (first_screen::bars_title(view), first_screen::bars(view));
     Ok(html! {
         h1 { (plain(&trial.title)) } "\n"
         p.faint { "slidegate trial " (plain(&trial.name)) " · " (plain(&machines)) } "\n"
@@ -67,12 +67,12 @@ pub fn top(page: &mut Page, view: &View) -> Result<Markup> {
 
 pub fn sections(page: &mut Page, view: &View) {
     page.section("stock", "The archive");
-    page.topic("", stock::KINDS_LEAD);
+    page.topic("", stock::KINDS_INTRODUCTION);
     page.table(&stock::kinds(view));
     page.topic("Files that cannot be read", "They decide nothing. The terminal says which is which.");
     page.table(&stock::unreadable(view));
 
     page.section("estimates", "What the recommended readers take");
-    page.topic("", stock::ESTIMATES_LEAD);
+    page.topic("", stock::ESTIMATES_INTRODUCTION);
     page.table(&stock::estimates(view));
 }

@@ -12,28 +12,28 @@ use crate::text::{count, group, list, number, percent};
 use crate::view::{View, describe, is_cold_random, speedup, times, workload};
 
 /// Verdicts that say the same of one candidate.
-pub struct Finding<'a> {
+pub struct VerdictGroup<'a> {
     /// Their formats and codecs.
     pub slides: String,
     pub verdict: &'a Verdict,
 }
 
 /// The verdicts, with those that rest on timings or are decided first.
-pub fn findings<'a>(view: &'a View) -> Vec<Finding<'a>> {
+pub fn verdict_groups<'a>(view: &'a View) -> Vec<VerdictGroup<'a>> {
     let same = |verdict: &&'a Verdict| {
         (verdict.candidate(), verdict.verdict, &verdict.reason, verdict.provisional, verdict.break_even_batch)
     };
-    let findings = group(&view.verdicts, same).into_iter().map(|(_, verdicts)| {
+    let groups = group(&view.verdicts, same).into_iter().map(|(_, verdicts)| {
         let formats = group(&verdicts, |verdict| &verdict.format).into_iter().map(|(format, verdicts)| {
             format!("{format} {}", list(verdicts.iter().map(|verdict| verdict.codec), usize::MAX))
         });
-        Finding { slides: formats.collect::<Vec<_>>().join("; "), verdict: verdicts[0] }
+        VerdictGroup { slides: formats.collect::<Vec<_>>().join("; "), verdict: verdicts[0] }
     });
-    let mut findings: Vec<_> = findings.collect();
-    findings.sort_by_key(|finding| {
-        finding.verdict.verdict == Ruling::Undecided && finding.verdict.decode.is_none()
+    let mut groups: Vec<_> = groups.collect();
+    groups.sort_by_key(|same| {
+        same.verdict.verdict == Ruling::Undecided && same.verdict.decode.is_none()
     });
-    findings
+    groups
 }
 
 pub fn ruling(verdict: &Verdict) -> Entry {
@@ -41,7 +41,7 @@ pub fn ruling(verdict: &Verdict) -> Entry {
 }
 
 /// A trial on cohorts has findings, and no verdict.
-pub fn findings_title(view: &View) -> &'static str {
+pub fn section_title(view: &View) -> &'static str {
     if view.has_cohorts() { "Findings" } else { "Verdicts" }
 }
 
@@ -63,7 +63,7 @@ pub fn cautions(view: &View) -> Vec<String> {
 }
 
 /// How the gates came out, ours and the peers' apart.
-pub fn tally(view: &View) -> String {
+pub fn gate_counts(view: &View) -> String {
     use GateStatus::{Disputed, Failed, Passed, Skipped};
     let of = |peers: bool| {
         let gates = || view.results.gates.iter().filter(|gate| gate.is_of_a_peer() == peers);
@@ -178,7 +178,7 @@ pub fn shares<'a>(view: &View<'a>) -> Table {
     let over_dataloader = |row: &'a Cell| {
         let ours = view.measured(&[row]).into_iter().filter(|cell| cell.contender.role != Role::Peer);
         let (best, usual) =
-            (ours.max_by(|a, b| median(a).total_cmp(&median(b)))?, view.rival(row, DATALOADER)?);
+            (ours.max_by(|a, b| median(a).total_cmp(&median(b)))?, view.route_beside(row, DATALOADER)?);
         let rounds = log_ratios(&best.samples, &usual.samples).len();
         Some(times(ratio(&best.samples, &usual.samples)?, rounds))
     };
@@ -187,7 +187,7 @@ pub fn shares<'a>(view: &View<'a>) -> Table {
             view.slide(row),
             Entry::new(workload(&row.point)),
             Entry::new(row.point.threads),
-            Entry::maybe(view.rival(row, CEILING).map(|ceiling| number(median(ceiling)))),
+            Entry::maybe(view.route_beside(row, CEILING).map(|ceiling| number(median(ceiling)))),
         ];
         entries.extend(contenders.iter().map(|who| view.cell(row, who).map_or_else(Entry::none, share)));
         entries.push(over_dataloader(row).unwrap_or_else(Entry::none));

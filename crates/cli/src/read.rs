@@ -146,7 +146,7 @@ impl Read {
         );
         ensure!(!is_part_of_a_series(&self.out)?, "--out names a DICOM file, which may be part of the slide");
         slide.info().warnings.iter().for_each(|warning| tell(format!("warning: {}", one_line(warning))));
-        let png = |image: RgbImage| slidegate_harness::encode_png(&image.pixels, image.size);
+        let png = |image: RgbImage| slidegate::encode_png(&image.pixels, image.size);
         let bytes = match &self.associated {
             _ if self.icc_profile => profile(&slide)?,
             Some(name) => png(slide.associated(&name.to_lowercase())?)?,

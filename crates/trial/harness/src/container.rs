@@ -1,9 +1,10 @@
 //! Opens a slide with our own containers, to learn what it holds.
 
+use std::path::Path;
+
 use slidegate::Plane;
 use slidegate_core::{Container, ErrorClass, Plan, Region, TiledImage};
 use slidegate_formats::Opened;
-use std::path::Path;
 
 /// `None` for bad data or a mistaken request. A failure of the system says nothing of the slide, and stays an error.
 pub(crate) fn unless_refused<T>(result: slidegate::Result<T>) -> slidegate::Result<Option<T>> {

@@ -3,9 +3,9 @@
 use std::fs;
 
 use slidegate_evidence::{Environment, Gpu, Library};
+use slidegate_engine::DECODERS;
 
 use crate::memory::NVML;
-use slidegate_engine::DECODERS;
 
 /// What only the binary knows about itself.
 #[derive(Clone, Debug)]

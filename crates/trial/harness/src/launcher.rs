@@ -70,6 +70,14 @@ impl ContenderProcess {
     }
 }
 
+/// How a worker of our own is started.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WorkerOptions {
+    pub route: Option<RouteName>,
+    pub decoder: Option<DecoderName>,
+    pub hide_gpu: bool,
+}
+
 /// Starts processes for one run.
 pub(crate) struct Launcher<'a> {
     pub experiment: &'a Experiment,
@@ -87,7 +95,8 @@ impl Launcher<'_> {
     }
 
     /// A worker of our own. With no route, it selects automatically.
-    pub fn ours(&self, route: Option<RouteName>, decoder: Option<DecoderName>, hide_gpu: bool) -> Process {
+    pub fn ours(&self, options: WorkerOptions) -> Process {
+        let WorkerOptions { route, decoder, hide_gpu } = options;
         let binary = self.build.binary.clone();
         let launch = move || {
             let mut command = Command::new(&binary);
@@ -98,6 +107,11 @@ impl Launcher<'_> {
             Ok(command)
         };
         self.process(Arc::new(launch))
+    }
+
+    /// A worker of our own that selects automatically, with the GPU hidden.
+    pub fn without_gpu(&self) -> Process {
+        self.ours(WorkerOptions { hide_gpu: true, ..WorkerOptions::default() })
     }
 
     pub fn python(&self, worker: PythonWorker) -> Process {
@@ -130,7 +144,7 @@ impl Launcher<'_> {
             Contender { route: route.to_string(), decoder: decoder.map(|decoder| decoder.to_string()), role };
         let same_route = self.experiment.routes().filter(|listed| listed.0 == route);
         let route_decoders = same_route.filter_map(|listed| listed.1).collect();
-        let process = self.ours(Some(route), decoder, false);
+        let process = self.ours(WorkerOptions { route: Some(route), decoder, hide_gpu: false });
         ContenderProcess { contender, route: Some(route), decoder, process, route_decoders }
     }
 

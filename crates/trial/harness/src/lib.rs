@@ -9,6 +9,7 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+mod clock;
 mod cohort;
 mod container;
 mod damage;
@@ -53,7 +54,6 @@ mod worker;
 
 pub use environment::{Build, environment};
 pub use experiment::Experiment;
-pub use picture::encode_png;
 pub use process::first_cores;
 pub use progress::Progress;
 pub use run::{Outcome, Run, run};

@@ -9,9 +9,10 @@ use slidegate::{Codec, Region, RouteName, Size};
 use slidegate_core::{Container, Family, TiledImage};
 use slidegate_evidence::{GateStatus, Picture, Tolerance};
 use slidegate_libraries::PythonWorker;
+use slidegate_fixtures::Truth;
 
 use crate::fidelity::{self, Errors};
-use crate::launcher::Launcher;
+use crate::launcher::{Launcher, WorkerOptions};
 use crate::picture::{crop, side_by_side};
 use crate::process::Process;
 use crate::protocol::{Open, Opened};
@@ -46,16 +47,18 @@ pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
     traits.iter().find(|(present, _)| *present).map(|(_, name)| *name)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum OracleName {
-    OpenSlide,
+ #[strum(serialize = "OpenSlide")]
+ OpenSlide,
     Tifffile,
     Wsidicom,
 }
 
 impl OracleName {
     pub fn name(self) -> &'static str {
-        ["OpenSlide", "tifffile", "wsidicom"][self as usize]
+        self.into()
     }
 }
 
@@ -63,6 +66,26 @@ impl OracleName {
 pub(crate) struct OracleReading {
     pub who: OracleName,
     pub reference: Reference,
+}
+
+impl OracleReading {
+    /// The mean error of the window that is furthest from a generated slide's source pixels.
+    fn error_from_source(&self, truth: &Truth, windows: &[Region]) -> f64 {
+        let mut worst = 0.0_f64;
+        for window in windows {
+            let source = crop(&truth.levels[window.level as usize], window);
+            worst = worst.max(Errors::between(&self.reference.expected(window), &source).mean());
+        }
+        worst
+    }
+
+    fn errors_from(&self, other: &Self, windows: &[Region]) -> Errors {
+        let mut errors = Errors::default();
+        for window in windows {
+            errors = errors + Errors::between(&self.reference.expected(window), &other.reference.expected(window));
+        }
+        errors
+    }
 }
 
 /// What came of asking the oracles about a slide.
@@ -118,16 +141,19 @@ pub(crate) fn showcase(window: &Region) -> Region {
 
 /// The processes of the three oracles.
 pub(crate) struct Oracles {
-    processes: [Process; 3],
+    openslide: Process,
+ tifffile: Process,
+ wsidicom: Process,
     threads: usize,
 }
 
 impl Oracles {
     pub fn new(launcher: &Launcher<'_>, threads: usize) -> Self {
-        let [tifffile, wsidicom] =
-            [PythonWorker::Tifffile, PythonWorker::Wsidicom].map(|worker| launcher.python(worker));
+        let openslide = WorkerOptions { route: Some(RouteName::OpenSlide), decoder: None, hide_gpu: true };
         Self {
-            processes: [launcher.ours(Some(RouteName::OpenSlide), None, true), tifffile, wsidicom],
+            openslide: launcher.ours(openslide),
+            tifffile: launcher.python(PythonWorker::Tifffile),
+            wsidicom: launcher.python(PythonWorker::Wsidicom),
             threads,
         }
     }
@@ -138,9 +164,13 @@ impl Oracles {
         who: OracleName,
         path: &std::path::Path,
     ) -> Result<(&mut Process, Opened), String> {
-        let process = &mut self.processes[who as usize];
+        let process = match who {
+ OracleName::OpenSlide => &mut self.openslide,
+ OracleName::Tifffile => &mut self.tifffile,
+ OracleName::Wsidicom => &mut self.wsidicom,
+ };
         let tile_cache_bytes = if who == OracleName::OpenSlide { 256 << 20 } else { 0 };
-        let open = Open { slide: path.to_owned(), threads: self.threads, tile_cache_bytes, poison: false };
+        let open = Open { tile_cache_bytes, ..Open::plain(path, self.threads) };
         let opened = process.open(&open).map_err(|failure| failure.error)?;
         Ok((process, opened))
     }
@@ -178,65 +208,50 @@ impl Oracles {
             (None, Err(why)) => Some(format!("OpenSlide does not read it: {why}")),
             (None, Ok(_)) => None,
         };
-        let picture = not_openslide
-            .as_ref()
-            .zip(first.as_ref().ok())
-            .and_then(|(why, first)| openslide_fault(subject, first, &windows[0], why));
+        let picture = match (&not_openslide, &first) {
+            (Some(why), Ok(first)) => openslide_fault(subject, first, &windows[0], why),
+            _ => None,
+        };
         let mut notes: Vec<_> = not_openslide.iter().cloned().collect();
         notes.extend(second.as_ref().err().map(|why| format!("no second reader: {why}")));
-        let mut readings: Vec<_> =
-            first.ok().filter(|_| not_openslide.is_none()).into_iter().chain(second.ok()).collect();
+        let mut readings = Vec::from_iter(first.ok().filter(|_| not_openslide.is_none()));
+        readings.extend(second.ok());
 
-        let (mut status, mut picture) = (GateStatus::Skipped, picture);
+        let mut check = OracleCheck { reading: None, not_openslide, status: GateStatus::Skipped, detail: String::new(), picture };
         if let Some(truth) = &subject.truth {
             readings.retain(|reading| {
-                let off = |window: &Region| {
-                    Errors::between(
-                        &reading.reference.expected(window),
-                        &crop(&truth.levels[window.level as usize], window),
-                    )
-                    .mean()
-                };
-                let worst = windows.iter().map(off).fold(0.0, f64::max);
-                let verb = if worst <= truth.loss { "agrees with" } else { "is set aside: it differs from" };
-                notes.push(format!(
-                    "{} {verb} the source pixels (mean error {worst:.2}, loss {})",
-                    reading.who.name(),
-                    truth.loss
-                ));
-                worst <= truth.loss
+                let worst = reading.error_from_source(truth, &windows);
+                let (name, loss) = (reading.who.name(), truth.loss);
+                let verb = if worst <= loss { "agrees with" } else { "is set aside: it differs from" };
+                notes.push(format!("{name} {verb} the source pixels (mean error {worst:.2}, loss {loss})"));
+                worst <= loss
             });
-            status = if readings.is_empty() { GateStatus::Skipped } else { GateStatus::Passed };
+            if !readings.is_empty() {
+                check.status = GateStatus::Passed;
+            }
         } else if let [first, second] = &readings[..] {
-            let differences = windows.iter().map(|window| {
-                Errors::between(&first.reference.expected(window), &second.reference.expected(window))
-            });
-            let found = differences.fold(Errors::default(), |a, b| a + b).against(tolerance);
+            let found = first.errors_from(second, &windows).against(tolerance);
             notes.push(format!("OpenSlide against {}: {}", second.who.name(), fidelity::describe(&found)));
-            status = if found.holds() { GateStatus::Passed } else { GateStatus::Disputed };
-            if !found.holds() {
-                let region = showcase(&windows[0]);
-                let [a, b] = [first, second].map(|reading| reading.reference.expected(&region));
-                let pair = [("OpenSlide", &a[..]), (second.who.name(), &b[..])];
-                picture = side_by_side(
-                    &subject.record.name,
-                    "The oracles disagree.".to_owned(),
-                    region.size(),
-                    pair,
-                );
+            if found.holds() {
+                check.status = GateStatus::Passed;
+            } else {
+                check.status = GateStatus::Disputed;
+                check.picture = disagreement(subject, first, second, &windows[0]);
                 readings.clear();
             }
         } else {
             notes.push("nothing else can confirm the oracle".to_owned());
         }
-        OracleCheck {
-            reading: readings.into_iter().next(),
-            not_openslide,
-            status,
-            detail: notes.join("; "),
-            picture,
-        }
+        OracleCheck { reading: readings.into_iter().next(), detail: notes.join("; "), ..check }
     }
+}
+
+/// Shows two oracles' pictures of the same region.
+fn disagreement(subject: &Subject, first: &OracleReading, second: &OracleReading, window: &Region) -> Option<Picture> {
+    let region = showcase(window);
+    let [a, b] = [first, second].map(|reading| reading.reference.expected(&region));
+    let pair = [(first.who.name(), &a[..]), (second.who.name(), &b[..])];
+    side_by_side(&subject.record.name, "The oracles disagree.".to_owned(), region.size(), pair)
 }
 
 /// Shows OpenSlide's picture beside ours, on a generated slide that it reads wrongly.

@@ -6,7 +6,7 @@ use slidegate::{Region, Size};
 use slidegate_evidence::Picture;
 
 /// Packed RGB8 as a PNG file.
-pub fn encode_png(pixels: &[u8], size: Size) -> Result<Vec<u8>> {
+pub(crate) fn encode_png(pixels: &[u8], size: Size) -> Result<Vec<u8>> {
     Ok(slidegate::encode_png(pixels, size)?)
 }
 

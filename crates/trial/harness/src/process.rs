@@ -40,7 +40,7 @@ struct Running {
 /// The first `count` of the `allowed` cores.
 pub fn first_cores(allowed: &CpuSet, count: usize) -> CpuSet {
     let mut chosen = CpuSet::new();
-    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count).for_each(|core| chosen.set(core));
+    for core in (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count) { chosen.set(core); }
     chosen
 }
 
@@ -66,6 +66,18 @@ fn lines(pipe: impl std::io::Read) -> impl Iterator<Item = String> {
         .map(|line| String::from_utf8_lossy(&line).into_owned())
 }
 
+/// The start of each of the last three lines that a pipe carries.
+fn last_lines(pipe: impl std::io::Read) -> VecDeque<String> {
+    let mut tail = VecDeque::new();
+    for line in lines(pipe) {
+        tail.push_back(line.chars().take(300).collect());
+        if tail.len() > 3 {
+            tail.pop_front();
+        }
+    }
+    tail
+}
+
 impl Running {
     fn start(mut command: Command) -> Answer<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
@@ -82,12 +94,7 @@ impl Running {
         let ((input, output), errors) = pipes.expect("all three were piped");
         let (sender, received) = channel();
         thread::spawn(move || lines(output).try_for_each(|line| sender.send(line)));
-        let stderr_tail = thread::spawn(move || {
-            lines(errors).fold(VecDeque::new(), |mut tail, line| {
-                tail.push_back(line.chars().take(300).collect());
-                tail.split_off(tail.len().saturating_sub(3))
-            })
-        });
+        let stderr_tail = thread::spawn(move || last_lines(errors));
         Ok(Self { child, input, lines: received, stderr_tail: Some(stderr_tail), killed: false })
     }
 
@@ -341,9 +348,7 @@ impl Process {
         let pixels = self.ready(len)?;
         // A worker that writes nothing must not pass on what an earlier read left here.
         let bytes = self.pixels(len)?;
-        read.ranges()
-            .into_iter()
-            .for_each(|range| bytes[range].iter_mut().take(48).for_each(|byte| *byte ^= 0x40));
+        for range in read.ranges() { for byte in bytes[range].iter_mut().take(48) { *byte ^= 0x40; } }
         let done: Done = self.ask(&Request::Read(Read { pixels, ..read.clone() }))?;
         if !(done.wall_s > 0.0 && done.cpu_s >= 0.0) {
             return Err(Failure::failed(format!(

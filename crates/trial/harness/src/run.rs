@@ -195,15 +195,44 @@ impl Run {
                 (old.trial.title, old.trial.fingerprint) = (trial.title, trial.fingerprint);
                 let finished: HashSet<_> = old.finished.iter().collect();
                 old.pending = names.into_iter().filter(|name| !finished.contains(name)).collect();
-                old.trial
-                    .commands
-                    .extend((!old.trial.commands.contains(&self.command)).then(|| self.command.clone()));
+                if !old.trial.commands.contains(&self.command) { old.trial.commands.push(self.command.clone()); }
                 return Ok(old);
             }
             tell(&format!("starting afresh; the earlier results are in {}", set_aside(path)?.display()));
         }
         let archive = archive.map(|archive| archive.stock.clone());
         Ok(Results { pending: names, archive, ..Results::new(trial, environment) })
+    }
+
+    /// The core counts to time, from the most.
+    fn thread_counts(&self, cores: usize) -> Result<Vec<usize>> {
+        let mut threads = if self.threads.is_empty() { vec![cores] } else { self.threads.clone() };
+        threads.sort_unstable_by(|a, b| b.cmp(a));
+        threads.dedup();
+        ensure!(
+            threads.iter().all(|count| (1..=cores).contains(count)),
+            "--threads must be from 1 to {cores}, the cores that this process may use"
+        );
+        Ok(threads)
+    }
+
+    /// The units among `names` that pass the filters and fall in the shard.
+    fn wanted_units(&self, names: &[String]) -> Result<Vec<String>> {
+        let passing: Vec<_> = names.iter().filter(|name| units::passes(name, &self.filters)).collect();
+        let count = passing.len();
+        ensure!(
+            count > 0,
+            "no unit of work passes the filters; units have names such as {}",
+            names[1.min(names.len() - 1)]
+        );
+        let mut wanted = Vec::new();
+        for (position, name) in passing.into_iter().enumerate() {
+            if self.shard.is_none_or(|shard| shard.holds(position, count)) {
+                wanted.push(name.clone());
+            }
+        }
+        ensure!(!wanted.is_empty(), "this shard is empty, since there are fewer units of work than shards: {count}");
+        Ok(wanted)
     }
 
     fn save(&self, results: &Results) -> Result<()> {
@@ -233,14 +262,7 @@ pub fn run(
     if !run.slides.is_empty() {
         run.experiment.without_fixtures();
     }
-    let mut threads = if run.threads.is_empty() { vec![environment.cores] } else { run.threads.clone() };
-    threads.sort_unstable_by(|a, b| b.cmp(a));
-    threads.dedup();
-    let cores = environment.cores;
-    ensure!(
-        threads.iter().all(|count| (1..=cores).contains(count)),
-        "--threads must be from 1 to {cores}, the cores that this process may use"
-    );
+    let threads = run.thread_counts(environment.cores)?;
 
     let (archive, slides, mut work_lists);
     if is_on_archive {
@@ -261,20 +283,7 @@ pub fn run(
         let words: Vec<_> = filter.split(',').map(shlex::try_quote).collect::<Result<_, _>>()?;
         run.command += &format!(" --only {}", words.join(","));
     }
-    let mut wanted: Vec<_> = names.iter().filter(|name| units::passes(name, &run.filters)).cloned().collect();
-    ensure!(
-        !wanted.is_empty(),
-        "no unit of work passes the filters; units have names such as {}",
-        names[1.min(names.len() - 1)]
-    );
-    let (count, mut positions) = (wanted.len(), 0..);
-    wanted.retain(|_| {
-        positions.next().zip(run.shard).is_none_or(|(position, shard)| shard.holds(position, count))
-    });
-    ensure!(
-        !wanted.is_empty(),
-        "this shard is empty, since there are fewer units of work than shards: {count}"
-    );
+    let wanted = run.wanted_units(&names)?;
     let mut results = run.begin(environment, &slides, archive.as_ref(), names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
@@ -286,71 +295,22 @@ pub fn run(
 
     let incidents = Arc::new(Incidents::new(run.stop.clone(), !run.slides.is_empty() && !run.disclose));
     let launcher = Launcher { experiment: &run.experiment, build: &run.build, incidents: incidents.clone() };
-    let mut workers = WorkerPool::new(&launcher, threads[0]);
-    let is_over =
-        || incidents.is_stopped() || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
-    let (mut done, mut spoilt) = (0, 0);
-    let mut forecast = Forecast::new(work_lists.iter().flat_map(|list| &list.tasks));
+    let mut runner = UnitRunner {
+        run: &run,
+        launcher: &launcher,
+        workers: WorkerPool::new(&launcher, threads[0]),
+        most_threads: threads[0],
+        started,
+        forecast: Forecast::new(work_lists.iter().flat_map(|list| &list.tasks)),
+        results,
+        total: wanted.len(),
+        done: 0,
+        spoilt: 0,
+    };
     for list in &work_lists {
-        let (slide, mut prepared, mut told) = (list.name(), Prepared::default(), HashSet::new());
-        if let Input::Slide { source: Source::User(slide), .. } = &list.input {
-            incidents.set_private_paths(&slide.private_paths);
-        }
-        for (index, task) in list.tasks.iter().enumerate().take_while(|_| !is_over()) {
-            let (unit, checkpoint) = (task.name(slide), Checkpoint::of(&results));
-            let (left, began) = (Some(forecast.left()), Instant::now());
-            progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit, left });
-            let worked = list.work(task, &mut prepared, &mut workers, &mut results);
-            forecast.record(task, began.elapsed());
-            let mut log = incidents.take();
-            let sound = prepared.unchanged_slide();
-            let damage = sound.and_then(|slide_trial| {
-                Some((slide_trial, slide_trial.damage(&mut workers, &log.failed_reads)?))
-            });
-            log.system_failure = log.system_failure.or(incidents.take().system_failure);
-            if (worked.is_ok() || damage.is_some()) && log.system_failure.is_none() && !incidents.is_stopped()
-            {
-                let fresh = log.withheld.into_iter().filter(|words| told.insert(words.clone()));
-                fresh.for_each(|words| tell(&format!("{unit}: a reader said: {words}")));
-                if let Some((slide_trial, readers)) = damage {
-                    let why =
-                        format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
-                    tell(&format!("{unit}: {why}"));
-                    checkpoint.restore(&mut results);
-                    slide_trial.record_damage(&why, &mut results);
-                    let rest: Vec<_> = list.tasks[index..].iter().map(|task| task.name(slide)).collect();
-                    results.pending.retain(|name| !rest.contains(name));
-                    done += rest.len();
-                    results.finished.extend(rest);
-                    run.save(&results)?;
-                    break;
-                }
-                if incidents.private {
-                    results.pictures.clear();
-                }
-                results.pending.retain(|name| *name != unit);
-                results.finished.push(unit);
-                run.save(&results)?;
-                done += 1;
-                continue;
-            }
-            checkpoint.restore(&mut results);
-            // Workers and oracles remember their answers, which may have been spoilt too.
-            (workers, prepared) = (WorkerPool::new(&launcher, threads[0]), Prepared::default());
-            match worked {
-                _ if incidents.is_stopped() => {}
-                Ok(()) => {
-                    tell(&format!("{unit} is left undone: {}", log.system_failure.unwrap_or_default()));
-                    spoilt += 1;
-                }
-                Err(why) => {
-                    tell(&format!("the rest of {slide} is left undone: {why:#}"));
-                    spoilt += list.tasks.len() - index;
-                    break;
-                }
-            }
-        }
+        runner.run_list(list, &mut tell, &mut progress)?;
     }
+    let UnitRunner { mut results, done, spoilt, .. } = runner;
     slidegate_evidence::conclude(&mut results);
     run.save(&results)?;
     ensure!(
@@ -358,4 +318,92 @@ pub fn run(
         "nothing was measured, because the time budget ran out before the first unit of work"
     );
     Ok(Outcome { results, spoilt })
+}
+
+/// Carries out units, and keeps the results of those that no failure of the system touched.
+struct UnitRunner<'a> {
+    run: &'a Run,
+    launcher: &'a Launcher<'a>,
+    workers: WorkerPool<'a>,
+    most_threads: usize,
+    started: Instant,
+    forecast: Forecast,
+    results: Results,
+    total: usize,
+    done: usize,
+    spoilt: usize,
+}
+
+impl UnitRunner<'_> {
+    fn is_over(&self) -> bool {
+        let is_out_of_time = self.run.time_budget.is_some_and(|budget| self.started.elapsed() >= budget);
+        self.launcher.incidents.is_stopped() || is_out_of_time
+    }
+
+    /// Moves `units` from pending to finished, and saves.
+    fn finish(&mut self, units: Vec<String>) -> Result<()> {
+        self.results.pending.retain(|name| !units.contains(name));
+        self.done += units.len();
+        self.results.finished.extend(units);
+        self.run.save(&self.results)
+    }
+
+    fn run_list(&mut self, list: &WorkList, tell: &mut impl FnMut(&str), progress: &mut impl FnMut(Progress<'_>)) -> Result<()> {
+        let incidents = &self.launcher.incidents;
+        let (slide, mut prepared, mut told) = (list.name(), Prepared::default(), HashSet::new());
+        if let Input::Slide { source: Source::User(slide), .. } = &list.input {
+            incidents.set_private_paths(&slide.private_paths);
+        }
+        for (index, task) in list.tasks.iter().enumerate() {
+            if self.is_over() {
+                break;
+            }
+            let (unit, checkpoint) = (task.name(slide), Checkpoint::of(&self.results));
+            let (left, began) = (Some(self.forecast.left()), Instant::now());
+            progress(Progress { done: self.done + self.spoilt, total: self.total, unit: &unit, left });
+            let worked = list.work(task, &mut prepared, &mut self.workers, &mut self.results);
+            self.forecast.record(task, began.elapsed());
+
+            let log = incidents.take();
+            let slide_trial = prepared.unchanged_slide();
+            let damage = slide_trial.and_then(|trial| trial.damage(&mut self.workers, &log.failed_reads));
+            let system_failure = log.system_failure.or(incidents.take().system_failure);
+            if (worked.is_ok() || damage.is_some()) && system_failure.is_none() && !incidents.is_stopped() {
+                for words in log.withheld {
+                    if told.insert(words.clone()) {
+                        tell(&format!("{unit}: a reader said: {words}"));
+                    }
+                }
+                if let Some((slide_trial, readers)) = slide_trial.zip(damage) {
+                    let why = format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
+                    tell(&format!("{unit}: {why}"));
+                    checkpoint.restore(&mut self.results);
+                    slide_trial.record_damage(&why, &mut self.results);
+                    return self.finish(list.tasks[index..].iter().map(|task| task.name(slide)).collect());
+                }
+                if incidents.private {
+                    self.results.pictures.clear();
+                }
+                self.finish(vec![unit])?;
+                continue;
+            }
+
+            checkpoint.restore(&mut self.results);
+            // Workers and oracles remember their answers, which the same failure may have caused.
+            (self.workers, prepared) = (WorkerPool::new(self.launcher, self.most_threads), Prepared::default());
+            match worked {
+                _ if incidents.is_stopped() => {}
+                Ok(()) => {
+                    tell(&format!("{unit} is left undone: {}", system_failure.unwrap_or_default()));
+                    self.spoilt += 1;
+                }
+                Err(why) => {
+                    tell(&format!("the rest of {slide} is left undone: {why:#}"));
+                    self.spoilt += list.tasks.len() - index;
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
 }

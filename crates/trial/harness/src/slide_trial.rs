@@ -186,40 +186,32 @@ impl SlideTrial {
     }
 
     pub fn work(&mut self, workers: &mut WorkerPool<'_>, task: &Task, results: &mut Results) -> Result<()> {
-        let WorkerPool {
-            experiment,
-            incidents,
-            oracles,
-            gate_runner,
-            timed_readers,
-            model_timer,
-            tile_timer,
-            most_threads,
-            ..
-        } = workers;
-        let (subject, fixture) = (&self.subject, &self.subject.record.name);
-        if let Task::Gates = task {
-            let readers = TimedReader::readers(timed_readers, subject);
-            let earlier = results.gates.len();
-            gate_runner.run_gates(
-                subject,
-                &self.oracle_check,
-                oracles,
-                readers,
-                self.tiles.is_some(),
-                results,
-            );
-            if subject.record.origin == Origin::User && self.oracle_check.reading.is_none() {
-                for gate in
-                    results.gates[earlier..].iter_mut().filter(|gate| gate.status == GateStatus::Failed)
-                {
-                    gate.status = GateStatus::Skipped;
-                    gate.detail =
-                        format!("it failed, but no oracle shows that the slide is sound: {}", gate.detail);
-                }
-            }
-            return Ok(());
+        match task {
+            Task::Gates => self.run_gates(workers, results),
+            Task::Time(point) => self.time(workers, point, results)?,
+            Task::Resources => self.check_resources(workers, results)?,
+            Task::Cohort(_) => unreachable!("a slide has no task of a cohort"),
         }
+        Ok(())
+    }
+
+    fn run_gates(&self, workers: &mut WorkerPool<'_>, results: &mut Results) {
+        let WorkerPool { oracles, gate_runner, timed_readers, .. } = workers;
+        let (subject, with_peers) = (&self.subject, self.tiles.is_some());
+        let readers = TimedReader::readers(timed_readers, subject);
+        let earlier = results.gates.len();
+        gate_runner.run_gates(subject, &self.oracle_check, oracles, readers, with_peers, results);
+        if subject.record.origin == Origin::User && self.oracle_check.reading.is_none() {
+            for gate in results.gates[earlier..].iter_mut().filter(|gate| gate.status == GateStatus::Failed) {
+                gate.status = GateStatus::Skipped;
+                gate.detail = format!("it failed, but no oracle shows that the slide is sound: {}", gate.detail);
+            }
+        }
+    }
+
+    /// The slide and its timed copy, which the first unit that needs it makes.
+    fn with_timed_slide(&mut self, workers: &WorkerPool<'_>, results: &mut Results) -> Result<(&Subject, &mut TimedSlide)> {
+        let subject = &self.subject;
         let timed_slide = match &mut self.timed_slide {
             Some(timed_slide) => timed_slide,
             none => {
@@ -228,48 +220,58 @@ impl SlideTrial {
                     &self.oracle_check,
                     &results.environment.machine,
                     self.tiles.unwrap_or(0),
-                    experiment,
-                    incidents.clone(),
+                    workers.experiment,
+                    workers.incidents.clone(),
                 )?;
-                let records = results.fixtures.iter_mut().filter(|record| record.name == *fixture);
-                records.for_each(|record| record.timed = Some(timed_slide.timed.clone()));
+                for record in results.fixtures.iter_mut().filter(|record| record.name == subject.record.name) {
+                    record.timed = Some(timed_slide.timed.clone());
+                }
                 none.insert(timed_slide)
             }
         };
-        if let Task::Time(point) = task {
-            let point = &Point { fixture: fixture.clone(), ..point.clone() };
-            let machine = &results.environment.machine.clone();
-            let mut measurement = Measurement {
-                experiment,
-                subject,
-                timed_slide,
-                oracles,
-                point,
-                machine,
-                most_threads: *most_threads,
-            };
-            let cells = match point.workload {
-                Workload::Infer | Workload::Train => {
-                    model_timer.run(&mut measurement, timed_readers, results)
-                }
-                Workload::Tiles => tile_timer.run(&mut measurement),
-                _ => measurement.run(timed_readers),
-            };
-            for TimedCell { mut cell, is_repeat } in cells {
-                self.gate_cell(&mut cell, results);
-                (if is_repeat { &mut results.noise } else { &mut results.cells }).push(cell);
+        Ok((subject, timed_slide))
+    }
+
+    fn time(&mut self, workers: &mut WorkerPool<'_>, point: &Point, results: &mut Results) -> Result<()> {
+        let (subject, timed_slide) = self.with_timed_slide(workers, results)?;
+        let point = &Point { fixture: subject.record.name.clone(), ..point.clone() };
+        let machine = &results.environment.machine.clone();
+        let mut measurement = Measurement {
+            experiment: workers.experiment,
+            subject,
+            timed_slide,
+            oracles: &mut workers.oracles,
+            point,
+            machine,
+            most_threads: workers.most_threads,
+        };
+        let cells = match point.workload {
+            Workload::Infer | Workload::Train => workers.model_timer.run(&mut measurement, &workers.timed_readers, results),
+            Workload::Tiles => workers.tile_timer.run(&mut measurement),
+            _ => measurement.run(&mut workers.timed_readers),
+        };
+        for TimedCell { mut cell, is_repeat } in cells {
+            self.gate_cell(&mut cell, results);
+            if is_repeat {
+                results.noise.push(cell);
+            } else {
+                results.cells.push(cell);
             }
-        } else {
-            let pass = resources::Pass {
-                experiment,
-                fixture,
-                threads: *most_threads,
-                slide: &timed_slide.path,
-                tissue: &timed_slide.tissue,
-            };
-            TimedReader::readers(timed_readers, subject)
-                .into_iter()
-                .for_each(|reader| pass.run(reader, results));
+        }
+        Ok(())
+    }
+
+    fn check_resources(&mut self, workers: &mut WorkerPool<'_>, results: &mut Results) -> Result<()> {
+        let (subject, timed_slide) = self.with_timed_slide(workers, results)?;
+        let pass = resources::Pass {
+            experiment: workers.experiment,
+            fixture: &subject.record.name,
+            threads: workers.most_threads,
+            slide: &timed_slide.path,
+            tissue: &timed_slide.tissue,
+        };
+        for reader in TimedReader::readers(&mut workers.timed_readers, subject) {
+            pass.run(reader, results);
         }
         Ok(())
     }
@@ -290,12 +292,10 @@ impl SlideTrial {
         let memory = cell.memory.map(|peak| resources::memory_check(peak, results.trial.budget));
         let over = memory.filter(|check| check.status == GateStatus::Failed).map(|check| check.detail);
         for (kind, fault) in [(GateKind::Pixels, wrong), (GateKind::Memory, over)] {
-            let check = fault.map(|fault| {
-                Check::judged(false, format!("{}: {fault}", Task::Time(cell.point.clone()).name("timed")))
-            });
-            check
-                .into_iter()
-                .for_each(|check| check.save(kind, &cell.point.fixture, Some(&cell.contender), results));
+            if let Some(fault) = fault {
+                let detail = format!("{}: {fault}", Task::Time(cell.point.clone()).name("timed"));
+                Check::judged(false, detail).save(kind, &cell.point.fixture, Some(&cell.contender), results);
+            }
         }
     }
 }

@@ -6,35 +6,41 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use slidegate_core::Container;
 
-pub(crate) struct Stamp(Vec<(PathBuf, (u64, SystemTime))>);
+/// The version of each of a slide's files.
+pub(crate) struct Stamp(Vec<FileVersion>);
 
-fn size_and_time(file: &Path) -> Result<(u64, SystemTime)> {
-    let facts = file.metadata().with_context(|| format!("{} has vanished", file.display()))?;
-    Ok((facts.len(), facts.modified()?))
+#[derive(PartialEq)]
+struct FileVersion {
+    path: PathBuf,
+    len: u64,
+    modified: SystemTime,
+}
+
+impl FileVersion {
+    fn of(path: &Path) -> Result<Self> {
+        let facts = path.metadata().with_context(|| format!("{} has vanished", path.display()))?;
+        Ok(Self { path: path.to_owned(), len: facts.len(), modified: facts.modified()? })
+    }
 }
 
 impl Stamp {
     /// Of the slide at `path`, whose other files are known if one of our containers opens it.
     pub fn of(path: &Path, container: Option<&Container>) -> Result<Self> {
         let files = container.map_or_else(|| vec![path.to_owned()], |container| container.files.clone());
-        files
-            .into_iter()
-            .map(|file| size_and_time(&file).map(|seen| (file, seen)))
-            .collect::<Result<_>>()
-            .map(Self)
+        files.iter().map(|file| FileVersion::of(file)).collect::<Result<_>>().map(Self)
     }
 
     pub fn check(&self) -> Result<()> {
-        for (file, seen) in &self.0 {
-            ensure!(size_and_time(file)? == *seen, "{} has changed during the trial", file.display());
+        for seen in &self.0 {
+ ensure!(FileVersion::of(&seen.path)? == *seen, "{} has changed during the trial", seen.path.display());
         }
         Ok(())
     }
 
     /// A hash of the files' sizes and times, which shows neither.
     pub fn digest(&self) -> String {
-        let files = self.0.iter().map(|(_, (len, time))| {
-            format!("{len} {} ", time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos())
+        let files = self.0.iter().map(|FileVersion { len, modified, .. }| {
+            format!("{len} {} ", modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos())
         });
         format!("{:016x}", crate::derive_seed(0, files.collect::<String>()))
     }

@@ -2,21 +2,18 @@
 
 use slidegate::{Codec, DecoderName, Region, Stats};
 use slidegate_core::Container;
-use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Workload};
+use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Sample, Workload};
+use slidegate_engine::Decoder;
 
 use crate::decoding::Decoding;
 use crate::fidelity::Errors;
 use crate::launcher::{ContenderProcess, Launcher};
-use crate::protocol::tiles::TileRound;
-use crate::protocol::tiles::{Setting, TileDecoder};
+use crate::protocol::tiles::{Setting, TileDecoder, TileRound};
 use crate::protocol::{Answer, Done, Failure, Open, Read};
-use crate::tally::Tally;
-use crate::tally::TimedCell;
+use crate::tally::{Tally, TimedCell};
 use crate::timing::{Measurement, ROUND_BYTES, in_turn};
 use crate::warm_up::{self, Attempt};
 use crate::{container, derive_seed};
-use slidegate_engine::Decoder;
-use slidegate_evidence::Sample;
 
 /// A round lasts this many times `round_seconds`, so that the threads' last batches are a small part of it.
 const ROUND_LENGTHS: f64 = 2.0;
@@ -152,8 +149,7 @@ impl TileMeasurement<'_, '_> {
     }
 
     fn warm_up(&mut self, entry: &mut Entry) -> Answer<()> {
-        let (slide, threads) = (self.measurement.timed_slide.path.clone(), self.measurement.point.threads);
-        self.reader.process.open(&Open { slide, threads, tile_cache_bytes: 0, poison: false })?;
+        self.reader.process.open(&Open::plain(&self.measurement.timed_slide.path, self.measurement.point.threads))?;
         let attempt = |&setting: &Setting| {
             self.decode("warm-up", setting, 0.0)?;
             let (done, stats, errors) = self.decode("warm-up", setting, ROUND_LENGTHS / 2.0)?;

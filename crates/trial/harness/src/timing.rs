@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use slidegate::{RouteName, Size, Stats};
-use slidegate_evidence::{Access, PageCache, Point, ViewerTimings, Workload};
+use slidegate_evidence::{Access, PageCache, Point, Sample, Tolerance, ViewerTimings, Workload};
 
 use crate::experiment::Matrix;
 use crate::fidelity::Errors;
@@ -12,13 +12,10 @@ use crate::launcher::{ContenderProcess, Launcher};
 use crate::oracle::Oracles;
 use crate::protocol::{Answer, Done, Failure, Open, Read, Tensor};
 use crate::subject::Subject;
-use crate::tally::Tally;
-use crate::tally::TimedCell;
+use crate::tally::{Tally, TimedCell};
 use crate::timed_slide::TimedSlide;
 use crate::warm_up::{self, Attempt};
 use crate::{Experiment, derive_seed, memory, picture};
-use slidegate_evidence::Sample;
-use slidegate_evidence::Tolerance;
 
 const VIEWPORT: Size = Size::new(1280, 720);
 pub(crate) const TENSOR_SIDE: u32 = 224;
@@ -108,8 +105,7 @@ impl TimedReader {
 }
 
 fn is_headline(point: &Point) -> bool {
-    (point.workload, point.cache, point.access, point.tile_cache)
-        == (Workload::Decode, PageCache::Warm, Access::Random, false)
+    point.workload == Workload::Decode && point.is_plain()
 }
 
 /// The order of one round. Each starts with the next contender, so none always follows the same one.
@@ -236,13 +232,7 @@ impl Measurement<'_> {
     /// Opens the slide, finds a peer's best setting, and runs until a round's length is known.
     fn warm_up(&mut self, entry: &mut Entry<'_>) -> Answer<()> {
         let (timed, point) = (&mut *entry.timed, self.point);
-        let tile_cache_bytes = self.tile_cache_bytes();
-        let open = Open {
-            slide: self.timed_slide.path.clone(),
-            threads: point.threads,
-            tile_cache_bytes,
-            poison: false,
-        };
+        let open = Open { tile_cache_bytes: self.tile_cache_bytes(), ..Open::plain(&self.timed_slide.path, point.threads) };
         let opened = timed.reader.process.open(&open)?;
         timed.takes_unchecked = opened.takes_unchecked;
         let has_gpu = opened.selection.as_ref().is_some_and(|selection| selection.host_only.is_none());
@@ -251,11 +241,9 @@ impl Measurement<'_> {
             Workload::Tensor if has_gpu => "device",
             _ => &opened.output,
         };
-        (entry.tally.cell.output, entry.tally.tolerance) = (
-            Some(output.to_owned()),
-            self.subject.tolerance(1, timed.reader.decoding(&opened), self.experiment),
-        );
-        timed.reader.process.id().into_iter().for_each(memory::reset_peak);
+        entry.tally.cell.output = Some(output.to_owned());
+ entry.tally.tolerance = self.subject.tolerance(1, timed.reader.decoding(&opened), self.experiment);
+        if let Some(id) = timed.reader.process.id() { memory::reset_peak(id); }
 
         // A batch that takes long hides the cost of any first use, so it needs no warm-up, and keeps
         // the setting that was best for the smaller batch before it.
@@ -328,7 +316,7 @@ impl Measurement<'_> {
         let CheckedRead { done, errors, resident } = checked;
         let sample = Sample { round, patches: count as u64, wall_s: done.wall_s, cpu_s: done.cpu_s };
         entry.tally.add(sample, resident, errors);
-        entry.stats = entry.stats.into_iter().chain(done.stats).reduce(|a, b| [a, b].into_iter().sum());
+        if let Some(stats) = done.stats { *entry.stats.get_or_insert_default() += stats; }
         Ok(())
     }
 
@@ -372,11 +360,9 @@ impl Entry<'_> {
         if cell.fidelity.is_some() {
             // OpenSlide tells nothing of the tiles that it reads, decodes or caches.
             let told = stats.filter(|_| timed.reader.route != Some(RouteName::OpenSlide));
-            (cell.bytes, cell.stages, cell.tiles) = (
-                stats.map(|stats| stats.bytes),
-                told.map(|stats| stats.stages),
-                told.map(|stats| stats.tiles),
-            );
+            cell.bytes = stats.map(|stats| stats.bytes);
+ cell.stages = told.map(|stats| stats.stages);
+ cell.tiles = told.map(|stats| stats.tiles);
             cell.cache_hits_misses =
                 told.filter(|_| cell.point.tile_cache).map(|stats| (stats.cache_hits, stats.cache_misses));
             cell.memory = timed.reader.process.id().map(memory::sample);

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
+use slidegate_evidence::{Access, PageCache, Point, Workload};
 
 use crate::experiment::Matrix;
 use crate::user_slides::UserSlide;
@@ -46,50 +46,42 @@ impl Task {
 /// With `one_sweep`, all but warm random decoding on the most cores get only the largest batch.
 /// A `brief` slide gets only what a verdict needs: those reads at the least and largest batch, and the viewer.
 pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Vec<Task> {
-    let mut tasks = vec![Task::Gates];
-    let mut add = |workload, cache, tile_cache, access, batches: &[usize], threads| {
-        let wanted = matrix.workloads.contains(&workload) && matrix.cache.contains(&cache);
-        if wanted && matrix.tile_cache.contains(&tile_cache) && matrix.access.contains(&access) {
-            let point = |&batch| Point {
-                fixture: String::new(),
-                workload,
-                model: None,
-                cache,
-                tile_cache,
-                access,
-                slides: 1,
-                storage: Storage::Local,
-                latency_ms: 0,
-                batch,
-                threads,
-            };
-            tasks.extend(batches.iter().map(point).map(Task::Time));
-        }
-    };
-    let (both, batches, most) = ([Access::Random, Access::Contiguous], &matrix.batch[..], threads[0]);
-    both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Warm, false, access, batches, most));
-    add(Workload::Tensor, PageCache::Warm, false, Access::Random, batches, most);
-    add(Workload::Viewer, PageCache::Warm, false, Access::Random, &[1], most);
-    threads[1..]
-        .iter()
-        .for_each(|&fewer| add(Workload::Decode, PageCache::Warm, false, Access::Random, batches, fewer));
-    both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Warm, true, access, batches, most));
-    both.into_iter().for_each(|access| add(Workload::Decode, PageCache::Cold, false, access, batches, most));
+    let (least, largest) = (matrix.batch[0], matrix.batch[matrix.batch.len() - 1]);
+    let most_threads = threads[0];
+    let headline = |workload, batch| Point::new("", workload, batch, most_threads);
+    let sweep = |like: Point| matrix.batch.iter().map(move |&batch| Point { batch, ..like.clone() });
+    let decode = |access| Point { access, ..headline(Workload::Decode, largest) };
+    let orders = [Access::Random, Access::Contiguous];
+
+    let mut points = Vec::new();
+    for access in orders {
+        points.extend(sweep(decode(access)));
+    }
+    points.extend(sweep(headline(Workload::Tensor, largest)));
+    points.push(headline(Workload::Viewer, 1));
+    for &fewer in &threads[1..] {
+        points.extend(sweep(Point { threads: fewer, ..decode(Access::Random) }));
+    }
+    for access in orders {
+        points.extend(sweep(Point { tile_cache: true, ..decode(access) }));
+    }
+    for access in orders {
+        points.extend(sweep(Point { cache: PageCache::Cold, ..decode(access) }));
+    }
     // As many tiles as the largest batch of random patches touches.
-    add(Workload::Tiles, PageCache::Warm, false, Access::Random, &[4 * batches[batches.len() - 1]], most);
-    let ends = [batches[0], batches[batches.len() - 1]];
-    let needed = |point: &Point| {
-        let read = point.workload == Workload::Decode && point.is_plain() && ends.contains(&point.batch);
-        read || point.workload == Workload::Viewer
-    };
-    let is_swept = |point: &Point| {
-        let is_headline = point.workload == Workload::Decode && point.is_plain() && point.threads == most;
-        !matrix.one_sweep || is_headline || point.batch >= ends[1] || point.workload == Workload::Viewer
-    };
-    tasks.retain(|task| match task {
-        Task::Time(point) => is_swept(point) && (!brief || needed(point)),
-        _ => true,
-    });
+    points.push(headline(Workload::Tiles, 4 * largest));
+
+    let mut tasks = vec![Task::Gates];
+    for point in points {
+        let is_viewer = point.workload == Workload::Viewer;
+        let is_plain_decode = point.workload == Workload::Decode && point.is_plain();
+        let is_headline = is_plain_decode && point.threads == most_threads;
+        let is_swept = !matrix.one_sweep || is_headline || is_viewer || point.batch >= largest;
+        let verdict_needs_it = is_viewer || (is_plain_decode && [least, largest].contains(&point.batch));
+        if matrix.lists(&point) && is_swept && (!brief || verdict_needs_it) {
+            tasks.push(Task::Time(point));
+        }
+    }
     tasks.push(Task::Resources);
     tasks
 }

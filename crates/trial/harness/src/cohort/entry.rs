@@ -7,7 +7,7 @@ use slidegate_evidence::{
 };
 
 use super::contenders::CohortContender;
-use super::slides::patch_bytes;
+
 use crate::fidelity::{self, Errors, ErrorsByTolerance};
 use crate::gates::Check;
 use crate::process::Process;
@@ -154,7 +154,7 @@ impl Entry {
         experiment: &Experiment,
     ) -> Answer<T> {
         let workload = self.workload.clone();
-        let room = workload.turns * workload.checked * patch_bytes(&workload);
+        let room = workload.turns * workload.checked * workload.patch_bytes();
         let (seed, pixels) = (self.seed_of_round(round), worker.pixel_path(room)?);
         // Contenders read the same patches, and one that writes none must not pass on another's.
         worker.pixels(room)?.fill(0);

@@ -106,11 +106,6 @@ impl CohortSlide {
     }
 }
 
-/// The length of one patch as the loader gives it.
-pub(super) fn patch_bytes(workload: &LoaderWorkload) -> usize {
-    let rgb = Size::new(workload.patch, workload.patch).rgb_bytes();
-    workload.tensor.map_or(rgb, |side| 2 * Size::new(side, side).rgb_bytes())
-}
 
 impl CohortSlides {
     /// Writes the slides, which last as long as the result does.
@@ -178,7 +173,7 @@ impl ExpectedPixels for CohortSlides {
                 slide.compare(patch, workload, found),
             )
         };
-        Ok(sample.par_iter().zip(pixels.par_chunks_exact(patch_bytes(workload))).map(compare).collect())
+        Ok(sample.par_iter().zip(pixels.par_chunks_exact(workload.patch_bytes())).map(compare).collect())
     }
 }
 

@@ -1,9 +1,9 @@
 //! An experiment's `[[cohorts]]` and `[loader]`, and the slides and points that follow from them.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate::RouteName;
-use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
+use slidegate_evidence::{Access, Point, Workload};
 use slidegate_fixtures::{Member, catalogue, is_cohort_fixture};
 use toml::Spanned;
 
@@ -71,22 +71,16 @@ impl LoaderPlan {
         self.slides.dedup();
         self.access.sort_unstable();
         self.access.dedup();
-        let rules = [
-            (
-                !self.slides.is_empty() && self.slides.iter().all(|count| (1..=4096).contains(count)),
-                "`slides` needs numbers from 1 to 4096",
-            ),
-            (self.access.iter().all(|access| access.is_of_cohort()), "`access` may be shuffled and whole"),
-            ((1..=4096).contains(&self.batch), "`batch` must be from 1 to 4096"),
-            ((0.25..=2.0).contains(&self.mpp), "`mpp` must be from 0.25 to 2"),
-            ((16..=1 << 20).contains(&self.tiles), "`tiles` must be from 16 to 1048576"),
-            (self.rounds > 0, "`rounds` must be at least 1"),
-            (
-                self.round_seconds > 0.0 && self.round_seconds <= 10.0,
-                "`round_seconds` must be above 0 and at most 10",
-            ),
-        ];
-        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[loader]: {message}")))
+        ensure!(!self.slides.is_empty() && self.slides.iter().all(|count| (1..=4096).contains(count)),
+                "`slides` needs numbers from 1 to 4096");
+ensure!(self.access.iter().all(|access| access.is_of_cohort()), "`access` may be shuffled and whole");
+ensure!((1..=4096).contains(&self.batch), "`batch` must be from 1 to 4096");
+ensure!((0.25..=2.0).contains(&self.mpp), "`mpp` must be from 0.25 to 2");
+ensure!((16..=1 << 20).contains(&self.tiles), "`tiles` must be from 16 to 1048576");
+ensure!(self.rounds > 0, "`rounds` must be at least 1");
+ensure!(self.round_seconds > 0.0 && self.round_seconds <= 10.0,
+                "`round_seconds` must be above 0 and at most 10");
+Ok(())
     }
 
     /// Few small slides, small batches and short rounds.
@@ -96,6 +90,12 @@ impl LoaderPlan {
         self.tiles = self.tiles.min(1024);
         self.rounds = self.rounds.min(2);
         self.round_seconds = self.round_seconds.min(0.1);
+    }
+
+    /// The loader alone, on one warm local slide. Whole slides are resampled to a model's input.
+    pub fn point(&self, cohort: &str, access: Access, threads: usize) -> Point {
+        let workload = if access == Access::Whole { Workload::Tensor } else { Workload::Decode };
+        Point { access, ..Point::new(cohort, workload, self.batch, threads) }
     }
 
     pub fn most_slides(&self) -> usize {
@@ -162,23 +162,8 @@ impl CohortPlan {
         let mut units = Vec::new();
         for &threads in threads {
             for &access in &loader.access {
-                let (workload, counts) = match access {
-                    Access::Shuffled => (Workload::Decode, &loader.slides[..]),
-                    _ => (Workload::Tensor, &[1][..]),
-                };
-                let point = |&slides| Point {
-                    fixture: self.name.clone(),
-                    workload,
-                    model: None,
-                    cache: PageCache::Warm,
-                    tile_cache: false,
-                    access,
-                    slides,
-                    storage: Storage::Local,
-                    latency_ms: 0,
-                    batch: loader.batch,
-                    threads,
-                };
+                let counts = if access == Access::Shuffled { &loader.slides[..] } else { &[1] };
+                let point = |&slides| Point { slides, ..loader.point(&self.name, access, threads) };
                 units.push(counts.iter().map(point).collect());
             }
         }

@@ -10,10 +10,10 @@ mod unknown_name;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate::{Codec, DecoderName, RouteName};
-use slidegate_evidence::{Access, Memory, PageCache, Tolerance, Workload};
+use slidegate_evidence::{Access, Memory, PageCache, Point, Tolerance, Workload};
 use slidegate_fixtures::{Entry, catalogue};
 use slidegate_libraries::PythonWorker;
 use toml::Spanned;
@@ -156,6 +156,41 @@ impl Default for Matrix {
     }
 }
 
+impl Matrix {
+    /// Whether the matrix has the point's workload, page cache, tile cache and order of reading.
+    pub fn lists(&self, point: &Point) -> bool {
+        self.workloads.contains(&point.workload)
+            && self.cache.contains(&point.cache)
+            && self.tile_cache.contains(&point.tile_cache)
+            && self.access.contains(&point.access)
+    }
+
+    /// Puts the batch sizes in order, and refuses values that are out of range.
+    fn check(&mut self, budget: &Budget) -> Result<()> {
+        self.batch.sort_unstable();
+        self.batch.dedup();
+        let seconds = [self.round_seconds, self.slow_seconds, self.timeout_seconds];
+ensure!((1..=4096).contains(&self.patch), "`patch` must be from 1 to 4096");
+ensure!(!self.batch.is_empty() && self.batch.iter().all(|size| (1..=4096).contains(size)),
+                "`batch` needs sizes from 1 to 4096");
+ensure!(self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1");
+ensure!((1..=64).contains(&self.prefetch), "`prefetch` must be from 1 to 64");
+ensure!(self.tiles > 0, "`tiles` must be at least 1");
+ensure!(seconds.iter().all(|&time| time > 0.0 && time <= 86_400.0),
+                "times must be above 0 seconds and at most a day");
+ensure!(!self
+                    .workloads
+                    .iter()
+                    .any(|load| matches!(load, Workload::Infer | Workload::Train | Workload::Fetch)),
+                "the workloads are decode, tensor, viewer and tiles; [models] has infer and train");
+ensure!(!self.access.iter().any(|access| access.is_of_cohort()),
+                "`access` may be random and contiguous; [loader] has shuffled and whole");
+ensure!(budget.tile_cache_mb > 0 || !self.tile_cache.contains(&true),
+                "`tile_cache` is on, but `tile_cache_mb` is 0");
+Ok(())
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Budget {
@@ -241,8 +276,8 @@ impl Experiment {
         let mut experiment: Self = document.read()?;
         experiment.check_names(text)?;
         experiment.check_values()?;
-        experiment.models.check()?;
-        experiment.loader.check()?;
+        experiment.models.check().context("[models]")?;
+        experiment.loader.check().context("[loader]")?;
         experiment.archive.check().context("[archive]")?;
         experiment.cohorts.iter().try_for_each(|cohort| cohort.check(&experiment.loader))?;
         if let Some(storage) = &experiment.storage {
@@ -296,40 +331,7 @@ impl Experiment {
             ensure!(!command.is_empty(), "the contender `{name}` has an empty `command`");
             ensure!(name.parse::<RouteName>().is_err(), "the contender `{name}` has the name of a route");
         }
-        let matrix = &mut self.matrix;
-        matrix.batch.sort_unstable();
-        matrix.batch.dedup();
-        let seconds = [matrix.round_seconds, matrix.slow_seconds, matrix.timeout_seconds];
-        let rules = [
-            ((1..=4096).contains(&matrix.patch), "`patch` must be from 1 to 4096"),
-            (
-                !matrix.batch.is_empty() && matrix.batch.iter().all(|size| (1..=4096).contains(size)),
-                "`batch` needs sizes from 1 to 4096",
-            ),
-            (matrix.rounds > 0 && matrix.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1"),
-            ((1..=64).contains(&matrix.prefetch), "`prefetch` must be from 1 to 64"),
-            (matrix.tiles > 0, "`tiles` must be at least 1"),
-            (
-                seconds.iter().all(|&time| time > 0.0 && time <= 86_400.0),
-                "times must be above 0 seconds and at most a day",
-            ),
-            (
-                !matrix
-                    .workloads
-                    .iter()
-                    .any(|load| matches!(load, Workload::Infer | Workload::Train | Workload::Fetch)),
-                "the workloads are decode, tensor, viewer and tiles; [models] has infer and train",
-            ),
-            (
-                !matrix.access.iter().any(|access| access.is_of_cohort()),
-                "`access` may be random and contiguous; [loader] has shuffled and whole",
-            ),
-            (
-                self.budget.tile_cache_mb > 0 || !matrix.tile_cache.contains(&true),
-                "`tile_cache` is on, but `tile_cache_mb` is 0",
-            ),
-        ];
-        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[matrix]: {message}")))
+        self.matrix.check(&self.budget).context("[matrix]")
     }
 
     /// Small slides and few points: enough to see that everything runs, and no evidence.
@@ -372,8 +374,8 @@ impl Experiment {
             model.locate(Path::new(""))?;
             list.push(model);
         }
-        self.models.check()
-    }
+        self.models.check().context("[models]")
+ }
 
     /// Whether it runs models here, on a machine that has a GPU or not.
     pub fn runs_models(&self, has_gpu: bool) -> bool {

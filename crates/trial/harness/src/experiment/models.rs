@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use crate::protocol::models::Device;
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
+use slidegate_evidence::{Point, Workload};
+
+use crate::protocol::models::Device;
 
 /// An experiment's `[models]` table.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -92,6 +93,15 @@ impl Models {
         infer.chain(self.train.iter().map(|model| (Workload::Train, model)))
     }
 
+    /// The models that run on a slide with this coverage.
+    pub fn covered(&self, coverage: Coverage) -> impl Iterator<Item = (Workload, &Model)> {
+        self.all().take(match coverage {
+            Coverage::All => usize::MAX,
+            Coverage::First => 1,
+            Coverage::None => 0,
+        })
+    }
+
     /// The model that runs at a point.
     pub fn at(&self, point: &Point) -> Option<&Model> {
         let is_asked = |(workload, model): &(Workload, &Model)| {
@@ -103,21 +113,15 @@ impl Models {
     pub fn check(&self) -> Result<()> {
         let mut names: Vec<_> = self.all().map(|(workload, model)| (workload, model.name())).collect();
         names.sort_unstable();
-        let rules = [
-            (names.iter().all(|name| !name.1.is_empty()), "a model's name is empty"),
-            (names.windows(2).all(|pair| pair[0] != pair[1]), "two models have the same name"),
-            ((2..=4096).contains(&self.batch), "`batch` must be from 2 to 4096"),
-            (
-                (1..=16_384).contains(&self.patches) && self.patches.is_multiple_of(self.batch),
-                "`patches` must be a multiple of `batch`, and at most 16384",
-            ),
-            (self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1"),
-            (
-                self.round_seconds > 0.0 && self.round_seconds <= 60.0,
-                "`round_seconds` must be above 0 and at most 60",
-            ),
-        ];
-        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[models]: {message}")))
+        ensure!(names.iter().all(|name| !name.1.is_empty()), "a model's name is empty");
+ensure!(names.windows(2).all(|pair| pair[0] != pair[1]), "two models have the same name");
+ensure!((2..=4096).contains(&self.batch), "`batch` must be from 2 to 4096");
+ensure!((1..=16_384).contains(&self.patches) && self.patches.is_multiple_of(self.batch),
+                "`patches` must be a multiple of `batch`, and at most 16384");
+ensure!(self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1");
+ensure!(self.round_seconds > 0.0 && self.round_seconds <= 60.0,
+                "`round_seconds` must be above 0 and at most 60");
+Ok(())
     }
 
     /// The core counts that models run on. `threads` is in descending order, and the first always counts. So
@@ -131,26 +135,13 @@ impl Models {
 
     /// The points of one slide, with the fixture left empty.
     pub fn points(&self, coverage: Coverage, threads: &[usize]) -> Vec<Point> {
-        let count = match coverage {
-            Coverage::All => usize::MAX,
-            Coverage::First => 1,
-            Coverage::None => 0,
-        };
-        let on = |&threads: &usize| {
-            self.all().take(count).map(move |(workload, model)| Point {
-                fixture: String::new(),
-                workload,
-                model: Some(model.name().to_owned()),
-                cache: PageCache::Warm,
-                tile_cache: false,
-                access: Access::Random,
-                slides: 1,
-                storage: Storage::Local,
-                latency_ms: 0,
-                batch: self.batch,
-                threads,
-            })
-        };
-        self.threads(threads).iter().flat_map(on).collect()
+        let mut points = Vec::new();
+        for threads in self.threads(threads) {
+            for (workload, model) in self.covered(coverage) {
+                let model = Some(model.name().to_owned());
+                points.push(Point { model, ..Point::new("", workload, self.batch, threads) });
+            }
+        }
+        points
     }
 }

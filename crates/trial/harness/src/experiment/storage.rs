@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate::RouteName;
-use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
+use slidegate_evidence::{PageCache, Point, Storage};
 
 use super::cohort::{CohortPlan, LoaderPlan};
 
@@ -87,18 +87,8 @@ impl StoragePlan {
         for &threads in threads {
             for &access in &loader.access {
                 let point = |&SourcePlan { storage, latency_ms }| Point {
-                    fixture: cohort.name.clone(),
-                    workload: if access == Access::Whole { Workload::Tensor } else { Workload::Decode },
-                    model: None,
                     cache: if storage == Storage::Local { PageCache::Warm } else { PageCache::Cold },
-                    tile_cache: false,
-                    access,
-                    slides: loader.most_slides(),
-                    storage,
-                    latency_ms,
-                    batch: loader.batch,
-                    threads,
-                };
+ slides: loader.most_slides(), storage, latency_ms, ..loader.point(&cohort.name, access, threads) };
                 units.push(self.sources.iter().map(point).collect());
             }
         }

@@ -11,7 +11,7 @@ use slidegate_evidence::{GateKind, Results};
 
 pub(crate) use self::check::Check;
 use crate::Experiment;
-use crate::launcher::{ContenderProcess, Launcher};
+use crate::launcher::{ContenderProcess, Launcher, WorkerOptions};
 use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
 use crate::subject::Subject;
@@ -25,7 +25,7 @@ pub(crate) struct GateRunner<'a> {
 
 impl<'a> GateRunner<'a> {
     pub fn new(launcher: &Launcher<'a>) -> Self {
-        let [automatic, without_gpu] = [false, true].map(|hide_gpu| launcher.ours(None, None, hide_gpu));
+        let (automatic, without_gpu) = (launcher.ours(WorkerOptions::default()), launcher.without_gpu());
         Self { experiment: launcher.experiment, automatic, without_gpu }
     }
 

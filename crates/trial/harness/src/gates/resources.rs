@@ -145,12 +145,7 @@ impl Pass<'_> {
 
     pub fn run(&self, reader: &mut ContenderProcess, results: &mut Results) {
         let (process, contender) = (&mut reader.process, Some(&reader.contender));
-        let opened = process.open(&Open {
-            slide: self.slide.to_owned(),
-            threads: self.threads,
-            tile_cache_bytes: 0,
-            poison: false,
-        });
+        let opened = process.open(&Open::plain(self.slide, self.threads));
         let on_device = opened
             .as_ref()
             .map_or(reader.route.is_some_and(|route| route.is_cuda()), |opened| opened.output == "device");

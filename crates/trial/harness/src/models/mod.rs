@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 use slidegate::{Region, RouteName, Size};
 use slidegate_evidence::{
-    Access, CEILING, Contender, DATALOADER, GateKind, Library, Point, Results, Role, Status,
+    Access, CEILING, Contender, DATALOADER, GateKind, Library, Point, Results, Role, Sample, Status,
 };
 use slidegate_libraries::PythonWorker;
 
@@ -19,12 +19,10 @@ use crate::gates::Check;
 use crate::launcher::Launcher;
 use crate::protocol::models::{Device, Feed, Prepare};
 use crate::protocol::{Answer, Failure, Open};
-use crate::tally::Tally;
-use crate::tally::TimedCell;
+use crate::tally::{Tally, TimedCell};
 use crate::timing::{Measurement, TENSOR_SIDE, TimedReader};
 use crate::units::Task;
 use crate::{derive_seed, memory};
-use slidegate_evidence::Sample;
 
 /// How far a patch's output may drift, as a share of the usual distance between two patches' outputs.
 /// The wrong patch gives about 1.
@@ -110,9 +108,7 @@ impl ModelTimer {
     /// Readies the point's model. What goes wrong here is no contender's fault.
     fn prepare(&mut self, measurement: &mut Measurement<'_>) -> Answer<Vec<Library>> {
         let (experiment, point) = (measurement.experiment, measurement.point);
-        let slide = measurement.timed_slide.path.clone();
-        let open = Open { slide, threads: point.threads, tile_cache_bytes: 0, poison: false };
-        self.process.open(&open)?;
+        self.process.open(&Open::plain(&measurement.timed_slide.path, point.threads))?;
         let (models, side) = (&experiment.models, experiment.matrix.patch);
         let seed = derive_seed(experiment.seed, format!("{}/models", point.fixture));
         let regions =

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use slidegate::{Corner, DecoderName};
+use slidegate::{Corner, DecoderName, Size};
 use slidegate_evidence::Library;
 
 /// Begins a unit: the last one's readers are closed, and the model, if there is one, is made ready.
@@ -67,6 +67,14 @@ pub(crate) struct LoaderWorkload {
     /// The patches of each turn that are handed over for checking.
     pub checked: usize,
     pub seed: u64,
+}
+
+impl LoaderWorkload {
+    /// The length of one patch as the loader gives it.
+    pub fn patch_bytes(&self) -> usize {
+        let rgb = Size::new(self.patch, self.patch).rgb_bytes();
+        self.tensor.map_or(rgb, |side| 2 * Size::new(side, side).rgb_bytes())
+    }
 }
 
 /// What is known of one slide of an archive.

@@ -74,6 +74,13 @@ pub(crate) struct Open {
     pub poison: bool,
 }
 
+impl Open {
+    /// With no tile cache, and no overwriting of released buffers.
+    pub fn plain(slide: impl Into<PathBuf>, threads: usize) -> Self {
+        Self { slide: slide.into(), threads, tile_cache_bytes: 0, poison: false }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Opened {
     pub levels: Vec<(u32, u32)>,
@@ -118,18 +125,15 @@ pub(crate) struct Tensor {
 impl Read {
     /// An untimed read of plain patches.
     pub fn plain(regions: Vec<Region>, batch: usize) -> Self {
-        let (setting, tensor, pixels) = Default::default();
+        
         Self {
             workload: Workload::Decode,
             regions,
             unchecked: Vec::new(),
             batch,
-            prefetch: 2,
-            setting,
-            tensor,
+            prefetch: 2, setting: None, tensor: None,
             tiles: None,
-            trace: false,
-            pixels,
+            trace: false, pixels: PathBuf::new(),
         }
     }
 

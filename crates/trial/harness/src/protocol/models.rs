@@ -1,9 +1,10 @@
 //! The messages to the process that runs the models. `workers/slidegate_workers/model_worker.py` answers them.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use slidegate::Region;
 use slidegate_evidence::{Library, Workload};
-use std::path::PathBuf;
 
 /// Asks for a model to be made ready, and for its outputs on the oracle's pixels.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! What decodes in the `tiles` workload, which only our own worker runs.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use slidegate::DecoderName;
-use std::fmt;
 
 /// What decodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

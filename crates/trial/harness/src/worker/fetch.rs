@@ -15,13 +15,13 @@ use anyhow::{Context, Result};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::fs::{Advice, fadvise};
-use rustix::time::{ClockId, clock_gettime};
 use slidegate_core::{Extent, Plan, Plane, Region, TiledImage};
 use slidegate_evidence::Storage;
 use slidegate_storage::{Opening, StorageOptions};
 
 use crate::mirror::http::Connection;
 use crate::protocol::storage::{Fetch, Fetched};
+use crate::clock::cpu_seconds;
 
 /// Whole slides are read in pieces of about this size: from a server, and from a file, whose reads the kernel splits.
 const LONGEST_REQUEST: u64 = 1 << 20;
@@ -73,11 +73,6 @@ fn random_patch(levels: &[TiledImage], side: u32, random: &mut ChaCha8Rng) -> Ve
     ranges
 }
 
-/// Those of this whole process so far.
-pub(crate) fn cpu_seconds() -> f64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
 
 /// The clocks and the counts at one moment.
 struct Reading {

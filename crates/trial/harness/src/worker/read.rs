@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rustix::time::{ClockId, clock_gettime};
 use slidegate::{Reader, RouteName, Selection, Slide, Stats, Target, Transform, Turn, prefetch};
 use slidegate_evidence::Workload;
 
@@ -13,16 +12,13 @@ use super::cupti::Trace;
 use super::downloader::Downloader;
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Done, Failure, Read};
+use crate::clock::cpu_seconds;
 
 /// OpenSlide's output is host memory. Timing an upload as well would only slow that baseline.
 pub(super) fn decodes_to_device(selection: &Selection) -> bool {
     selection.host_only.is_none() && selection.route != RouteName::OpenSlide
 }
 
-fn cpu_seconds() -> f64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
-}
 
 /// Reads the regions at `positions` of the request.
 fn read_batch(slide: &Slide, request: &Read, positions: Range<usize>, target: Target<'_>) -> Answer<Stats> {
@@ -69,7 +65,8 @@ pub(super) fn run(
     let bytes = |positions: &Range<usize>| ranges[positions.start].start..ranges[positions.end - 1].end;
     // SAFETY: the prefetchers below join their threads when they are dropped, before this function returns.
     let mut host = unsafe { file.bytes_for_threads(checked_bytes) }.map_err(Failure::system)?;
-    let (selection, shared) = (slide.selection(0)?, (slide.clone(), request.clone()));
+    let selection = slide.selection(0)?;
+ let (own_slide, own_request) = (slide.clone(), request.clone());
     let on_device = match request.workload {
         Workload::Decode => decodes_to_device(selection),
         Workload::Tensor => selection.host_only.is_none(),
@@ -99,7 +96,7 @@ pub(super) fn run(
         let output = Arc::new(Outputs::new(reader, end, request.prefetch)?);
         let (jobs, target) = (places.into_iter().zip(batches).enumerate(), output.clone());
         let read = move |(turn, (bytes, positions))| {
-            read_batch(&shared.0, &shared.1, positions, target.part(turn, bytes))
+            read_batch(&own_slide, &own_request, positions, target.part(turn, bytes))
         };
         let allocations = reader.allocations();
         let mut done = measure(request.trace, |_| {
@@ -117,7 +114,7 @@ pub(super) fn run(
         let jobs = batches
             .map(|positions| (host.split_off_mut(..bytes(&positions).len()).unwrap_or_default(), positions));
         let read =
-            move |(pixels, positions)| read_batch(&shared.0, &shared.1, positions, Target::Host(pixels));
+            move |(pixels, positions)| read_batch(&own_slide, &own_request, positions, Target::Host(pixels));
         measure(request.trace, |_| prefetch(jobs, request.prefetch, read).sum())?
     };
     Ok(Done { allocations: Some(reader.allocations()), ..done })

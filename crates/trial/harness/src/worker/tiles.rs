@@ -14,8 +14,7 @@ use super::downloader::Downloader;
 use super::read::measure;
 use super::threads::at_once;
 use crate::pixel_file::PixelFile;
-use crate::protocol::tiles::TileRound;
-use crate::protocol::tiles::{Setting, TileDecoder};
+use crate::protocol::tiles::{Setting, TileDecoder, TileRound};
 use crate::protocol::{Answer, Done, Failure, Read};
 
 /// A slide's finest level, and the decoders of each setting that has been asked for, which stay warm.

@@ -22,7 +22,6 @@ use self::sample::Sampler;
 use self::slides::SampleSlides;
 use self::stock::Unreadables;
 use crate::Experiment;
-use crate::experiment::models::Coverage;
 use crate::launcher::Launcher;
 use crate::process::Process;
 use crate::progress::Progress;
@@ -85,32 +84,13 @@ impl KindSample {
         let Experiment { loader, models, .. } = experiment;
         let mut points = Vec::new();
         for &threads in threads {
-            let point = |access, workload| Point {
-                fixture: self.name.clone(),
-                workload,
-                model: None,
-                cache: PageCache::Cold,
-                tile_cache: false,
-                access,
-                slides: self.slides.len(),
-                storage: self.storage,
-                latency_ms: 0,
-                batch: loader.batch,
-                threads,
-            };
-            for &access in &loader.access {
-                points.push(point(
-                    access,
-                    if access == Access::Whole { Workload::Tensor } else { Workload::Decode },
-                ));
-            }
-            let count = if experiment.archive.models == Coverage::All { usize::MAX } else { 1 };
-            for (workload, model) in
-                models.all().take(count).filter(|_| experiment.archive.models != Coverage::None)
-            {
+            let point = |access| Point {
+                cache: PageCache::Cold, slides: self.slides.len(), storage: self.storage, ..loader.point(&self.name, access, threads) };
+            points.extend(loader.access.iter().copied().map(point));
+            for (workload, model) in models.covered(experiment.archive.models) {
                 let access = if workload == Workload::Train { Access::Shuffled } else { Access::Whole };
                 let model = Some(model.name().to_owned());
-                points.push(Point { model, batch: models.batch, ..point(access, workload) });
+                points.push(Point { workload, model, batch: models.batch, ..point(access) });
             }
         }
         points

@@ -36,7 +36,7 @@ impl<'a> SampleUnit<'a> {
         slides: SampleSlides<'a>,
         worker: &'a mut Process,
     ) -> Self {
-        let (experiment, mut fetcher) = (launcher.experiment, launcher.ours(None, None, true));
+        let (experiment, mut fetcher) = (launcher.experiment, launcher.without_gpu());
         // A storage that refuses so many reads at once has no known limit, and the readers are still timed.
         fetcher.is_peer = true;
         let has_limit = point.access == Access::Whole && !point.workload.is_model();

@@ -19,7 +19,7 @@ use slidegate_storage::is_address;
 use super::stock::{StockedSlide, Unreadables};
 use crate::protocol::cohort::Survey;
 use crate::user_slides::{self, UserSlide};
-use crate::worker::cpu_seconds;
+use crate::clock::cpu_seconds;
 use crate::{Experiment, derive_seed};
 
 /// Once the timed slides of a kind are surveyed, no other is begun after this long. Only slides with no pyramid
@@ -62,8 +62,11 @@ struct Tissue {
     cpu_s: f64,
 }
 
-/// A slide, by its index, and why it cannot be read after all.
-type Refusal = (usize, slidegate::Error);
+/// A slide that opened, and cannot be read after all.
+struct UnreadableSlide {
+ index: usize,
+ error: slidegate::Error,
+}
 
 fn storage_of(path: &Path) -> Storage {
     if is_address(path) {
@@ -154,7 +157,7 @@ impl Sampler<'_> {
         &mut self,
         slides: &[StockedSlide],
         known: &mut HashMap<PathBuf, Tissue>,
-    ) -> Result<(KindStock, KindSample), Refusal> {
+    ) -> Result<(KindStock, KindSample), UnreadableSlide> {
         let StockedSlide { format, codec, .. } = &slides[0];
         let name = codec.map_or_else(|| format.clone(), |codec| format!("{format}-{codec}"));
         let mut random =
@@ -178,7 +181,7 @@ impl Sampler<'_> {
                 break;
             }
             if !known.contains_key(&slides[index].path) {
-                let tissue = self.find_tissue(&reader, &slides[index]).map_err(|error| (index, error))?;
+                let tissue = self.find_tissue(&reader, &slides[index]).map_err(|error| UnreadableSlide { index, error })?;
                 known.insert(slides[index].path.clone(), tissue);
             }
         }
@@ -204,7 +207,7 @@ impl Sampler<'_> {
         let mut sample = Vec::new();
         for (index, share) in timed {
             let tissue = &known[&slides[index].path];
-            sample.push(self.sampled(&slides[index], tissue, share).map_err(|error| (index, error))?);
+            sample.push(self.sampled(&slides[index], tissue, share).map_err(|error| UnreadableSlide { index, error })?);
         }
         let storages = sample.iter().map(|slide| storage_of(&slide.slide.path));
         Ok((stock, KindSample { name, storage: storages.max().unwrap_or_default(), slides: sample }))
@@ -218,7 +221,7 @@ impl Sampler<'_> {
         while !slides.is_empty() {
             match self.try_sample(&slides, &mut known) {
                 Ok(sampled) => return Ok(Some(sampled)),
-                Err((index, error)) => self.unreadable.add(&slides.remove(index).path, error)?,
+                Err(UnreadableSlide { index, error }) => self.unreadable.add(&slides.remove(index).path, error)?,
             }
         }
         Ok(None)

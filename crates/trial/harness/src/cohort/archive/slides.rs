@@ -17,7 +17,7 @@ use slidegate_storage::is_address;
 use super::sample::SampledSlide;
 use crate::Experiment;
 use crate::cohort::entry::{Entry, ExpectedPixels};
-use crate::cohort::slides::patch_bytes;
+
 use crate::decoding::Decoding;
 use crate::fidelity::Errors;
 use crate::oracle::beyond_openslide;
@@ -49,7 +49,7 @@ impl OpenedSlide<'_> {
         let mut spec = PatchSpec::new(Size::new(workload.patch, workload.patch));
         spec.scale = workload.mpp.map_or(spec.scale, |mpp| Scale::Mpp(Mpp { x: mpp, y: mpp }));
         spec.transform = workload.tensor.map(Transform::imagenet);
-        let (corner, mut pixels) = ([patch.x, patch.y], vec![0; patch_bytes(workload)]);
+        let (corner, mut pixels) = ([patch.x, patch.y], vec![0; workload.patch_bytes()]);
         let outcome =
             self.on_cpu.read_patches(&spec, &[(corner, Turn::default())], Target::Host(&mut pixels))?;
         outcome.check().map(|()| (pixels, outcome))
@@ -198,7 +198,7 @@ impl ExpectedPixels for SampleSlides<'_> {
             };
             Ok(Some((tolerance, errors)))
         };
-        let patches = sample.par_iter().zip(pixels.par_chunks_exact(patch_bytes(workload)));
+        let patches = sample.par_iter().zip(pixels.par_chunks_exact(workload.patch_bytes()));
         patches.map(compare).filter_map(Result::transpose).collect()
     }
 }

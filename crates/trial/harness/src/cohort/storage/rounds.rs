@@ -71,7 +71,7 @@ impl<'a> StorageUnit<'a> {
             name: Task::Cohort(points.to_vec()).name(&plan.name),
             tile_bytes: slides.tile_bytes_of_a_patch(experiment.matrix.patch, mpp),
             tiffslide: launcher.tiffslide_on_cohorts(),
-            fetcher: launcher.ours(None, None, true),
+            fetcher: launcher.without_gpu(),
             points,
             launcher,
             plan,
@@ -180,7 +180,7 @@ impl<'a> StorageUnit<'a> {
         begin(self.loader, self.points[0].threads, device).inspect_err(|failure| {
             self.loader.spoil(&format!("the loader's process could not be made ready: {}", failure.error));
         })?;
-        let serve = |point| Source::serve(&paths, point, self.launcher.ours(None, None, true));
+        let serve = |point| Source::serve(&paths, point, self.launcher.without_gpu());
         let sources: Vec<_> = self.points.iter().map(serve).collect();
         for number in 0..experiment.loader.rounds {
             let resident = self.slides.files.settle(PageCache::Warm, self.loader.incidents())?;

@@ -108,7 +108,7 @@ fn execute(run: Run, conclude: impl FnOnce(Results) -> Result<bool>) -> Result<b
     bar.enable_steady_tick(Duration::from_secs(1));
     let (mut slide, mut logged) = (String::new(), Instant::now());
     let aside = |words: &str| bar.suspend(|| tell(words));
-    let Outcome { results, spoilt } = slidegate_harness::run(run, aside, |progress| {
+    let Outcome { results, undone } = slidegate_harness::run(run, aside, |progress| {
         bar.set_length(progress.total as u64);
         bar.set_position(progress.done as u64);
         bar.set_message(one_line(progress.unit));
@@ -144,7 +144,7 @@ fn execute(run: Run, conclude: impl FnOnce(Results) -> Result<bool>) -> Result<b
         bail!("signal {signal} did not end the process");
     }
     let held = conclude(results);
-    ensure!(spoilt == 0, "some work was left undone, for the reasons given above: {next}");
+    ensure!(undone == 0, "some work was left undone, for the reasons given above: {next}");
     held
 }
 

@@ -213,14 +213,14 @@ fn gates_with_one_failure(answer: &serde_json::Value) -> Outcome {
 #[test]
 fn a_failure_of_the_system_leaves_its_unit_undone() {
     let outcome = gates_with_one_failure(&serde_json::json!({"error": "a failure", "class": "system"}));
-    assert_eq!((outcome.spoilt, outcome.results.gates.len(), outcome.results.finished.len()), (1, 0, 0));
+    assert_eq!((outcome.undone, outcome.results.gates.len(), outcome.results.finished.len()), (1, 0, 0));
 }
 
 #[test]
 fn bad_data_that_the_oracle_reads_is_the_routes_fault() {
     let outcome = gates_with_one_failure(&serde_json::json!({"error": "a failure", "class": "data"}));
     let failed: Vec<_> = outcome.results.failed_gates().iter().map(|gate| gate.kind).collect();
-    assert_eq!((outcome.spoilt, failed), (0, vec![GateKind::Pixels]));
+    assert_eq!((outcome.undone, failed), (0, vec![GateKind::Pixels]));
 }
 
 #[test]

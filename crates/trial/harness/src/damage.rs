@@ -5,12 +5,12 @@ use slidegate::{Options, Reader};
 use crate::incidents::FailedRead;
 use crate::oracle::{OracleCheck, OracleName, Oracles, beyond_openslide};
 use crate::protocol::Read;
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 
 /// The readers that fail on the same regions, if that shows the slide to be at fault and not the route.
 pub(crate) fn shared_by(
     read: &FailedRead,
-    subject: &Subject,
+    inspected: &InspectedSlide,
     oracle_check: &OracleCheck,
     oracles: &mut Oracles,
 ) -> Option<&'static str> {
@@ -21,7 +21,7 @@ pub(crate) fn shared_by(
         return Some(reading.who.name());
     }
     // The second oracle decodes some damaged tiles without complaint, and OpenSlide refuses some sound ones.
-    let openslide_counts = reading.who != OracleName::OpenSlide && beyond_openslide(subject).is_none();
+    let openslide_counts = reading.who != OracleName::OpenSlide && beyond_openslide(inspected).is_none();
     (openslide_counts && cpu_fails(read) && oracle_fails(OracleName::OpenSlide, read, oracles))
         .then_some("OpenSlide and the CPU route")
 }

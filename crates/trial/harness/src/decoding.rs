@@ -17,7 +17,7 @@ pub(crate) enum Decoding {
 }
 
 impl Decoding {
-    /// That of one of our routes.
+    /// How one of our routes decodes.
     pub fn of_route(decoder: Option<DecoderName>) -> Self {
         decoder.map_or(Self::Cpu, Self::Gpu)
     }

@@ -114,7 +114,7 @@ impl ErrorsByTolerance {
         }
     }
 
-    /// That of the first patches which are out of their tolerance. If there are none, that of all, with the widest.
+    /// The fidelity of the first group that is out of its tolerance; or else of all patches, at the widest tolerance.
     pub fn fidelity(&self) -> Fidelity {
         let (mut widest, mut all) = (Tolerance::EXACT, Errors::default());
         for (tolerance, errors) in &self.0 {

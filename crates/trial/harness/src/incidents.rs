@@ -1,4 +1,4 @@
-//! What befalls a run from outside, which every process of the run shares.
+//! What all of a run's processes share: the request to stop, failures of the system, and the names to keep private.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use slidegate::Region;
 
 use crate::privacy::{PrivateNames, without_path};
 
-/// Each is read again to see whether the slide is damaged, so a unit keeps only its first few.
+/// Each failed read is tried again to see whether the slide is damaged, so a unit keeps only its first few.
 const MOST_FAILED_READS: usize = 8;
 
 pub(crate) struct Incidents {
@@ -49,8 +49,8 @@ impl Incidents {
         self.log.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Marks the unit in hand as one that says nothing of its contenders.
-    pub fn spoil(&self, why: &str) {
+    /// Marks the current unit as undone, since its results would say nothing of its contenders.
+    pub fn record_system_failure(&self, why: &str) {
         self.log().system_failure.get_or_insert_with(|| why.to_owned());
     }
 
@@ -71,18 +71,18 @@ impl Incidents {
     }
 
     /// What results may hold of the reason why a reader or a route does not take `slide`.
-    pub fn screen_reason(&self, reason: &str, slide: &Path) -> String {
-        self.screen_names(without_path(reason, slide))
+    pub fn redact_reason(&self, reason: &str, slide: &Path) -> String {
+        self.redact_names(without_path(reason, slide))
     }
 
     /// `reason`, unless it holds a word of a private path.
-    pub fn screen_names(&self, reason: String) -> String {
+    pub fn redact_names(&self, reason: String) -> String {
         let names_a_file = self.private_names().appear_in(&reason);
-        if names_a_file { self.screen(reason) } else { reason }
+        if names_a_file { self.redact(reason) } else { reason }
     }
 
     /// What results may hold of a reader's own words, which can quote any of a slide's metadata.
-    pub fn screen(&self, words: String) -> String {
+    pub fn redact(&self, words: String) -> String {
         if !self.private || words.is_empty() {
             return words;
         }

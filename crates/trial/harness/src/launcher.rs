@@ -13,7 +13,7 @@ use crate::decoding::Decoding;
 use crate::incidents::Incidents;
 use crate::process::{MakeCommand, Process};
 use crate::protocol::Opened;
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 use crate::{Build, Experiment};
 
 /// nvJPEG2000 is bound by launch queues, of which the driver makes eight by default. Every contender
@@ -29,7 +29,7 @@ fn with_more_queues(mut command: Command) -> Command {
 /// A contender, and its process.
 pub(crate) struct ContenderProcess {
     pub contender: Contender,
-    /// Set when it is one of our routes.
+    /// Set when the contender is one of our routes.
     pub route: Option<RouteName>,
     pub decoder: Option<DecoderName>,
     pub process: Process,
@@ -44,29 +44,29 @@ impl ContenderProcess {
         if is_gpu_peer { Decoding::PeerOnGpu } else { Decoding::of_route(self.decoder) }
     }
 
-    /// Whether its decoder has no part in this slide, and another contender on its route says more or the same.
-    pub fn is_redundant(&self, subject: &Subject) -> bool {
-        let has_part = |name: &DecoderName| {
-            subject.streams.iter().any(|stream| Decoder::named(*name).codecs.contains(&stream.codec))
+    /// Whether the contender's decoder takes none of this slide's codecs, and another contender on its route says more or the same.
+    pub fn is_redundant(&self, inspected: &InspectedSlide) -> bool {
+        let decodes_a_level = |name: &DecoderName| {
+            inspected.tile_headers.iter().any(|header| Decoder::named(*name).codecs.contains(&header.codec))
         };
         let is_first = self.route_decoders.first().copied() == self.decoder;
-        self.decoder.is_some_and(|own| !has_part(&own))
-            && (!is_first || self.route_decoders.iter().any(has_part))
+        self.decoder.is_some_and(|own| !decodes_a_level(&own))
+            && (!is_first || self.route_decoders.iter().any(decodes_a_level))
     }
 
     /// Whether gates apply: a route is not held to a slide that it declares that it does not read.
-    pub fn is_meant_for(&self, subject: &Subject) -> bool {
+    pub fn is_meant_for(&self, inspected: &InspectedSlide) -> bool {
         let declaration = match self.route {
-            _ if self.is_redundant(subject) => return false,
+            _ if self.is_redundant(inspected) => return false,
             Some(RouteName::TiffCuda) => slidegate_route_tiff_cuda::DECLARATION,
             Some(RouteName::DicomCuda) => slidegate_route_dicom_cuda::DECLARATION,
-            Some(RouteName::PinnedCpu) => return subject.container.is_some(),
+            Some(RouteName::PinnedCpu) => return inspected.container.is_some(),
             _ => return true,
         };
-        subject
+        inspected
             .container
             .as_ref()
-            .is_some_and(|container| declaration.admit(container.family, subject.record.codec).is_ok())
+            .is_some_and(|container| declaration.admit(container.family, inspected.record.codec).is_ok())
     }
 }
 

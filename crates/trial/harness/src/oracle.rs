@@ -17,16 +17,16 @@ use crate::picture::{crop, side_by_side};
 use crate::process::Process;
 use crate::protocol::{Open, Opened};
 use crate::reference::{COARSE_SIDE, Reference};
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 
 /// The trait of a slide, if any, that OpenSlide 4.0.1 is known to refuse or to get wrong.
-pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
-    let Container { info, levels, .. } = subject.container.as_ref()?;
+pub(crate) fn beyond_openslide(inspected: &InspectedSlide) -> Option<&'static str> {
+    let Container { info, levels, .. } = inspected.container.as_ref()?;
     let has_hole = |image: &Arc<TiledImage>| (image.stored_tiles().count() as u64) < image.grid.pixels();
     let traits = [
-        (subject.streams.iter().any(|stream| stream.codec == Codec::Htj2k), "HTJ2K"),
+        (inspected.tile_headers.iter().any(|header| header.codec == Codec::Htj2k), "HTJ2K"),
         (
-            subject.streams.iter().any(|stream| stream.warning.is_some()),
+            inspected.tile_headers.iter().any(|header| header.warning.is_some()),
             "a colour tag that disagrees with the stream",
         ),
         (info.focal_planes * info.optical_paths > 1, "several focal planes or optical paths"),
@@ -101,8 +101,8 @@ pub(crate) struct OracleCheck {
 
 /// The parts of a slide that the gates look at: a window on level 0, round its busiest tile, and the top
 /// left of each coarser level. Levels with rebuilt tiles are left out, since no two readers rebuild alike.
-pub(crate) fn windows(subject: &Subject) -> Vec<Region> {
-    let images = subject.container.as_ref().map_or(&[][..], |container| &container.levels);
+pub(crate) fn windows(inspected: &InspectedSlide) -> Vec<Region> {
+    let images = inspected.container.as_ref().map_or(&[][..], |container| &container.levels);
     let rebuilt = images.iter().position(|image| image.rebuild_from.is_some()).unwrap_or(usize::MAX);
     let window = |(index, level): (usize, &slidegate::Level)| {
         let side = if index == 0 { 2560 } else { COARSE_SIDE };
@@ -117,18 +117,18 @@ pub(crate) fn windows(subject: &Subject) -> Vec<Region> {
             |centre: u32, len: u32, side: u32| i64::from(centre.saturating_sub(len / 2).min(side - len));
         Region::new(index as u32, start(x, width, level.width), start(y, height, level.height), width, height)
     };
-    subject.info.iter().flat_map(|info| info.levels.iter().enumerate().take(rebuilt)).map(window).collect()
+    inspected.info.iter().flat_map(|info| info.levels.iter().enumerate().take(rebuilt)).map(window).collect()
 }
 
 /// Regions that reach over the four corners of level 0, which on a full-size slide are far from any window.
-pub(crate) fn corners(subject: &Subject) -> Vec<Region> {
-    let Some(info) = &subject.info else { return Vec::new() };
+pub(crate) fn corners(inspected: &InspectedSlide) -> Vec<Region> {
+    let Some(info) = &inspected.info else { return Vec::new() };
     let (right, bottom) = (i64::from(info.levels[0].width) - 33, i64::from(info.levels[0].height) - 21);
     [(-7, -5), (right, -5), (-7, bottom), (right, bottom)].map(|(x, y)| Region::new(0, x, y, 64, 48)).into()
 }
 
 /// A small region of a window, from its middle, to show in a report.
-pub(crate) fn showcase(window: &Region) -> Region {
+pub(crate) fn region_to_show(window: &Region) -> Region {
     let (width, height) = (window.width.min(160), window.height.min(120));
     Region::new(
         0,
@@ -178,10 +178,10 @@ impl Oracles {
     fn read_windows(
         &mut self,
         who: OracleName,
-        subject: &Subject,
+        inspected: &InspectedSlide,
         windows: &[Region],
     ) -> Result<OracleReading, String> {
-        let (process, opened) = self.open(who, &subject.path)?;
+        let (process, opened) = self.open(who, &inspected.path)?;
         if opened.levels.len() < windows.len() {
             return Err(format!("it finds only {} of the levels", opened.levels.len()));
         }
@@ -189,27 +189,27 @@ impl Oracles {
             opened.levels.iter().map(|&(width, height)| Size::new(width, height)).collect(),
         );
         reference
-            .prepare(process, &[windows, &corners(subject)].concat())
+            .prepare(process, &[windows, &corners(inspected)].concat())
             .map_err(|failure| failure.error)?;
         Ok(OracleReading { who, reference })
     }
 
-    pub fn check(&mut self, subject: &Subject, tolerance: Tolerance) -> OracleCheck {
-        let windows = windows(subject);
-        let second = subject.container.as_ref().map(|container| {
+    pub fn check(&mut self, inspected: &InspectedSlide, tolerance: Tolerance) -> OracleCheck {
+        let windows = windows(inspected);
+        let second = inspected.container.as_ref().map(|container| {
             if container.family == Family::Dicom { OracleName::Wsidicom } else { OracleName::Tifffile }
         });
-        let first = self.read_windows(OracleName::OpenSlide, subject, &windows);
+        let first = self.read_windows(OracleName::OpenSlide, inspected, &windows);
         let second = second
             .ok_or_else(|| "there is none for this vendor".to_owned())
-            .and_then(|who| self.read_windows(who, subject, &windows));
-        let not_openslide = match (beyond_openslide(subject), &first) {
+            .and_then(|who| self.read_windows(who, inspected, &windows));
+        let not_openslide = match (beyond_openslide(inspected), &first) {
             (Some(name), _) => Some(format!("OpenSlide cannot be trusted with {name}")),
             (None, Err(why)) => Some(format!("OpenSlide does not read it: {why}")),
             (None, Ok(_)) => None,
         };
         let picture = match (&not_openslide, &first) {
-            (Some(why), Ok(first)) => openslide_fault(subject, first, &windows[0], why),
+            (Some(why), Ok(first)) => openslide_fault(inspected, first, &windows[0], why),
             _ => None,
         };
         let mut notes: Vec<_> = not_openslide.iter().cloned().collect();
@@ -218,7 +218,7 @@ impl Oracles {
         readings.extend(second.ok());
 
         let mut check = OracleCheck { reading: None, not_openslide, status: GateStatus::Skipped, detail: String::new(), picture };
-        if let Some(truth) = &subject.truth {
+        if let Some(truth) = &inspected.truth {
             readings.retain(|reading| {
                 let worst = reading.error_from_source(truth, &windows);
                 let (name, loss) = (reading.who.name(), truth.loss);
@@ -236,7 +236,7 @@ impl Oracles {
                 check.status = GateStatus::Passed;
             } else {
                 check.status = GateStatus::Disputed;
-                check.picture = disagreement(subject, first, second, &windows[0]);
+                check.picture = disagreement(inspected, first, second, &windows[0]);
                 readings.clear();
             }
         } else {
@@ -247,28 +247,28 @@ impl Oracles {
 }
 
 /// Shows two oracles' pictures of the same region.
-fn disagreement(subject: &Subject, first: &OracleReading, second: &OracleReading, window: &Region) -> Option<Picture> {
-    let region = showcase(window);
+fn disagreement(inspected: &InspectedSlide, first: &OracleReading, second: &OracleReading, window: &Region) -> Option<Picture> {
+    let region = region_to_show(window);
     let [a, b] = [first, second].map(|reading| reading.reference.expected(&region));
     let pair = [(first.who.name(), &a[..]), (second.who.name(), &b[..])];
-    side_by_side(&subject.record.name, "The oracles disagree.".to_owned(), region.size(), pair)
+    side_by_side(&inspected.record.name, "The oracles disagree.".to_owned(), region.size(), pair)
 }
 
 /// Shows OpenSlide's picture beside ours, on a generated slide that it reads wrongly.
 fn openslide_fault(
-    subject: &Subject,
+    inspected: &InspectedSlide,
     openslide: &OracleReading,
     window: &Region,
     why: &str,
 ) -> Option<Picture> {
-    let (truth, region) = (subject.truth.as_ref()?, showcase(window));
+    let (truth, region) = (inspected.truth.as_ref()?, region_to_show(window));
     let theirs = openslide.reference.expected(&region);
     let wrong = Errors::between(&theirs, &crop(&truth.levels[0], &region)).mean() > 4.0 * truth.loss.max(1.0);
     let slide =
-        wrong.then(|| slidegate::Reader::new(slidegate::Options::default()).open(&subject.path).ok())??;
-    let caption = format!("{why}. {}", subject.record.description);
+        wrong.then(|| slidegate::Reader::new(slidegate::Options::default()).open(&inspected.path).ok())??;
+    let caption = format!("{why}. {}", inspected.record.description);
     side_by_side(
-        &subject.record.name,
+        &inspected.record.name,
         caption,
         region.size(),
         [("OpenSlide", &theirs), ("slidegate", &slide.read(&[region]).ok()?.pixels)],

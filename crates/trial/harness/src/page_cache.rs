@@ -15,7 +15,7 @@ use crate::protocol::{Answer, Failure};
 /// A cold slide may have this share of its pages resident, and a warm one may lack it.
 const STRAY_PAGES: f64 = 0.01;
 /// A slide of which less than this stays resident, after it was read, does not fit in memory.
-const HOPELESS_SHARE: f64 = 0.5;
+const TOO_LARGE_BELOW: f64 = 0.5;
 /// Files are read in pieces of this size, which is a multiple of any page size.
 const PIECE: usize = 4 << 20;
 
@@ -42,9 +42,9 @@ fn read_missing(file: &File, resident: &[bool]) -> io::Result<()> {
     Ok(())
 }
 
-fn spoil(cause: &io::Error, incidents: &Incidents) -> Failure {
+fn record_system_failure(cause: &io::Error, incidents: &Incidents) -> Failure {
     let why = format!("the system failed while the page cache was prepared: {cause}");
-    incidents.spoil(&why);
+    incidents.record_system_failure(&why);
     Failure::system(why)
 }
 
@@ -61,11 +61,11 @@ impl CachedFiles {
     }
 
     /// Brings the files into the page cache or evicts them, and gives the share of them that is there.
-    pub fn settle(&mut self, cache: PageCache, incidents: &Incidents) -> Answer<f64> {
-        let resident = self.prepare(cache).map_err(|cause| spoil(&cause, incidents))?;
-        let (state, astray) =
+    pub fn set_page_cache(&mut self, cache: PageCache, incidents: &Incidents) -> Answer<f64> {
+        let resident = self.prepare(cache).map_err(|cause| record_system_failure(&cause, incidents))?;
+        let (state, wrong_share) =
             if cache == PageCache::Cold { ("evicted from", resident) } else { ("held in", 1.0 - resident) };
-        if astray > STRAY_PAGES {
+        if wrong_share > STRAY_PAGES {
             return Err(Failure::unavailable(format!(
                 "the slide cannot be {state} the page cache: {:.0}% is resident",
                 resident * 100.0
@@ -76,14 +76,14 @@ impl CachedFiles {
 
     /// Evicts the files as far as the system allows, and gives the share of them that it says is still resident.
     pub fn evict(&mut self, incidents: &Incidents) -> Answer<f64> {
-        self.prepare(PageCache::Cold).map_err(|cause| spoil(&cause, incidents))
+        self.prepare(PageCache::Cold).map_err(|cause| record_system_failure(&cause, incidents))
     }
 
     /// Brings the files to `state` as far as the system allows, and gives the share of them that is then resident.
     fn prepare(&mut self, state: PageCache) -> io::Result<f64> {
         let before = self.last.filter(|last| last.0 == state).map(|last| last.1);
         // A slide that does not fit would be read in vain for every cell.
-        if let Some(share) = before.filter(|share| state == PageCache::Warm && *share < HOPELESS_SHARE) {
+        if let Some(share) = before.filter(|share| state == PageCache::Warm && *share < TOO_LARGE_BELOW) {
             return Ok(share);
         }
         let (mut found, mut all) = (0, 0);

@@ -28,12 +28,12 @@ pub(crate) type MakeCommand = Arc<dyn Fn() -> anyhow::Result<Command> + Send + S
 /// How soon a wait for an answer notices that the run is to stop.
 const STOP_POLL: Duration = Duration::from_millis(200);
 
-struct Running {
+struct RunningChild {
     child: Child,
     input: ChildStdin,
     lines: Receiver<String>,
     stderr_tail: Option<JoinHandle<VecDeque<String>>>,
-    /// Someone else ended it: a user, a scheduler, or a system that is short of memory.
+    /// Someone else ended the process: a user, a scheduler, or a system that is short of memory.
     killed: bool,
 }
 
@@ -78,7 +78,7 @@ fn last_lines(pipe: impl std::io::Read) -> VecDeque<String> {
     tail
 }
 
-impl Running {
+impl RunningChild {
     fn start(mut command: Command) -> Answer<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = command.spawn().map_err(|cause| {
@@ -125,7 +125,7 @@ impl Running {
             Ok(line) => serde_json::from_str(&line).map_err(|_| {
                 format!(
                     "the worker wrote something that is not JSON: {}",
-                    incidents.screen(format!("{line:.200}"))
+                    incidents.redact(format!("{line:.200}"))
                 )
             }),
             Err(RecvTimeoutError::Timeout) => {
@@ -142,7 +142,7 @@ impl Running {
                     .is_some_and(|signal| [libc::SIGKILL, libc::SIGTERM].contains(&signal));
                 let status = self.end().map_or_else(|cause| cause.to_string(), |status| status.to_string());
                 let words = self.stderr_tail.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
-                Err(format!("the worker died ({status}): {}", incidents.screen(Vec::from(words).join(" | "))))
+                Err(format!("the worker died ({status}): {}", incidents.redact(Vec::from(words).join(" | "))))
             }
         }
     }
@@ -157,7 +157,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningChild {
     fn drop(&mut self) {
         let _ = self.end();
     }
@@ -170,12 +170,12 @@ pub(crate) struct Process {
     incidents: Arc<Incidents>,
     /// A peer that is killed may have used up the memory itself, and must not hold up the others.
     pub is_peer: bool,
-    /// It is the user's own program, any of whose words may quote the slide.
+    /// The process is the user's own program, any of whose words may quote the slide.
     pub is_custom: bool,
-    running: Option<Running>,
-    /// The slide that it should have open.
+    running: Option<RunningChild>,
+    /// The slide that the process should have open.
     slide: Option<Open>,
-    /// Its answer to opening that slide, unless it has been lost since.
+    /// The answer to opening that slide, unless the process has been lost since.
     opened: Option<Answer<Opened>>,
     pixels: Option<PixelFile>,
 }
@@ -213,7 +213,7 @@ impl Process {
         match (failure.class, request, &slide) {
             _ if failure.unavailable => {}
             (Some(ErrorClass::System), ..) if self.is_peer => failure.unavailable = true,
-            (Some(ErrorClass::System), ..) => self.spoil(&format!("the system failed: {}", failure.error)),
+            (Some(ErrorClass::System), ..) => self.record_system_failure(&format!("the system failed: {}", failure.error)),
             (Some(ErrorClass::Data), Request::Read(read), Some(slide)) if !self.is_peer => {
                 let failed = FailedRead { slide: slide.clone(), regions: read.regions.clone() };
                 self.incidents.record_failed_read(failed);
@@ -229,7 +229,7 @@ impl Process {
         }
         let running = match &mut self.running {
             Some(running) => running,
-            none => none.insert(Running::start((self.make_command)().map_err(Failure::unavailable)?)?),
+            none => none.insert(RunningChild::start((self.make_command)().map_err(Failure::unavailable)?)?),
         };
         if let Some(cores) = request.cores() {
             confine(running.child.id(), cores)
@@ -246,7 +246,7 @@ impl Process {
         }
         let answer = answer.map_err(|why| {
             if self.running.take().is_some_and(|running| running.killed) && !self.is_peer {
-                self.incidents.spoil("a worker was killed from outside, as happens when memory runs out");
+                self.incidents.record_system_failure("a worker was killed from outside, as happens when memory runs out");
             }
             self.opened = None;
             Failure::failed(self.without_path(&why))
@@ -254,7 +254,7 @@ impl Process {
         let malformed = |cause: serde_json::Error| {
             Failure::failed(format!(
                 "the worker's answer breaks the protocol: {}",
-                self.incidents.screen(cause.to_string())
+                self.incidents.redact(cause.to_string())
             ))
         };
         if answer.get("error").is_none_or(serde_json::Value::is_null) {
@@ -262,32 +262,32 @@ impl Process {
         }
         let mut failure: Failure = serde_json::from_value(answer).map_err(malformed)?;
         failure.error = if failure.unavailable && matches!(request, Request::Begin(_)) {
-            // It has been told of no slide.
+            // The worker has been told of no slide, so the message cannot quote one.
             failure.error
         } else if failure.unavailable && !self.is_custom {
             // What a reader lacks is worded by our worker for it.
-            self.screen_reason(&failure.error)
+            self.redact_reason(&failure.error)
         } else if failure.class == Some(ErrorClass::System) && !self.is_peer {
             // The unit will not be saved, so the message goes only to the terminal.
             failure.error
         } else {
             // An error may come from any library.
-            self.without_path(&self.incidents.screen(failure.error))
+            self.without_path(&self.incidents.redact(failure.error))
         };
         Err(failure)
     }
 
     /// What results may hold of a reason that concerns the open slide.
-    pub fn screen_reason(&self, reason: &str) -> String {
+    pub fn redact_reason(&self, reason: &str) -> String {
         match &self.slide {
-            Some(open) => self.incidents.screen_reason(reason, &open.slide),
-            None => self.incidents.screen_names(reason.to_owned()),
+            Some(open) => self.incidents.redact_reason(reason, &open.slide),
+            None => self.incidents.redact_names(reason.to_owned()),
         }
     }
 
-    /// Leaves the unit in hand undone, for a cause that is no contender's fault.
-    pub fn spoil(&self, why: &str) {
-        self.incidents.spoil(why);
+    /// Leaves the current unit undone, for a cause that is no contender's fault.
+    pub fn record_system_failure(&self, why: &str) {
+        self.incidents.record_system_failure(why);
     }
 
     /// Ends the process. The next request starts another.
@@ -332,7 +332,7 @@ impl Process {
     pub fn pixels(&mut self, len: usize) -> Answer<&mut [u8]> {
         let no_room = |cause| {
             let why = format!("no room for {len} bytes of pixels in shared memory: {cause}");
-            self.incidents.spoil(&why);
+            self.incidents.record_system_failure(&why);
             Failure::failed(why)
         };
         let file = match &mut self.pixels {

@@ -8,9 +8,9 @@ use crate::units::Task;
 /// How far a run has come.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress<'a> {
-    /// Units done in this invocation; or while it takes stock, the slides or kinds.
+    /// Units done in this invocation; or while stock is taken, the slides or kinds.
     pub done: usize,
-    /// How many it means to do.
+    /// How many there are to do.
     pub total: usize,
     /// The unit that is starting.
     pub unit: &'a str,
@@ -20,14 +20,14 @@ pub struct Progress<'a> {
 
 /// Units that take about as long as each other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Sort {
+enum UnitKind {
     Gates,
     Slide,
     Cohort,
     Model,
 }
 
-impl Sort {
+impl UnitKind {
     fn of(task: &Task) -> Self {
         match task {
             Task::Gates | Task::Resources => Self::Gates,
@@ -38,7 +38,7 @@ impl Sort {
         }
     }
 
-    /// What one is taken to last until the first has been timed.
+    /// How long a unit of this kind is taken to last, until the first has been timed.
     fn guess(self) -> Duration {
         Duration::from_secs(match self {
             Self::Gates | Self::Slide => 2,
@@ -49,32 +49,32 @@ impl Sort {
 }
 
 #[derive(Default)]
-struct Tally {
+struct UnitTimes {
     planned: u32,
     done: u32,
     spent: Duration,
 }
 
-/// Takes each unit that is left to last as long as those of its sort have.
-pub(crate) struct Forecast(HashMap<Sort, Tally>);
+/// Takes each unit that is left to last as long as those of its kind have.
+pub(crate) struct Forecast(HashMap<UnitKind, UnitTimes>);
 
 impl Forecast {
     pub fn new<'a>(tasks: impl Iterator<Item = &'a Task>) -> Self {
-        let mut sorts = HashMap::<_, Tally>::new();
-        tasks.for_each(|task| sorts.entry(Sort::of(task)).or_default().planned += 1);
-        Self(sorts)
+        let mut kinds = HashMap::<_, UnitTimes>::new();
+        tasks.for_each(|task| kinds.entry(UnitKind::of(task)).or_default().planned += 1);
+        Self(kinds)
     }
 
     pub fn record(&mut self, task: &Task, took: Duration) {
-        let tally = self.0.entry(Sort::of(task)).or_default();
-        tally.done += 1;
-        tally.spent += took;
+        let times = self.0.entry(UnitKind::of(task)).or_default();
+        times.done += 1;
+        times.spent += took;
     }
 
     pub fn left(&self) -> Duration {
-        let left = |(sort, tally): (&Sort, &Tally)| {
-            tally.spent.checked_div(tally.done).unwrap_or(sort.guess())
-                * tally.planned.saturating_sub(tally.done)
+        let left = |(kind, times): (&UnitKind, &UnitTimes)| {
+            times.spent.checked_div(times.done).unwrap_or(kind.guess())
+                * times.planned.saturating_sub(times.done)
         };
         self.0.iter().map(left).sum()
     }

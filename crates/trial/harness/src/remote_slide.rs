@@ -1,6 +1,6 @@
 //! A slide of the user's that is at an address.
 //!
-//! The oracles and most peers take only paths, so the trial works on a copy, which lasts while the slide is in hand.
+//! The oracles and most peers take only paths, so the trial works on a copy, which lasts while the slide is worked on.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -19,13 +19,13 @@ const PIECES_AT_ONCE: usize = 16;
 
 /// The open objects of one slide.
 pub(crate) struct RemoteSlide {
-    /// Its address, and those of its files, without their secrets.
+    /// The slide's address, and those of its files, without their secrets.
     pub name: PathBuf,
     pub files: Vec<PathBuf>,
     pub sources: Vec<Source>,
 }
 
-/// It is deleted when dropped.
+/// A copy of the slide in the cache, which is deleted when dropped.
 pub(crate) struct LocalCopy {
     pub path: PathBuf,
     /// The stamp of the objects that were copied.
@@ -50,7 +50,7 @@ impl RemoteSlide {
         format!("{:016x}", crate::derive_seed(0, format!("{ids:?}")))
     }
 
-    /// Copies the files into the cache, under numbers for names. It fails once the run is stopped.
+    /// Copies the files into the cache, under numbers for names. Copying fails once the run is stopped.
     pub fn copy(&self, machine: &str, incidents: &Incidents) -> Result<LocalCopy> {
         let scratch = Scratch::new(machine)?;
         let folder = scratch.path().join("slide");

@@ -1,4 +1,4 @@
-//! Takes back results that no longer count: a spoilt unit's, and those of a slide that has changed or gone.
+//! Takes back results that no longer count: those of a unit that the system failed, and of a slide that has changed or gone.
 
 use std::collections::HashMap;
 

@@ -16,10 +16,10 @@ use crate::launcher::Launcher;
 use crate::progress::{Forecast, Progress};
 use crate::resume::{self, Checkpoint};
 use crate::slide_trial::WorkerPool;
-use crate::subject::Source;
+use crate::inspected_slide::SlideSource;
 use crate::units::{self, Shard, Task};
 use crate::user_slides::{self, UserSlide};
-use crate::work_list::{Input, Prepared, WorkList};
+use crate::work_list::{Input, PreparedInput, WorkList};
 use crate::{Build, Experiment, derive_seed, environment};
 
 /// One invocation of an experiment.
@@ -27,7 +27,7 @@ use crate::{Build, Experiment, derive_seed, environment};
 pub struct Run {
     /// What to try.
     pub experiment: Experiment,
-    /// The binary that runs it.
+    /// The binary that runs the experiment.
     pub build: Build,
     /// The command line, for the report. The filters are added to it, since they may name a slide.
     pub command: String,
@@ -47,7 +47,7 @@ pub struct Run {
     pub results: Option<PathBuf>,
     /// Results on the user's slides keep file names, readers' error messages, and crops of disputed tissue.
     pub disclose: bool,
-    /// Once this is set, the unit in hand is dropped and no other starts.
+    /// Once this is set, the current unit is dropped and no other starts.
     pub stop: Arc<AtomicBool>,
 }
 
@@ -57,7 +57,7 @@ pub struct Outcome {
     /// All that has been found, in this invocation and those that it resumed.
     pub results: Results,
     /// The units that are still pending because of something that was no contender's fault.
-    pub spoilt: usize,
+    pub undone: usize,
 }
 
 impl Run {
@@ -66,7 +66,7 @@ impl Run {
         let mut work_lists = Vec::new();
         for sample in &archive.samples {
             for slide in sample.gated() {
-                let input = Input::Slide { source: Source::User(slide), tiles: None };
+                let input = Input::Slide { source: SlideSource::User(slide), tiles: None };
                 work_lists.push(WorkList { input, tasks: vec![Task::Gates] });
             }
             let points = sample.points(&self.experiment, threads);
@@ -87,11 +87,11 @@ impl Run {
         let mut work_lists = Vec::new();
         for slide in slides {
             let coverage = if work_lists.is_empty() { Coverage::All } else { Coverage::First };
-            work_lists.push(timed(Source::User(slide.clone()), None, false, coverage));
+            work_lists.push(timed(SlideSource::User(slide.clone()), None, false, coverage));
         }
         for choice in &self.experiment.fixtures {
             let stand_in = choice.stand_in.as_ref().map(|name| name.get_ref().clone());
-            let source = Source::Fixture { name: choice.name.get_ref().clone(), stand_in };
+            let source = SlideSource::Fixture { name: choice.name.get_ref().clone(), stand_in };
             let mut list = timed(source, choice.tiles, choice.brief, choice.models);
             if choice.models_on_most_cores {
                 list.tasks.retain(|task| match task {
@@ -104,7 +104,7 @@ impl Run {
         let checked = self
             .experiment
             .checked()
-            .map(|entry| Source::Fixture { name: entry.name.clone(), stand_in: None });
+            .map(|entry| SlideSource::Fixture { name: entry.name.clone(), stand_in: None });
         let only_gates =
             |source| WorkList { input: Input::Slide { source, tiles: None }, tasks: vec![Task::Gates] };
         work_lists.extend(checked.map(only_gates));
@@ -253,7 +253,7 @@ pub fn run(
 ) -> Result<Outcome> {
     let (started, environment) = (Instant::now(), environment(&run.build));
     if run.quick {
-        run.experiment.quicken();
+        run.experiment.make_quick();
     }
     let is_on_archive = !run.slides.is_empty() && run.experiment.has_cohorts();
     if is_on_archive {
@@ -278,7 +278,7 @@ pub fn run(
     }
     let names: Vec<_> =
         work_lists.iter().flat_map(|list| list.tasks.iter().map(|task| task.name(list.name()))).collect();
-    run.filters = units::settle_filters(&run.filters, &names, &slides, &mut tell);
+    run.filters = units::normalise_filters(&run.filters, &names, &slides, &mut tell);
     for filter in &run.filters {
         let words: Vec<_> = filter.split(',').map(shlex::try_quote).collect::<Result<_, _>>()?;
         run.command += &format!(" --only {}", words.join(","));
@@ -305,19 +305,19 @@ pub fn run(
         results,
         total: wanted.len(),
         done: 0,
-        spoilt: 0,
+        undone: 0,
     };
     for list in &work_lists {
         runner.run_list(list, &mut tell, &mut progress)?;
     }
-    let UnitRunner { mut results, done, spoilt, .. } = runner;
+    let UnitRunner { mut results, done, undone, .. } = runner;
     slidegate_evidence::conclude(&mut results);
     run.save(&results)?;
     ensure!(
-        done + spoilt > 0 || wanted.is_empty() || incidents.is_stopped(),
+        done + undone > 0 || wanted.is_empty() || incidents.is_stopped(),
         "nothing was measured, because the time budget ran out before the first unit of work"
     );
-    Ok(Outcome { results, spoilt })
+    Ok(Outcome { results, undone })
 }
 
 /// Carries out units, and keeps the results of those that no failure of the system touched.
@@ -331,7 +331,7 @@ struct UnitRunner<'a> {
     results: Results,
     total: usize,
     done: usize,
-    spoilt: usize,
+    undone: usize,
 }
 
 impl UnitRunner<'_> {
@@ -350,8 +350,8 @@ impl UnitRunner<'_> {
 
     fn run_list(&mut self, list: &WorkList, tell: &mut impl FnMut(&str), progress: &mut impl FnMut(Progress<'_>)) -> Result<()> {
         let incidents = &self.launcher.incidents;
-        let (slide, mut prepared, mut told) = (list.name(), Prepared::default(), HashSet::new());
-        if let Input::Slide { source: Source::User(slide), .. } = &list.input {
+        let (slide, mut prepared, mut told) = (list.name(), PreparedInput::default(), HashSet::new());
+        if let Input::Slide { source: SlideSource::User(slide), .. } = &list.input {
             incidents.set_private_paths(&slide.private_paths);
         }
         for (index, task) in list.tasks.iter().enumerate() {
@@ -360,7 +360,7 @@ impl UnitRunner<'_> {
             }
             let (unit, checkpoint) = (task.name(slide), Checkpoint::of(&self.results));
             let (left, began) = (Some(self.forecast.left()), Instant::now());
-            progress(Progress { done: self.done + self.spoilt, total: self.total, unit: &unit, left });
+            progress(Progress { done: self.done + self.undone, total: self.total, unit: &unit, left });
             let worked = list.work(task, &mut prepared, &mut self.workers, &mut self.results);
             self.forecast.record(task, began.elapsed());
 
@@ -390,16 +390,16 @@ impl UnitRunner<'_> {
 
             checkpoint.restore(&mut self.results);
             // Workers and oracles remember their answers, which the same failure may have caused.
-            (self.workers, prepared) = (WorkerPool::new(self.launcher, self.most_threads), Prepared::default());
+            (self.workers, prepared) = (WorkerPool::new(self.launcher, self.most_threads), PreparedInput::default());
             match worked {
                 _ if incidents.is_stopped() => {}
                 Ok(()) => {
                     tell(&format!("{unit} is left undone: {}", system_failure.unwrap_or_default()));
-                    self.spoilt += 1;
+                    self.undone += 1;
                 }
                 Err(why) => {
                     tell(&format!("the rest of {slide} is left undone: {why:#}"));
-                    self.spoilt += list.tasks.len() - index;
+                    self.undone += list.tasks.len() - index;
                     break;
                 }
             }

@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use slidegate_fixtures::Store;
 use tempfile::TempDir;
 
-/// Its owner locks this file and then writes to it. One that is filled and not locked has lost its owner.
+/// A folder's owner locks this file and then writes to it. One that is filled and not locked has lost its owner.
 const OWNER: &str = "owner";
 
-/// It is deleted when dropped.
+/// The folder, which is deleted when dropped.
 pub(crate) struct Scratch {
     _owner: File,
     folder: TempDir,

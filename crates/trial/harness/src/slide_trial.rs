@@ -23,8 +23,8 @@ use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
 use crate::remote_slide::{LocalCopy, RemoteSlide};
 use crate::stamp::Stamp;
-use crate::subject::{Source, Subject};
-use crate::tally::TimedCell;
+use crate::inspected_slide::{SlideSource, InspectedSlide};
+use crate::cell_builder::TimedCell;
 use crate::tiles::TileTimer;
 use crate::timed_slide::TimedSlide;
 use crate::timing::{Measurement, TimedReader};
@@ -93,7 +93,7 @@ impl<'a> WorkerPool<'a> {
 }
 
 pub(crate) struct SlideTrial {
-    subject: Subject,
+    inspected: InspectedSlide,
     stamp: Stamp,
     oracle_check: OracleCheck,
     /// The tiles to scale the slide to, if it is timed.
@@ -106,57 +106,57 @@ impl SlideTrial {
     /// Gets a slide and asks its oracles. `None` if there is nothing more to do: it is absent, or refused.
     pub fn prepare(
         workers: &mut WorkerPool<'_>,
-        source: &Source,
+        source: &SlideSource,
         tiles: Option<u64>,
         results: &mut Results,
     ) -> Result<Option<Self>> {
         let (mut source, mut copy) = (source.clone(), None);
-        if let Source::User(UserSlide { path, .. }) = &mut source
+        if let SlideSource::User(UserSlide { path, .. }) = &mut source
             && slidegate_storage::is_address(path)
         {
             let made = RemoteSlide::open(path)?.copy(&results.environment.machine, &workers.incidents)?;
             path.clone_from(&copy.insert(made).path);
         }
         let public = catalogue().iter().any(|entry| entry.public && entry.name == source.name());
-        let mut subject = match Subject::obtain(&source, &workers.store, workers.experiment.seed) {
+        let mut inspected = match InspectedSlide::obtain(&source, &workers.store, workers.experiment.seed) {
             Err(why) if public && tiles.is_none() => {
                 Check::skipped(format!("{why:#}")).save(GateKind::Oracle, source.name(), None, results);
                 return Ok(None);
             }
-            subject => subject?,
+            inspected => inspected?,
         };
-        let stamp = Stamp::of(&subject.path, subject.container.as_ref())?;
-        subject.record.stamp = (subject.record.origin == Origin::User).then(|| stamp.digest());
+        let stamp = Stamp::of(&inspected.path, inspected.container.as_ref())?;
+        inspected.record.stamp = (inspected.record.origin == Origin::User).then(|| stamp.digest());
         if let Some(copy) = &copy {
-            subject.record.stamp = Some(copy.stamp.clone());
-            subject.record.description += if tiles.is_some() {
+            inspected.record.stamp = Some(copy.stamp.clone());
+            inspected.record.description += if tiles.is_some() {
                 ", and timed on a local copy of it"
             } else {
                 ", and checked on a local copy of it"
             };
         }
         let (readable, tolerance) = (
-            !subject.must_be_refused && subject.info.is_some(),
-            subject.tolerance(usize::MAX, Decoding::Cpu, workers.experiment),
+            !inspected.must_be_refused && inspected.info.is_some(),
+            inspected.tolerance(usize::MAX, Decoding::Cpu, workers.experiment),
         );
-        let oracle_check = readable.then(|| workers.oracles.check(&subject, tolerance));
+        let oracle_check = readable.then(|| workers.oracles.check(&inspected, tolerance));
         if let Some(oracle_check) = &oracle_check {
-            let otherwise = if subject.truth.is_some() { "its source pixels" } else { "none" };
+            let otherwise = if inspected.truth.is_some() { "its source pixels" } else { "none" };
             let who = oracle_check.reading.as_ref().map_or(otherwise, |reading| reading.who.name());
-            subject.record.oracle = oracle_check
+            inspected.record.oracle = oracle_check
                 .not_openslide
                 .as_ref()
                 .map_or(who.to_owned(), |why| format!("{who}, since {why}"));
         }
-        if results.fixtures.iter().all(|record| record.name != subject.record.name) {
-            results.fixtures.push(subject.record.clone());
+        if results.fixtures.iter().all(|record| record.name != inspected.record.name) {
+            results.fixtures.push(inspected.record.clone());
         }
         let Some(oracle_check) = oracle_check else {
-            workers.gate_runner.refusal(&subject, results);
+            workers.gate_runner.refusal(&inspected, results);
             return Ok(None);
         };
-        workers.timed_readers.iter_mut().for_each(TimedReader::forget_pace);
-        Ok(Some(Self { subject, stamp, oracle_check, tiles, timed_slide: None, _copy: copy }))
+        workers.timed_readers.iter_mut().for_each(TimedReader::forget_rates);
+        Ok(Some(Self { inspected, stamp, oracle_check, tiles, timed_slide: None, _copy: copy }))
     }
 
     /// Fails if the slide, or its scaled copy, is no longer what the oracles saw.
@@ -167,17 +167,17 @@ impl SlideTrial {
 
     /// The readers that share one of these failures, if a slide of the user's turns out to be damaged.
     pub fn damage(&self, workers: &mut WorkerPool<'_>, failed: &[FailedRead]) -> Option<&'static str> {
-        if self.subject.record.origin != Origin::User {
+        if self.inspected.record.origin != Origin::User {
             return None;
         }
         failed.iter().find_map(|read| {
-            crate::damage::shared_by(read, &self.subject, &self.oracle_check, &mut workers.oracles)
+            crate::damage::shared_by(read, &self.inspected, &self.oracle_check, &mut workers.oracles)
         })
     }
 
     /// Records that the slide is damaged, and that nothing more is tried on it.
     pub fn record_damage(&self, why: &str, results: &mut Results) {
-        let record = &self.subject.record;
+        let record = &self.inspected.record;
         if results.fixture(&record.name).is_none() {
             results.fixtures.push(FixtureRecord { oracle: "none".to_owned(), ..record.clone() });
         }
@@ -197,11 +197,11 @@ impl SlideTrial {
 
     fn run_gates(&self, workers: &mut WorkerPool<'_>, results: &mut Results) {
         let WorkerPool { oracles, gate_runner, timed_readers, .. } = workers;
-        let (subject, with_peers) = (&self.subject, self.tiles.is_some());
-        let readers = TimedReader::readers(timed_readers, subject);
+        let (inspected, with_peers) = (&self.inspected, self.tiles.is_some());
+        let readers = TimedReader::readers(timed_readers, inspected);
         let earlier = results.gates.len();
-        gate_runner.run_gates(subject, &self.oracle_check, oracles, readers, with_peers, results);
-        if subject.record.origin == Origin::User && self.oracle_check.reading.is_none() {
+        gate_runner.run_gates(inspected, &self.oracle_check, oracles, readers, with_peers, results);
+        if inspected.record.origin == Origin::User && self.oracle_check.reading.is_none() {
             for gate in results.gates[earlier..].iter_mut().filter(|gate| gate.status == GateStatus::Failed) {
                 gate.status = GateStatus::Skipped;
                 gate.detail = format!("it failed, but no oracle shows that the slide is sound: {}", gate.detail);
@@ -210,35 +210,35 @@ impl SlideTrial {
     }
 
     /// The slide and its timed copy, which the first unit that needs it makes.
-    fn with_timed_slide(&mut self, workers: &WorkerPool<'_>, results: &mut Results) -> Result<(&Subject, &mut TimedSlide)> {
-        let subject = &self.subject;
+    fn with_timed_slide(&mut self, workers: &WorkerPool<'_>, results: &mut Results) -> Result<(&InspectedSlide, &mut TimedSlide)> {
+        let inspected = &self.inspected;
         let timed_slide = match &mut self.timed_slide {
             Some(timed_slide) => timed_slide,
             none => {
                 let timed_slide = TimedSlide::new(
-                    subject,
+                    inspected,
                     &self.oracle_check,
                     &results.environment.machine,
                     self.tiles.unwrap_or(0),
                     workers.experiment,
                     workers.incidents.clone(),
                 )?;
-                for record in results.fixtures.iter_mut().filter(|record| record.name == subject.record.name) {
+                for record in results.fixtures.iter_mut().filter(|record| record.name == inspected.record.name) {
                     record.timed = Some(timed_slide.timed.clone());
                 }
                 none.insert(timed_slide)
             }
         };
-        Ok((subject, timed_slide))
+        Ok((inspected, timed_slide))
     }
 
     fn time(&mut self, workers: &mut WorkerPool<'_>, point: &Point, results: &mut Results) -> Result<()> {
-        let (subject, timed_slide) = self.with_timed_slide(workers, results)?;
-        let point = &Point { fixture: subject.record.name.clone(), ..point.clone() };
+        let (inspected, timed_slide) = self.with_timed_slide(workers, results)?;
+        let point = &Point { fixture: inspected.record.name.clone(), ..point.clone() };
         let machine = &results.environment.machine.clone();
         let mut measurement = Measurement {
             experiment: workers.experiment,
-            subject,
+            inspected,
             timed_slide,
             oracles: &mut workers.oracles,
             point,
@@ -262,15 +262,15 @@ impl SlideTrial {
     }
 
     fn check_resources(&mut self, workers: &mut WorkerPool<'_>, results: &mut Results) -> Result<()> {
-        let (subject, timed_slide) = self.with_timed_slide(workers, results)?;
-        let pass = resources::Pass {
+        let (inspected, timed_slide) = self.with_timed_slide(workers, results)?;
+        let pass = resources::ResourcePass {
             experiment: workers.experiment,
-            fixture: &subject.record.name,
+            fixture: &inspected.record.name,
             threads: workers.most_threads,
             slide: &timed_slide.path,
             tissue: &timed_slide.tissue,
         };
-        for reader in TimedReader::readers(&mut workers.timed_readers, subject) {
+        for reader in TimedReader::readers(&mut workers.timed_readers, inspected) {
             pass.run(reader, results);
         }
         Ok(())

@@ -24,7 +24,7 @@ impl FileVersion {
 }
 
 impl Stamp {
-    /// Of the slide at `path`, whose other files are known if one of our containers opens it.
+    /// The stamp of the slide at `path`, whose other files are known if one of our containers opens it.
     pub fn of(path: &Path, container: Option<&Container>) -> Result<Self> {
         let files = container.map_or_else(|| vec![path.to_owned()], |container| container.files.clone());
         files.iter().map(|file| FileVersion::of(file)).collect::<Result<_>>().map(Self)

@@ -10,8 +10,8 @@ use crate::fidelity::Errors;
 use crate::launcher::{ContenderProcess, Launcher};
 use crate::protocol::tiles::{Setting, TileDecoder, TileRound};
 use crate::protocol::{Answer, Done, Failure, Open, Read};
-use crate::tally::{Tally, TimedCell};
-use crate::timing::{Measurement, ROUND_BYTES, in_turn};
+use crate::cell_builder::{CellBuilder, TimedCell};
+use crate::timing::{Measurement, ROUND_BYTES, in_round_order};
 use crate::warm_up::{self, Attempt};
 use crate::{container, derive_seed};
 
@@ -25,9 +25,9 @@ fn settings(decoders: &[TileDecoder], callers: &[usize]) -> Vec<Setting> {
         .collect()
 }
 
-struct Entry {
-    tally: Tally,
-    /// Those to try, and after the warm-up only the best.
+struct TileTiming {
+    builder: CellBuilder,
+    /// The settings to try, and after the warm-up only the best.
     settings: Vec<Setting>,
     stats: Stats,
 }
@@ -42,64 +42,64 @@ impl TileTimer {
         Self(routes.map(|(route, decoder)| launcher.route(route, decoder)).collect())
     }
 
-    /// Gives no cell if no decoder of our own has a part in the slide.
+    /// Gives no cell if no decoder of our own takes the slide's codec.
     pub fn run(&mut self, measurement: &mut Measurement<'_>) -> Vec<TimedCell> {
-        let (rival, theirs) = match measurement.subject.record.codec {
+        let (rival, theirs) = match measurement.inspected.record.codec {
             Some(Codec::Jpeg) => ("nvjpeg", settings(&[TileDecoder::Hardware, TileDecoder::Hybrid], &[4, 8])),
             Some(Codec::Jpeg2000 | Codec::Htj2k) => {
                 ("nvjpeg2000", settings(&[TileDecoder::Streams(32), TileDecoder::Streams(128)], &[2]))
             }
             _ => return Vec::new(),
         };
-        let Some(reader) = self.0.iter_mut().find(|reader| reader.is_meant_for(measurement.subject)) else {
+        let Some(reader) = self.0.iter_mut().find(|reader| reader.is_meant_for(measurement.inspected)) else {
             return Vec::new();
         };
         let Some(ours) = reader.decoder else { return Vec::new() };
-        let entry = |contender, decoding, settings| {
-            let mut tally = Tally::new(measurement.point, contender, measurement.machine);
-            tally.tolerance = measurement.subject.tolerance(1, decoding, measurement.experiment);
-            Entry { tally, settings, stats: Stats::default() }
+        let timing = |contender, decoding, settings| {
+            let mut builder = CellBuilder::new(measurement.point, contender, measurement.machine);
+            builder.tolerance = measurement.inspected.tolerance(1, decoding, measurement.experiment);
+            TileTiming { builder, settings, stats: Stats::default() }
         };
         let peer = Contender { route: rival.to_owned(), decoder: None, role: Role::Peer };
-        let mut entries = [
-            entry(
+        let mut timings = [
+            timing(
                 reader.contender.clone(),
                 Decoding::Gpu(ours),
                 settings(&[TileDecoder::Ours(ours)], &[2, 4]),
             ),
-            entry(peer, Decoding::PeerOnGpu, theirs),
+            timing(peer, Decoding::PeerOnGpu, theirs),
         ];
-        if let Some(cells) = measurement.timed_slide.without_oracle(entries.iter().map(|entry| &entry.tally))
+        if let Some(cells) = measurement.timed_slide.without_oracle(timings.iter().map(|timing| &timing.builder))
         {
             return cells;
         }
         let container = container::open(&measurement.timed_slide.path).unwrap_or_else(|error| {
-            reader.process.spoil(&format!("the system failed: {error}"));
+            reader.process.record_system_failure(&format!("the system failed: {error}"));
             None
         });
         let mut tiles = TileMeasurement { container, measurement, reader };
-        for entry in &mut entries {
-            entry.tally.failure = tiles.warm_up(entry).err();
+        for timing in &mut timings {
+            timing.builder.failure = tiles.warm_up(timing).err();
         }
         for round in 0..tiles.measurement.experiment.matrix.rounds {
-            for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.failure.is_none()) {
-                entry.tally.failure = tiles.round(entry, round).err();
+            for timing in in_round_order(&mut timings, round).filter(|timing| timing.builder.failure.is_none()) {
+                timing.builder.failure = tiles.round(timing, round).err();
             }
         }
-        let finish = |Entry { tally, stats, .. }| {
-            let cell = tally.finish();
+        let finish = |TileTiming { builder, stats, .. }| {
+            let cell = builder.finish();
             let stats = cell.fidelity.as_ref().map(|_| stats);
             let (bytes, tiles) = (stats.map(|stats| stats.bytes), stats.map(|stats| stats.tiles));
             TimedCell { cell: Cell { bytes, tiles, ..cell }, is_repeat: false }
         };
-        entries.map(finish).into()
+        timings.map(finish).into()
     }
 }
 
 struct TileMeasurement<'a, 'h> {
     measurement: &'a mut Measurement<'h>,
     reader: &'a mut ContenderProcess,
-    /// The timed slide's.
+    /// The timed slide's container.
     container: Option<Container>,
 }
 
@@ -148,27 +148,27 @@ impl TileMeasurement<'_, '_> {
         Ok((done, stats, errors))
     }
 
-    fn warm_up(&mut self, entry: &mut Entry) -> Answer<()> {
+    fn warm_up(&mut self, timing: &mut TileTiming) -> Answer<()> {
         self.reader.process.open(&Open::plain(&self.measurement.timed_slide.path, self.measurement.point.threads))?;
         let attempt = |&setting: &Setting| {
             self.decode("warm-up", setting, 0.0)?;
             let (done, stats, errors) = self.decode("warm-up", setting, ROUND_LENGTHS / 2.0)?;
-            let is_right = errors.against(entry.tally.tolerance).holds();
-            Ok(Attempt { setting, is_right, pace: stats.tiles.total() as f64 / done.wall_s })
+            let is_right = errors.against(timing.builder.tolerance).holds();
+            Ok(Attempt { setting, is_right, rate: stats.tiles.total() as f64 / done.wall_s })
         };
-        let best = warm_up::best(entry.settings.iter().map(attempt).collect())?.setting;
-        entry.settings = vec![best];
-        (entry.tally.cell.setting, entry.tally.cell.output) =
+        let best = warm_up::best(timing.settings.iter().map(attempt).collect())?.setting;
+        timing.settings = vec![best];
+        (timing.builder.cell.setting, timing.builder.cell.output) =
             (Some(best.to_string()), Some("device".to_owned()));
         Ok(())
     }
 
-    fn round(&mut self, entry: &mut Entry, round: u32) -> Answer<()> {
-        let resident = self.measurement.timed_slide.settle(PageCache::Warm)?;
-        let (done, stats, errors) = self.decode(&round.to_string(), entry.settings[0], ROUND_LENGTHS)?;
+    fn round(&mut self, timing: &mut TileTiming, round: u32) -> Answer<()> {
+        let resident = self.measurement.timed_slide.set_page_cache(PageCache::Warm)?;
+        let (done, stats, errors) = self.decode(&round.to_string(), timing.settings[0], ROUND_LENGTHS)?;
         let sample = Sample { round, patches: stats.tiles.total(), wall_s: done.wall_s, cpu_s: done.cpu_s };
-        entry.tally.add(sample, resident, errors);
-        entry.stats += stats;
+        timing.builder.add(sample, resident, errors);
+        timing.stats += stats;
         Ok(())
     }
 }

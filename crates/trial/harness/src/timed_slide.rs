@@ -13,11 +13,11 @@ use crate::oracle::{OracleCheck, OracleName, Oracles};
 use crate::page_cache::CachedFiles;
 use crate::protocol::{Answer, Failure};
 use crate::reference::Reference;
-use crate::sample::Sample;
+use crate::patch_sample::PatchSample;
 use crate::scratch::Scratch;
 use crate::stamp::Stamp;
-use crate::subject::Subject;
-use crate::tally::{Tally, TimedCell};
+use crate::inspected_slide::InspectedSlide;
+use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed};
 
@@ -50,7 +50,7 @@ pub(crate) struct TimedSlide {
     files: CachedFiles,
     pub tissue: TissueMap,
     /// What rounds draw from, on a slide whose pixels do not fit in memory.
-    sample: Option<Sample>,
+    sample: Option<PatchSample>,
     pub timed: TimedSlideRecord,
     reference: Reference,
     oracle: Result<OracleName, NoOracle>,
@@ -62,7 +62,7 @@ pub(crate) struct TimedSlide {
 
 impl TimedSlide {
     pub fn new(
-        subject: &Subject,
+        inspected: &InspectedSlide,
         oracle_check: &OracleCheck,
         machine: &str,
         tiles: u64,
@@ -70,21 +70,21 @@ impl TimedSlide {
         incidents: Arc<Incidents>,
     ) -> Result<Self> {
         let (seed, patch) = (experiment.seed, Size::new(experiment.matrix.patch, experiment.matrix.patch));
-        let slide = Reader::new(Options::default()).open(&subject.path)?;
+        let slide = Reader::new(Options::default()).open(&inspected.path)?;
         let level = slide.info().levels[0];
-        let own_tiles = match &subject.container {
+        let own_tiles = match &inspected.container {
             Some(container) => container.levels[0].stored_tiles().count() as u64,
             None => level.size().pixels() / level.tile.map_or(256 * 256, |tile| tile.pixels().max(1)),
         };
         let scratch = Scratch::new(machine)?;
         let scaled =
-            if own_tiles < tiles { scratch.store().scale(&subject.path, tiles, seed)? } else { None };
+            if own_tiles < tiles { scratch.store().scale(&inspected.path, tiles, seed)? } else { None };
         let (path, tissue) = match &scaled {
             Some(scaled) => {
                 let size = scaled.size();
                 (scaled.path.clone(), TissueMap::all_of(Region::new(0, 0, 0, size.width, size.height), size))
             }
-            None => (subject.path.clone(), TissueMap::survey(&slide)?),
+            None => (inspected.path.clone(), TissueMap::survey(&slide)?),
         };
         // Expected pixels get a quarter of the host budget. The rest is for the pixels that contenders hand over.
         let most_bytes = (experiment.budget.memory().host.unwrap_or(0) / 4) as usize;
@@ -92,7 +92,7 @@ impl TimedSlide {
             Some(scaled) => (Reference::of_scaled(scaled), None),
             None if tissue.size.rgb_bytes() <= most_bytes => (Reference::of_blocks(vec![tissue.size]), None),
             None => {
-                let sample = Sample::new(&tissue, patch, most_bytes, derive_seed(seed, "sample"));
+                let sample = PatchSample::new(&tissue, patch, most_bytes, derive_seed(seed, "sample"));
                 (Reference::of_patches(tissue.size, sample.patches(), most_bytes), Some(sample))
             }
         };
@@ -144,20 +144,20 @@ impl TimedSlide {
     }
 
     /// Brings the slide into the page cache or evicts it, and gives the share of it that is there.
-    pub fn settle(&mut self, cache: PageCache) -> Answer<f64> {
-        self.files.settle(cache, &self.incidents)
+    pub fn set_page_cache(&mut self, cache: PageCache) -> Answer<f64> {
+        self.files.set_page_cache(cache, &self.incidents)
     }
 
     /// If the slide has no oracle, the cells that say so, since nothing may be timed on it.
-    pub fn without_oracle<'a>(&self, tallies: impl Iterator<Item = &'a Tally>) -> Option<Vec<TimedCell>> {
+    pub fn without_oracle<'a>(&self, builders: impl Iterator<Item = &'a CellBuilder>) -> Option<Vec<TimedCell>> {
         let NoOracle { is_disputed, why } = self.oracle.as_ref().err()?;
         let status = if *is_disputed { Status::OracleDisputed } else { Status::Unavailable };
         let reason = Some(format!("there is no oracle: {why}"));
-        let untimed = |tally: &Tally| TimedCell {
-            cell: Cell { status, reason: reason.clone(), ..tally.cell.clone() },
-            is_repeat: tally.is_repeat,
+        let untimed = |builder: &CellBuilder| TimedCell {
+            cell: Cell { status, reason: reason.clone(), ..builder.cell.clone() },
+            is_repeat: builder.is_repeat,
         };
-        Some(tallies.map(untimed).collect())
+        Some(builders.map(untimed).collect())
     }
 
     /// The expected pixels of the regions that were last given to [`Self::reference`].

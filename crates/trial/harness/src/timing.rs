@@ -11,25 +11,25 @@ use crate::fidelity::Errors;
 use crate::launcher::{ContenderProcess, Launcher};
 use crate::oracle::Oracles;
 use crate::protocol::{Answer, Done, Failure, Open, Read, Tensor};
-use crate::subject::Subject;
-use crate::tally::{Tally, TimedCell};
+use crate::inspected_slide::InspectedSlide;
+use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::timed_slide::TimedSlide;
 use crate::warm_up::{self, Attempt};
 use crate::{Experiment, derive_seed, memory, picture};
 
 const VIEWPORT: Size = Size::new(1280, 720);
 pub(crate) const TENSOR_SIDE: u32 = 224;
-/// The most pixels of a round that are kept for checking. It ends there, unless the reader takes unchecked regions.
+/// The most pixels of a round that are kept for checking. The round ends there, unless the reader takes unchecked regions.
 pub(crate) const ROUND_BYTES: usize = 512 << 20;
 /// A round in which a reader's pools grew is run again, at most this often.
 const MOST_REPEATS: u32 = 2;
 /// A peer with a GPU decoder on each core has thousands of patches in flight. Its longest rounds are this many
 /// times the others', so that filling and draining are a small part of them.
-const DEEP_PEER_STRETCH: f64 = 3.0;
+const GPU_PEER_ROUND_FACTOR: f64 = 3.0;
 
 /// A kind of read, on so many cores.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Kind {
+struct ReadKind {
     workload: Workload,
     access: Access,
     threads: usize,
@@ -43,18 +43,18 @@ struct CheckedRead {
     resident: f64,
 }
 
-/// A contender, with what has been learnt of its pace on the current slide.
+/// A contender, with what has been learnt of its rates on the current slide.
 pub(crate) struct TimedReader {
     pub reader: ContenderProcess,
-    /// It repeats the baseline, to measure noise.
+    /// The contender repeats the baseline, to measure noise.
     pub repeat: bool,
     /// The latest patches a second of each kind of read.
-    pace: HashMap<Kind, f64>,
+    rate: HashMap<ReadKind, f64>,
     /// The same for each of a peer's settings, so that trying a slow one takes no longer than a round.
-    pace_at: HashMap<(Kind, Option<String>), f64>,
+    rate_by_setting: HashMap<(ReadKind, Option<String>), f64>,
     /// The setting that was last found best.
     setting: Option<String>,
-    /// What it said when it opened the current slide.
+    /// Whether the worker takes unchecked regions on the current slide.
     takes_unchecked: bool,
 }
 
@@ -73,22 +73,22 @@ impl TimedReader {
         Self {
             reader,
             repeat: false,
-            pace: HashMap::new(),
-            pace_at: HashMap::new(),
+            rate: HashMap::new(),
+            rate_by_setting: HashMap::new(),
             setting: None,
             takes_unchecked: false,
         }
     }
 
     /// The contenders that the gates hold to a slide.
-    pub fn readers<'a>(timed_readers: &'a mut [Self], subject: &Subject) -> Vec<&'a mut ContenderProcess> {
+    pub fn readers<'a>(timed_readers: &'a mut [Self], inspected: &InspectedSlide) -> Vec<&'a mut ContenderProcess> {
         let readers = timed_readers.iter_mut().filter(|timed| !timed.repeat).map(|timed| &mut timed.reader);
-        readers.filter(|reader| reader.is_meant_for(subject)).collect()
+        readers.filter(|reader| reader.is_meant_for(inspected)).collect()
     }
 
-    pub fn forget_pace(&mut self) {
-        self.pace.clear();
-        self.pace_at.clear();
+    pub fn forget_rates(&mut self) {
+        self.rate.clear();
+        self.rate_by_setting.clear();
     }
 
     /// Our routes run the whole matrix. Noise is measured where ratios are quoted. Peers are timed
@@ -109,20 +109,20 @@ fn is_headline(point: &Point) -> bool {
 }
 
 /// The order of one round. Each starts with the next contender, so none always follows the same one.
-pub(crate) fn in_turn<T>(entries: &mut [T], round: u32) -> impl Iterator<Item = &mut T> {
-    let (early, late) = entries.split_at_mut(round as usize % entries.len().max(1));
+pub(crate) fn in_round_order<T>(timings: &mut [T], round: u32) -> impl Iterator<Item = &mut T> {
+    let (early, late) = timings.split_at_mut(round as usize % timings.len().max(1));
     late.iter_mut().chain(early)
 }
 
-struct Entry<'a> {
+struct ReadTiming<'a> {
     timed: &'a mut TimedReader,
-    tally: Tally,
+    builder: CellBuilder,
     stats: Option<Stats>,
 }
 
 pub(crate) struct Measurement<'a> {
     pub experiment: &'a Experiment,
-    pub subject: &'a Subject,
+    pub inspected: &'a InspectedSlide,
     pub timed_slide: &'a mut TimedSlide,
     pub oracles: &'a mut Oracles,
     pub point: &'a Point,
@@ -131,9 +131,9 @@ pub(crate) struct Measurement<'a> {
 }
 
 impl Measurement<'_> {
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> ReadKind {
         let Point { workload, access, threads, .. } = *self.point;
-        Kind { workload, access, threads }
+        ReadKind { workload, access, threads }
     }
 
     fn patch(&self) -> Size {
@@ -176,9 +176,9 @@ impl Measurement<'_> {
         self.whole_batches(ROUND_BYTES / self.patch().rgb_bytes())
     }
 
-    /// The patches that fill `seconds` at the contender's latest pace. A fast contender reads more of the list.
+    /// The patches that fill `seconds` at the contender's latest rate. A fast contender reads more of the list.
     fn count(&self, timed: &TimedReader, seconds: f64) -> usize {
-        let count = self.whole_batches((timed.pace.get(&self.kind()).unwrap_or(&0.0) * seconds) as usize);
+        let count = self.whole_batches((timed.rate.get(&self.kind()).unwrap_or(&0.0) * seconds) as usize);
         // A longer cold round would find much of the slide in the page cache.
         let may_go_on = timed.takes_unchecked
             && self.point.cache == PageCache::Warm
@@ -192,13 +192,13 @@ impl Measurement<'_> {
         if !is_headline(self.point) || matrix.batch.last() != Some(&self.point.batch) {
             return matrix.round_seconds;
         }
-        let is_deep_peer = timed.reader.route.is_none() && timed.takes_unchecked;
-        2.0 * matrix.round_seconds * if is_deep_peer { DEEP_PEER_STRETCH } else { 1.0 }
+        let is_gpu_peer = timed.reader.route.is_none() && timed.takes_unchecked;
+        2.0 * matrix.round_seconds * if is_gpu_peer { GPU_PEER_ROUND_FACTOR } else { 1.0 }
     }
 
     fn is_slow(&self, timed: &TimedReader) -> bool {
-        let pace = timed.pace.get(&self.kind());
-        pace.is_some_and(|pace| self.point.batch as f64 / pace > self.experiment.matrix.slow_seconds)
+        let rate = timed.rate.get(&self.kind());
+        rate.is_some_and(|rate| self.point.batch as f64 / rate > self.experiment.matrix.slow_seconds)
     }
 
     /// Reads, and checks the pixels after the clock has stopped.
@@ -209,9 +209,9 @@ impl Measurement<'_> {
         viewer: Option<&mut ViewerTimings>,
     ) -> Answer<CheckedRead> {
         self.timed_slide.reference(self.oracles, &read.regions)?;
-        let resident = self.timed_slide.settle(self.point.cache)?;
+        let resident = self.timed_slide.set_page_cache(self.point.cache)?;
         let (done, output) = timed.reader.process.read(read)?;
-        timed.pace.insert(self.kind(), read.count() as f64 / done.wall_s);
+        timed.rate.insert(self.kind(), read.count() as f64 / done.wall_s);
         if let Some(viewer) = viewer {
             let size = read.regions[0].size();
             let milliseconds = |encode: fn(&[u8], Size) -> anyhow::Result<Vec<u8>>| {
@@ -230,8 +230,8 @@ impl Measurement<'_> {
     }
 
     /// Opens the slide, finds a peer's best setting, and runs until a round's length is known.
-    fn warm_up(&mut self, entry: &mut Entry<'_>) -> Answer<()> {
-        let (timed, point) = (&mut *entry.timed, self.point);
+    fn warm_up(&mut self, timing: &mut ReadTiming<'_>) -> Answer<()> {
+        let (timed, point) = (&mut *timing.timed, self.point);
         let open = Open { tile_cache_bytes: self.tile_cache_bytes(), ..Open::plain(&self.timed_slide.path, point.threads) };
         let opened = timed.reader.process.open(&open)?;
         timed.takes_unchecked = opened.takes_unchecked;
@@ -241,14 +241,14 @@ impl Measurement<'_> {
             Workload::Tensor if has_gpu => "device",
             _ => &opened.output,
         };
-        entry.tally.cell.output = Some(output.to_owned());
- entry.tally.tolerance = self.subject.tolerance(1, timed.reader.decoding(&opened), self.experiment);
+        timing.builder.cell.output = Some(output.to_owned());
+ timing.builder.tolerance = self.inspected.tolerance(1, timed.reader.decoding(&opened), self.experiment);
         if let Some(id) = timed.reader.process.id() { memory::reset_peak(id); }
 
         // A batch that takes long hides the cost of any first use, so it needs no warm-up, and keeps
         // the setting that was best for the smaller batch before it.
         if self.is_slow(timed) {
-            entry.tally.cell.setting = timed.setting.clone();
+            timing.builder.cell.setting = timed.setting.clone();
             return Ok(());
         }
         let settings: Vec<_> = if opened.settings.is_empty() {
@@ -258,15 +258,15 @@ impl Measurement<'_> {
         };
         let mut tried = Vec::new();
         for (index, setting) in settings.into_iter().enumerate() {
-            tried.push(self.try_setting(timed, index, setting, entry.tally.tolerance));
+            tried.push(self.try_setting(timed, index, setting, timing.builder.tolerance));
         }
-        let Attempt { setting, pace, .. } = warm_up::best(tried)?;
-        timed.pace.insert(self.kind(), pace);
-        (timed.setting, entry.tally.cell.setting) = (setting.clone(), setting);
+        let Attempt { setting, rate, .. } = warm_up::best(tried)?;
+        timed.rate.insert(self.kind(), rate);
+        (timed.setting, timing.builder.cell.setting) = (setting.clone(), setting);
         Ok(())
     }
 
-    /// Reads at one setting: once if its pace was known and has held, and otherwise twice.
+    /// Reads at one setting: once if the rate there is known and has held, and otherwise twice.
     fn try_setting(
         &mut self,
         timed: &mut TimedReader,
@@ -276,87 +276,87 @@ impl Measurement<'_> {
     ) -> Answer<Attempt<Option<String>>> {
         let kind = self.kind();
         let known = match &setting {
-            Some(_) => timed.pace_at.get(&(kind, setting.clone())).copied(),
-            None => timed.pace.get(&kind).copied(),
+            Some(_) => timed.rate_by_setting.get(&(kind, setting.clone())).copied(),
+            None => timed.rate.get(&kind).copied(),
         };
-        timed.pace.remove(&kind);
-        timed.pace.extend(known.map(|pace| (kind, pace)));
-        let mut attempt = Attempt { setting, is_right: false, pace: 0.0 };
+        timed.rate.remove(&kind);
+        timed.rate.extend(known.map(|rate| (kind, rate)));
+        let mut attempt = Attempt { setting, is_right: false, rate: 0.0 };
         let seconds = self.experiment.matrix.round_seconds;
         for turn in 0..2 {
             let count = self.count(timed, seconds);
             let read = self.request(&format!("warm-up-{index}-{turn}"), count, attempt.setting.clone());
             let CheckedRead { done, errors, .. } = self.read(timed, &read, None)?;
             attempt.is_right = errors.against(tolerance).holds();
-            attempt.pace = count as f64 / done.wall_s;
+            attempt.rate = count as f64 / done.wall_s;
             let is_long_enough = done.wall_s > seconds / 3.0 || count >= self.count(timed, seconds);
             if is_long_enough && known.is_some() {
                 break;
             }
         }
-        timed.pace_at.insert((kind, attempt.setting.clone()), attempt.pace);
+        timed.rate_by_setting.insert((kind, attempt.setting.clone()), attempt.rate);
         Ok(attempt)
     }
 
-    fn round(&mut self, entry: &mut Entry<'_>, round: u32) -> Answer<()> {
-        let count = self.count(entry.timed, self.round_seconds(entry.timed));
-        let read = self.request(&round.to_string(), count, entry.tally.cell.setting.clone());
-        let cell = &mut entry.tally.cell;
+    fn round(&mut self, timing: &mut ReadTiming<'_>, round: u32) -> Answer<()> {
+        let count = self.count(timing.timed, self.round_seconds(timing.timed));
+        let read = self.request(&round.to_string(), count, timing.builder.cell.setting.clone());
+        let cell = &mut timing.builder.cell;
         let viewer = (self.point.workload == Workload::Viewer).then(|| cell.viewer.get_or_insert_default());
-        let mut checked = self.read(entry.timed, &read, viewer)?;
+        let mut checked = self.read(timing.timed, &read, viewer)?;
         // Pools grow once in a long job, so a round that paid for that understates the reader. The repeat has other
         // regions, which no tile cache has seen. Wrong pixels are never set aside.
         for repeat in 0..MOST_REPEATS {
-            if !checked.done.pools_grew || !checked.errors.against(entry.tally.tolerance).holds() {
+            if !checked.done.pools_grew || !checked.errors.against(timing.builder.tolerance).holds() {
                 break;
             }
             let again = self.request(&format!("{round}-again-{repeat}"), count, read.setting.clone());
-            checked = self.read(entry.timed, &again, None)?;
+            checked = self.read(timing.timed, &again, None)?;
         }
         let CheckedRead { done, errors, resident } = checked;
         let sample = Sample { round, patches: count as u64, wall_s: done.wall_s, cpu_s: done.cpu_s };
-        entry.tally.add(sample, resident, errors);
-        if let Some(stats) = done.stats { *entry.stats.get_or_insert_default() += stats; }
+        timing.builder.add(sample, resident, errors);
+        if let Some(stats) = done.stats { *timing.stats.get_or_insert_default() += stats; }
         Ok(())
     }
 
     /// Gives each contender's cell.
     pub fn run(&mut self, timed_readers: &mut [TimedReader]) -> Vec<TimedCell> {
         let point = self.point;
-        let mut entries: Vec<_> = timed_readers
+        let mut timings: Vec<_> = timed_readers
             .iter_mut()
             .filter(|timed| timed.runs_at(point, &self.experiment.matrix, self.most_threads))
-            .filter(|timed| !timed.reader.is_redundant(self.subject))
+            .filter(|timed| !timed.reader.is_redundant(self.inspected))
             .map(|timed| {
-                let mut tally = Tally::new(point, timed.reader.contender.clone(), self.machine);
-                tally.is_repeat = timed.repeat;
-                Entry { timed, tally, stats: None }
+                let mut builder = CellBuilder::new(point, timed.reader.contender.clone(), self.machine);
+                builder.is_repeat = timed.repeat;
+                ReadTiming { timed, builder, stats: None }
             })
             .collect();
-        if let Some(cells) = self.timed_slide.without_oracle(entries.iter().map(|entry| &entry.tally)) {
+        if let Some(cells) = self.timed_slide.without_oracle(timings.iter().map(|timing| &timing.builder)) {
             return cells;
         }
-        for entry in &mut entries {
-            entry.tally.failure = self.warm_up(entry).err();
+        for timing in &mut timings {
+            timing.builder.failure = self.warm_up(timing).err();
         }
         let matrix = &self.experiment.matrix;
         for round in 0..if is_headline(point) { matrix.rounds } else { matrix.fewer_rounds } {
-            for entry in in_turn(&mut entries, round).filter(|entry| entry.tally.failure.is_none()) {
-                let route = entry.timed.reader.route;
+            for timing in in_round_order(&mut timings, round).filter(|timing| timing.builder.failure.is_none()) {
+                let route = timing.timed.reader.route;
                 let in_every_round =
-                    route.is_some_and(|route| route != RouteName::OpenSlide) && !self.is_slow(entry.timed);
+                    route.is_some_and(|route| route != RouteName::OpenSlide) && !self.is_slow(timing.timed);
                 if round < matrix.fewer_rounds || in_every_round {
-                    entry.tally.failure = self.round(entry, round).err();
+                    timing.builder.failure = self.round(timing, round).err();
                 }
             }
         }
-        entries.into_iter().map(Entry::finish).collect()
+        timings.into_iter().map(ReadTiming::finish).collect()
     }
 }
 
-impl Entry<'_> {
+impl ReadTiming<'_> {
     fn finish(self) -> TimedCell {
-        let (timed, mut cell, stats) = (self.timed, self.tally.finish(), self.stats);
+        let (timed, mut cell, stats) = (self.timed, self.builder.finish(), self.stats);
         if cell.fidelity.is_some() {
             // OpenSlide tells nothing of the tiles that it reads, decodes or caches.
             let told = stats.filter(|_| timed.reader.route != Some(RouteName::OpenSlide));

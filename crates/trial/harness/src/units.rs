@@ -20,7 +20,7 @@ pub(crate) enum Task {
 }
 
 impl Task {
-    /// Its name, made of words that a filter can pick out.
+    /// The unit's name, made of words that a filter can pick out.
     pub fn name(&self, slide: &str) -> String {
         match self {
             Self::Gates => format!("{slide}/gates"),
@@ -40,7 +40,7 @@ impl Task {
     }
 }
 
-/// The tasks of a timed slide, less its models, most telling first. `threads` is in descending order.
+/// The tasks of a timed slide, less its models, with those that a verdict rests on first. `threads` is in descending order.
 ///
 /// The most cores get the whole matrix. Fewer cores, and the other workloads, get warm random reads.
 /// With `one_sweep`, all but warm random decoding on the most cores get only the largest batch.
@@ -89,13 +89,13 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
 /// `filters` in the words of `units`, so that they can be saved with the command.
 ///
 /// A slide's file name becomes the name that its units have. A word that no unit has goes to `tell`.
-pub(crate) fn settle_filters(
+pub(crate) fn normalise_filters(
     filters: &[String],
     units: &[String],
     slides: &[UserSlide],
     tell: &mut impl FnMut(&str),
 ) -> Vec<String> {
-    let mut settled = Vec::new();
+    let mut normalised = Vec::new();
     for filter in filters {
         let mut words = Vec::new();
         for word in filter.split(',').map(str::trim) {
@@ -110,9 +110,9 @@ pub(crate) fn settle_filters(
                 tell(&format!("--only: no unit has the word `{word}`"));
             }
         }
-        settled.push(words.join(","));
+        normalised.push(words.join(","));
     }
-    settled
+    normalised
 }
 
 /// Whether a unit passes `filters`: each must match, and each is a list of words of which one will do.

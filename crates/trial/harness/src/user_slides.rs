@@ -20,13 +20,13 @@ const SAMPLE_BYTES: u64 = 16 << 10;
 /// A slide that was given with `--slide`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct UserSlide {
-    /// What results call it.
+    /// The slide's name in the results.
     pub name: String,
     /// The name of its file or folder, as the user knows it.
     pub file_name: String,
     /// What workers open, or an address, which may hold secrets.
     pub path: PathBuf,
-    /// A hash of its content, which is the same for a copy under another name.
+    /// A hash of the slide's content, which is the same for a copy under another name.
     pub digest: String,
     /// Every path whose words may identify a patient: the one that was given, and those of its files.
     pub private_paths: Vec<PathBuf>,

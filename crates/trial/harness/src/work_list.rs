@@ -7,14 +7,14 @@ use crate::cohort::CohortTrial;
 use crate::cohort::archive::KindSample;
 use crate::experiment::cohort::CohortPlan;
 use crate::slide_trial::{SlideTrial, WorkerPool};
-use crate::subject::Source;
+use crate::inspected_slide::SlideSource;
 use crate::units::Task;
 
 /// What units of work are done on.
 pub(crate) enum Input {
     /// A slide, with the tiles to scale it to if it is timed.
     Slide {
-        source: Source,
+        source: SlideSource,
         tiles: Option<u64>,
     },
     Cohort(CohortPlan),
@@ -30,13 +30,13 @@ pub(crate) struct WorkList {
 
 /// What a work list's first unit leaves for the others.
 #[derive(Default)]
-pub(crate) struct Prepared {
-    /// It holds `None` for a slide on which there is nothing more to do.
+pub(crate) struct PreparedInput {
+    /// `Some(None)` stands for a slide on which there is nothing more to do.
     slide_trial: Option<Option<SlideTrial>>,
     cohort: Option<CohortTrial>,
 }
 
-impl Prepared {
+impl PreparedInput {
     /// The slide, if there is one and it is still what the oracles saw.
     pub fn unchanged_slide(&self) -> Option<&SlideTrial> {
         self.slide_trial.as_ref()?.as_ref().filter(|trial| trial.check_unchanged().is_ok())
@@ -56,7 +56,7 @@ impl WorkList {
     pub fn work(
         &self,
         task: &Task,
-        prepared: &mut Prepared,
+        prepared: &mut PreparedInput,
         workers: &mut WorkerPool<'_>,
         results: &mut Results,
     ) -> Result<()> {

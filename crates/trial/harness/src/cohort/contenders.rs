@@ -8,11 +8,11 @@ use slidegate_evidence::{Access, CEILING, Contender, DATALOADER, Point, Role};
 use crate::Experiment;
 use crate::experiment::cohort::{CohortPlan, SlideKind};
 use crate::protocol::cohort::BatchSource;
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 
 /// A contender, and what the worker is told of it.
 #[derive(Clone)]
-pub(super) struct CohortContender {
+pub(super) struct ContenderSetup {
     pub contender: Contender,
     pub source: BatchSource,
     /// `None` where each slide gets the CUDA route that suits it.
@@ -20,7 +20,7 @@ pub(super) struct CohortContender {
     pub decoder: Option<DecoderName>,
 }
 
-impl CohortContender {
+impl ContenderSetup {
     fn on_cpu(route: RouteName) -> Self {
         let contender = Contender { route: route.to_string(), decoder: None, role: Role::Baseline };
         Self { contender, source: BatchSource::Loader, route: Some(route), decoder: None }
@@ -39,14 +39,14 @@ impl CohortContender {
 }
 
 /// Each decoder that the experiment lists with every CUDA route that the cohort needs.
-fn on_gpu(experiment: &Experiment, needed: &[RouteName]) -> Vec<CohortContender> {
+fn on_gpu(experiment: &Experiment, needed: &[RouteName]) -> Vec<ContenderSetup> {
     let names = needed.iter().map(|route| route.as_str()).collect();
     let mut contenders = Vec::new();
     for &decoder in DecoderName::ALL {
         let is_listed =
             |&route: &RouteName| experiment.routes().any(|listed| listed == (route, Some(decoder)));
         if needed.iter().all(is_listed) {
-            contenders.push(CohortContender::on_gpu(&names, decoder));
+            contenders.push(ContenderSetup::on_gpu(&names, decoder));
         }
     }
     contenders
@@ -59,7 +59,7 @@ pub(super) fn at(
     experiment: &Experiment,
     plan: &CohortPlan,
     has_gpu: bool,
-) -> Vec<CohortContender> {
+) -> Vec<ContenderSetup> {
     let needed: Vec<_> = plan.kinds.iter().map(SlideKind::cuda_route).collect();
     let (decoders, counts) = (on_gpu(experiment, &needed), &experiment.loader.slides);
     let is_between = point.access == Access::Shuffled
@@ -67,38 +67,38 @@ pub(super) fn at(
     let mut contenders = Vec::new();
     if !(is_between && has_gpu && !decoders.is_empty()) {
         let routes = experiment.routes().map(|(route, _)| route).filter(|route| !route.is_cuda());
-        contenders.extend(routes.map(CohortContender::on_cpu));
+        contenders.extend(routes.map(ContenderSetup::on_cpu));
     }
     contenders.extend(decoders);
     if point.workload.is_model() {
         let first = experiment.models.all().next().map(|(workload, model)| (workload, Some(model.name())));
         if first == Some((point.workload, point.model.as_deref())) {
-            contenders.push(CohortContender::peer(DATALOADER, BatchSource::DataLoader));
+            contenders.push(ContenderSetup::peer(DATALOADER, BatchSource::DataLoader));
         }
-        contenders.push(CohortContender::peer(CEILING, BatchSource::Ceiling));
+        contenders.push(ContenderSetup::peer(CEILING, BatchSource::Ceiling));
     }
     contenders
 }
 
-/// Who reads an archive's sample, of which `subject` is one slide. Where a model runs, the DataLoader stands for
+/// Who reads an archive's sample, of which `inspected` is one slide. Where a model runs, the DataLoader stands for
 /// OpenSlide, unless no other route reads the slides.
-pub(super) fn of_sample(point: &Point, experiment: &Experiment, subject: &Subject) -> Vec<CohortContender> {
+pub(super) fn of_sample(point: &Point, experiment: &Experiment, inspected: &InspectedSlide) -> Vec<ContenderSetup> {
     let (mut contenders, has_model) = (Vec::new(), point.workload.is_model());
-    if let Some(container) = &subject.container {
-        contenders.push(CohortContender::on_cpu(RouteName::PinnedCpu));
+    if let Some(container) = &inspected.container {
+        contenders.push(ContenderSetup::on_cpu(RouteName::PinnedCpu));
         let cuda_routes = [slidegate_route_tiff_cuda::DECLARATION, slidegate_route_dicom_cuda::DECLARATION];
         for route in
-            cuda_routes.iter().filter(|route| route.admit(container.family, subject.record.codec).is_ok())
+            cuda_routes.iter().filter(|route| route.admit(container.family, inspected.record.codec).is_ok())
         {
             contenders.extend(on_gpu(experiment, &[route.name]));
         }
     }
-    if subject.container.is_none() || !has_model {
-        contenders.push(CohortContender::on_cpu(RouteName::OpenSlide));
+    if inspected.container.is_none() || !has_model {
+        contenders.push(ContenderSetup::on_cpu(RouteName::OpenSlide));
     }
     if has_model {
-        contenders.push(CohortContender::peer(DATALOADER, BatchSource::DataLoader));
-        contenders.push(CohortContender::peer(CEILING, BatchSource::Ceiling));
+        contenders.push(ContenderSetup::peer(DATALOADER, BatchSource::DataLoader));
+        contenders.push(ContenderSetup::peer(CEILING, BatchSource::Ceiling));
     }
     contenders
 }

@@ -2,11 +2,11 @@
 //!
 //! `experiment::cohort` says what a cohort is and which points it has, `slides` puts it on disk and knows its pixels, and
 //! `rounds` times one unit. `storage` reads such a cohort from other storage, and `archive` times a team's own slides.
-//! All three time each contender through an `entry`.
+//! All three time each contender through a `loader_timing`.
 
 pub(crate) mod archive;
 mod contenders;
-mod entry;
+mod loader_timing;
 mod rounds;
 mod slides;
 mod storage;
@@ -14,7 +14,7 @@ mod storage;
 use anyhow::{Result, anyhow};
 use slidegate_evidence::{Point, Results};
 
-use self::rounds::Unit;
+use self::rounds::CohortUnit;
 use self::slides::CohortSlides;
 use crate::Experiment;
 use crate::experiment::cohort::CohortPlan;
@@ -55,6 +55,6 @@ impl CohortTrial {
         worker: &mut Process,
         results: &mut Results,
     ) {
-        Unit { points, experiment, plan: &self.plan, slides: &mut self.slides, worker }.run(results);
+        CohortUnit { points, experiment, plan: &self.plan, slides: &mut self.slides, worker }.run(results);
     }
 }

@@ -10,7 +10,7 @@ use slidegate_codec::View;
 use slidegate_evidence::{FixtureRecord, Origin, TimedSlideRecord, Tolerance};
 use slidegate_fixtures::{Scaled, write_cohort};
 
-use super::entry::{Entry, ExpectedPixels};
+use super::loader_timing::{LoaderTiming, ExpectedPixels};
 use crate::decoding::Decoding;
 use crate::experiment::cohort::CohortPlan;
 use crate::fidelity::Errors;
@@ -19,12 +19,12 @@ use crate::page_cache::CachedFiles;
 use crate::protocol::cohort::{LoaderWorkload, SampledPatch};
 use crate::reference::Reference;
 use crate::scratch::Scratch;
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 use crate::{Experiment, derive_seed};
 
 /// One slide, and what its oracle says of it.
 struct CohortSlide {
-    subject: Subject,
+    inspected: InspectedSlide,
     size: Size,
     mpp: [f64; 2],
     reference: Reference,
@@ -42,7 +42,7 @@ pub(super) struct CohortSlides {
 impl CohortSlide {
     /// Has the oracle decode each of the slide's distinct tiles, which gives all of its pixels.
     fn of_generated(scaled: &Scaled, oracles: &mut Oracles) -> Result<Self> {
-        let subject = Subject::inspect("", Origin::Generated, String::new(), scaled.path.clone())?;
+        let inspected = InspectedSlide::inspect("", Origin::Generated, String::new(), scaled.path.clone())?;
         let (oracle, opened) =
             oracles.open(OracleName::OpenSlide, &scaled.path).map_err(|why| anyhow!(why))?;
         let (size, mut reference) = (scaled.size(), Reference::of_scaled(scaled));
@@ -50,7 +50,7 @@ impl CohortSlide {
         reference.prepare(oracle, &[everything]).map_err(|failure| anyhow!(failure.error))?;
         let (x, y) = opened.mpp.context("it finds no scale")?;
         Ok(Self {
-            subject,
+            inspected,
             size,
             mpp: [x, y],
             reference,
@@ -95,13 +95,13 @@ impl CohortSlide {
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.subject.container.iter().flat_map(|container| container.files.clone())
+        self.inspected.container.iter().flat_map(|container| container.files.clone())
     }
 
     /// Such as `aperio jpeg in tiles of 240 × 240`.
     fn kind(&self) -> String {
-        let FixtureRecord { format, codec, .. } = &self.subject.record;
-        let tile = self.subject.info.as_ref().and_then(|info| info.levels[0].tile).unwrap_or_default();
+        let FixtureRecord { format, codec, .. } = &self.inspected.record;
+        let tile = self.inspected.info.as_ref().and_then(|info| info.levels[0].tile).unwrap_or_default();
         format!("{format} {} in tiles of {tile}", codec.map_or("", |codec| codec.as_str()))
     }
 }
@@ -132,7 +132,7 @@ impl CohortSlides {
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.slides.iter().map(|slide| slide.subject.path.clone()).collect()
+        self.slides.iter().map(|slide| slide.inspected.path.clone()).collect()
     }
 
     /// The side, in the first slide's stored pixels, of a patch at `mpp`.
@@ -161,15 +161,15 @@ impl ExpectedPixels for CohortSlides {
         &self,
         sample: &[SampledPatch],
         pixels: &[u8],
-        entry: &Entry,
+        timing: &LoaderTiming,
         experiment: &Experiment,
     ) -> Result<Vec<(Tolerance, Errors)>> {
-        let workload = &entry.workload;
+        let workload = &timing.workload;
         ensure!(sample.iter().all(|patch| patch.slide < self.slides.len()), "a patch is from no slide");
         let compare = |(patch, found): (&SampledPatch, &[u8])| {
             let slide = &self.slides[patch.slide];
             (
-                slide.subject.tolerance(1, Decoding::of_route(workload.decoder), experiment),
+                slide.inspected.tolerance(1, Decoding::of_route(workload.decoder), experiment),
                 slide.compare(patch, workload, found),
             )
         };
@@ -178,9 +178,9 @@ impl ExpectedPixels for CohortSlides {
 }
 
 fn record(plan: &CohortPlan, slides: &[CohortSlide], files: &[PathBuf]) -> FixtureRecord {
-    let records = || slides.iter().map(|slide| &slide.subject.record);
+    let records = || slides.iter().map(|slide| &slide.inspected.record);
     let formats: BTreeSet<_> = records().map(|record| record.format.as_str()).collect();
-    let codec = slides[0].subject.record.codec;
+    let codec = slides[0].inspected.record.codec;
     let kinds: Vec<_> = slides.iter().take(plan.kinds.len()).map(CohortSlide::kind).collect();
     FixtureRecord {
         name: plan.name.clone(),

@@ -40,7 +40,7 @@ impl ArchivePlan {
         Ok(())
     }
 
-    pub fn quicken(&mut self) {
+    pub fn make_quick(&mut self) {
         self.sample = self.sample.min(2);
         self.surveyed = self.surveyed.min(8);
         self.round_seconds = self.round_seconds.min(0.25);

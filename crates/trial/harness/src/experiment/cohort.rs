@@ -17,7 +17,7 @@ const FEWEST_TILES: u64 = 400;
 #[serde(deny_unknown_fields)]
 pub(crate) struct CohortPlan {
     pub name: String,
-    /// Its slides are of each kind in turn.
+    /// The cohort's slides are of each kind in turn.
     pub kinds: Vec<SlideKind>,
     #[serde(default)]
     pub models: Coverage,
@@ -26,7 +26,7 @@ pub(crate) struct CohortPlan {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SlideKind {
-    /// The generated fixture whose format and encoding it has.
+    /// The generated fixture whose format and encoding the slides have.
     pub like: Spanned<String>,
     pub tile: Option<u32>,
 }
@@ -84,7 +84,7 @@ Ok(())
     }
 
     /// Few small slides, small batches and short rounds.
-    pub fn quicken(&mut self) {
+    pub fn make_quick(&mut self) {
         self.slides.truncate(2);
         self.batch = self.batch.min(16);
         self.tiles = self.tiles.min(1024);
@@ -135,7 +135,7 @@ impl CohortPlan {
         Ok(())
     }
 
-    /// Its slides. A count of slides takes the first so many, and those hold at least `loader.tiles` between them.
+    /// The cohort's slides. A count of slides takes the first so many, and those hold at least `loader.tiles` between them.
     /// The first of each kind holds that many alone.
     pub fn members(&self, loader: &LoaderPlan) -> Vec<Member> {
         let mut members = Vec::new();

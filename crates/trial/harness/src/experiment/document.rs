@@ -1,4 +1,4 @@
-//! Reads TOML as people type and save it, and points at their slips.
+//! Reads TOML as people type and save it, and points at their mistakes.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::unknown_name::{self, Fault};
+use super::unknown_name::{self, NameError};
 
 /// A file's text, in UTF-8 or in the encoding that its byte-order mark names.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
@@ -63,9 +63,9 @@ impl<'a> Document<'a> {
     pub fn read<T: Deserialize<'a>>(&self) -> Result<T> {
         T::deserialize(Deserializer::from(self.table.clone())).map_err(|error| {
             let fault =
-                error.span().map(|place| unknown_name::fault_at::<T>(self.table.get_ref(), place.start));
+                error.span().map(|place| unknown_name::error_at::<T>(self.table.get_ref(), place.start));
             let suggestion = match fault {
-                Some(Fault::Unknown { noun, given, known }) => expect_one_of(noun, &given, known).err(),
+                Some(NameError::Unknown { noun, given, known }) => expect_one_of(noun, &given, known).err(),
                 _ => None,
             };
             with_line(self.text, &error, suggestion.unwrap_or_else(|| anyhow!("{}", error.message())))

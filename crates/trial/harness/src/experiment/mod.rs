@@ -102,10 +102,10 @@ pub(crate) struct FixtureChoice {
     /// A generated slide to use when this public one cannot be had.
     pub stand_in: Option<Name>,
     pub tiles: Option<u64>,
-    /// It gets only the points that a verdict needs.
+    /// The slide gets only the points that a verdict needs.
     #[serde(default)]
     pub brief: bool,
-    /// Its models run only on the most cores, where a GPU decoder gains least.
+    /// The slide's models run only on the most cores, where a GPU decoder gains least.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub models_on_most_cores: bool,
     #[serde(default)]
@@ -263,12 +263,12 @@ impl Experiment {
 
     fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Head {
+        struct Version {
             version: u32,
         }
         let document = Document::parse(text, &["cache", "access", "workloads", "models", "device"])?;
         // The version is read first, so that a newer file is refused for that and not for its new keys.
-        let Head { version } = document.read()?;
+        let Version { version } = document.read()?;
         ensure!(
             version == VERSION,
             "it has format version {version}, and this slidegate reads version {VERSION}"
@@ -287,23 +287,23 @@ impl Experiment {
     }
 
     fn check_names(&mut self, text: &str) -> Result<()> {
-        let settle = |noun: &str, name: &mut Name, known: &[String]| {
+        let normalise = |noun: &str, name: &mut Name, known: &[String]| {
             *name.get_mut() = name.get_ref().trim().to_lowercase();
             expect_one_of(noun, name.get_ref(), known).with_context(|| document::line(text, name.span()))
         };
         let fixtures: Vec<_> = catalogue().iter().map(|entry| entry.name.clone()).collect();
         let checkable = [fixtures.clone(), BUILT_IN.map(|(name, _)| name.to_owned()).into()].concat();
-        self.routes.iter_mut().try_for_each(|name| settle("route", name, &route_spellings()))?;
-        self.peers.iter_mut().try_for_each(|name| settle("peer", name, &PEERS.map(str::to_owned)))?;
-        self.check.iter_mut().try_for_each(|name| settle("fixture or format", name, &checkable))?;
+        self.routes.iter_mut().try_for_each(|name| normalise("route", name, &route_spellings()))?;
+        self.peers.iter_mut().try_for_each(|name| normalise("peer", name, &PEERS.map(str::to_owned)))?;
+        self.check.iter_mut().try_for_each(|name| normalise("fixture or format", name, &checkable))?;
         for kind in self.cohorts.iter_mut().flat_map(|cohort| &mut cohort.kinds) {
-            settle("generated SVS or DICOM fixture to time", &mut kind.like, &kind_names())?;
+            normalise("generated SVS or DICOM fixture to time", &mut kind.like, &kind_names())?;
         }
         let mut named = self
             .fixtures
             .iter_mut()
             .flat_map(|choice| std::iter::once(&mut choice.name).chain(&mut choice.stand_in));
-        named.try_for_each(|name| settle("fixture", name, &fixtures))
+        named.try_for_each(|name| normalise("fixture", name, &fixtures))
     }
 
     fn check_values(&mut self) -> Result<()> {
@@ -335,7 +335,7 @@ impl Experiment {
     }
 
     /// Small slides and few points: enough to see that everything runs, and no evidence.
-    pub(crate) fn quicken(&mut self) {
+    pub(crate) fn make_quick(&mut self) {
         let matrix = &mut self.matrix;
         (matrix.tiles, matrix.rounds, matrix.fewer_rounds) = (matrix.tiles.min(1024), 2, 1);
         matrix.round_seconds = matrix.round_seconds.min(0.05);
@@ -345,8 +345,8 @@ impl Experiment {
         matrix.workloads.retain(|&workload| workload == Workload::Decode);
         self.fixtures.iter_mut().for_each(|choice| choice.tiles = None);
         if !self.cohorts.is_empty() {
-            self.loader.quicken();
-            self.archive.quicken();
+            self.loader.make_quick();
+            self.archive.make_quick();
             self.cohorts.iter_mut().skip(1).for_each(|cohort| cohort.models = Coverage::None);
         }
         let models = &mut self.models;
@@ -357,7 +357,7 @@ impl Experiment {
         self.fixtures.iter_mut().skip(1).for_each(|choice| choice.models = Coverage::None);
     }
 
-    /// Runs these models in place of its own, if there are any. One is trained if it starts with `train=`.
+    /// Runs these models in place of the experiment's, if any are given. A model is trained if its name starts with `train=`.
     pub fn choose_models(&mut self, models: &[String]) -> Result<()> {
         if models.is_empty() {
             return Ok(());
@@ -377,12 +377,12 @@ impl Experiment {
         self.models.check().context("[models]")
  }
 
-    /// Whether it runs models here, on a machine that has a GPU or not.
+    /// Whether the experiment runs models here, on a machine that has a GPU or not.
     pub fn runs_models(&self, has_gpu: bool) -> bool {
         self.models.all().next().is_some() && (has_gpu || self.models.device == Device::Cpu)
     }
 
-    /// Whether it times the Python package's loader on cohorts.
+    /// Whether the experiment times the Python package's loader on cohorts.
     pub fn has_cohorts(&self) -> bool {
         !self.cohorts.is_empty()
     }
@@ -435,7 +435,7 @@ impl Experiment {
         })
     }
 
-    /// Every fixture that it times or checks, without stand-ins.
+    /// Every fixture that the experiment times or checks, without stand-ins.
     pub fn fixture_names(&self) -> Vec<String> {
         let timed = self.fixtures.iter().map(|choice| choice.name.get_ref().clone());
         timed.chain(self.checked().map(|entry| entry.name.clone())).collect()

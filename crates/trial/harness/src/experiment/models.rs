@@ -69,12 +69,12 @@ impl From<Model> for String {
 }
 
 impl Model {
-    /// Its name in units and results. It leaves out folders, since reports are shared.
+    /// The model's name in units and results, which leaves out folders, since reports are shared.
     pub fn name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
-    /// Finds its file, if it has one, from `folder`.
+    /// Finds the model's file, if it has one, from `folder`.
     pub fn locate(&mut self, folder: &Path) -> Result<()> {
         let (file, attribute) = self.0.rsplit_once(':').unwrap_or((&self.0, ""));
         if file.ends_with(".py") {

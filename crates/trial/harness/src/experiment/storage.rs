@@ -69,7 +69,7 @@ impl StoragePlan {
         Ok(())
     }
 
-    /// Its core counts on a machine that has `available`, from the fewest.
+    /// The core counts on a machine that has `available`, from the fewest.
     pub fn cores(&self, available: usize) -> Vec<usize> {
         let count = |cores: &Cores| match cores {
             Cores::Count(count) => available.min(*count),

@@ -11,45 +11,45 @@ use toml::de::{DeTable, DeValue};
 
 /// Why the path did not deserialise.
 #[derive(Debug)]
-pub(crate) enum Fault {
+pub(crate) enum NameError {
     Unknown { noun: &'static str, given: String, known: &'static [&'static str] },
     Other,
 }
 
 /// What `T` makes of the key or string that starts at byte `at` of the document.
-pub(crate) fn fault_at<'de, T: Deserialize<'de>>(table: &DeTable<'_>, at: usize) -> Fault {
-    in_table(table, at).and_then(|path| T::deserialize(path).err()).unwrap_or(Fault::Other)
+pub(crate) fn error_at<'de, T: Deserialize<'de>>(table: &DeTable<'_>, at: usize) -> NameError {
+    in_table(table, at).and_then(|path| T::deserialize(path).err()).unwrap_or(NameError::Other)
 }
 
 /// A document with one entry in each table and array.
-enum Path {
-    Key(String, Box<Path>),
-    Item(Box<Path>),
+enum KeyPath {
+    Key(String, Box<KeyPath>),
+    Item(Box<KeyPath>),
     Word(String),
 }
 
-fn in_table(table: &DeTable<'_>, at: usize) -> Option<Path> {
+fn in_table(table: &DeTable<'_>, at: usize) -> Option<KeyPath> {
     table.iter().find_map(|(key, value)| {
-        let rest = if key.span().start == at { Path::Word(String::new()) } else { in_value(value, at)? };
-        Some(Path::Key(key.get_ref().to_string(), Box::new(rest)))
+        let rest = if key.span().start == at { KeyPath::Word(String::new()) } else { in_value(value, at)? };
+        Some(KeyPath::Key(key.get_ref().to_string(), Box::new(rest)))
     })
 }
 
-fn in_value(value: &toml::Spanned<DeValue<'_>>, at: usize) -> Option<Path> {
+fn in_value(value: &toml::Spanned<DeValue<'_>>, at: usize) -> Option<KeyPath> {
     match value.get_ref() {
-        DeValue::String(word) if value.span().start == at => Some(Path::Word(word.to_string())),
+        DeValue::String(word) if value.span().start == at => Some(KeyPath::Word(word.to_string())),
         DeValue::Table(table) => in_table(table, at),
         DeValue::Array(items) => {
-            Some(Path::Item(Box::new(items.iter().find_map(|item| in_value(item, at))?)))
+            Some(KeyPath::Item(Box::new(items.iter().find_map(|item| in_value(item, at))?)))
         }
         _ => None,
     }
 }
 
-impl<'de> Deserializer<'de> for Path {
-    type Error = Fault;
+impl<'de> Deserializer<'de> for KeyPath {
+    type Error = NameError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, NameError> {
         match self {
             Self::Key(key, rest) => visitor.visit_map(MapDeserializer::new([(key, *rest)].into_iter())),
             Self::Item(rest) => visitor.visit_seq(SeqDeserializer::new([*rest].into_iter())),
@@ -62,10 +62,10 @@ impl<'de> Deserializer<'de> for Path {
         _name: &'static str,
         _variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, NameError> {
         match self {
             Self::Word(word) if !word.is_empty() => visitor.visit_enum(word.into_deserializer()),
-            _ => Err(Fault::Other),
+            _ => Err(NameError::Other),
         }
     }
 
@@ -75,7 +75,7 @@ impl<'de> Deserializer<'de> for Path {
     }
 }
 
-impl IntoDeserializer<'_, Fault> for Path {
+impl IntoDeserializer<'_, NameError> for KeyPath {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -83,7 +83,7 @@ impl IntoDeserializer<'_, Fault> for Path {
     }
 }
 
-impl de::Error for Fault {
+impl de::Error for NameError {
     fn custom<T: fmt::Display>(_message: T) -> Self {
         Self::Other
     }
@@ -97,10 +97,10 @@ impl de::Error for Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for NameError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for NameError {}

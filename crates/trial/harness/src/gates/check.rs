@@ -3,7 +3,7 @@
 use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, BusTraffic};
 
 use crate::protocol::{Failure, Open};
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 
 /// What one check found.
 pub(crate) struct Check {
@@ -40,7 +40,7 @@ impl From<Failure> for Check {
     }
 }
 
-pub(super) fn open(subject: &Subject, tile_cache_bytes: u64) -> Open {
+pub(super) fn open(inspected: &InspectedSlide, tile_cache_bytes: u64) -> Open {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    Open { slide: subject.path.clone(), threads, tile_cache_bytes, poison: true }
+    Open { slide: inspected.path.clone(), threads, tile_cache_bytes, poison: true }
 }

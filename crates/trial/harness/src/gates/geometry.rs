@@ -8,10 +8,10 @@ use super::check::{Check, open};
 use crate::fidelity::Errors;
 use crate::launcher::ContenderProcess;
 use crate::oracle::{OracleCheck, Oracles};
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 
 /// What a slide holds, by its recipe or by its oracle.
-pub(super) struct Expected {
+pub(super) struct ExpectedGeometry {
     source: &'static str,
     levels: Vec<(u32, u32)>,
     mpp: Option<(f64, f64)>,
@@ -22,9 +22,9 @@ pub(super) struct Expected {
     loss: f64,
 }
 
-impl Expected {
-    pub fn of(subject: &Subject, oracle_check: &OracleCheck, oracles: &mut Oracles) -> Option<Self> {
-        if let Some(truth) = &subject.truth {
+impl ExpectedGeometry {
+    pub fn of(inspected: &InspectedSlide, oracle_check: &OracleCheck, oracles: &mut Oracles) -> Option<Self> {
+        if let Some(truth) = &inspected.truth {
             return Some(Self {
                 source: "the recipe",
                 levels: truth.levels.iter().map(|level| (level.size.width, level.size.height)).collect(),
@@ -39,13 +39,13 @@ impl Expected {
             });
         }
         let who = oracle_check.reading.as_ref()?.who;
-        let (process, opened) = oracles.open(who, &subject.path).ok()?;
+        let (process, opened) = oracles.open(who, &inspected.path).ok()?;
         let associated =
             opened.associated.iter().map(|name| (name.clone(), process.associated(name).ok())).collect();
-        let images = subject.container.iter().flat_map(|container| container.associated.values().flatten());
+        let images = inspected.container.iter().flat_map(|container| container.associated.values().flatten());
         let loss = images
             .filter_map(|image| slidegate_codec::survey(image).ok()?)
-            .map(|stream| stream.tolerance().largest)
+            .map(|header| header.tolerance().largest)
             .max();
         let (levels, mpp, orientation) = (opened.levels, opened.mpp, opened.orientation);
         Some(Self {
@@ -63,8 +63,8 @@ fn close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-5 * a.abs().max(b.abs())
 }
 
-pub(super) fn check(reader: &mut ContenderProcess, subject: &Subject, expected: Option<&Expected>) -> Check {
-    let opened = match reader.process.open(&open(subject, 0)) {
+pub(super) fn check(reader: &mut ContenderProcess, inspected: &InspectedSlide, expected: Option<&ExpectedGeometry>) -> Check {
+    let opened = match reader.process.open(&open(inspected, 0)) {
         Ok(opened) => opened,
         Err(failure) => return failure.into(),
     };
@@ -75,12 +75,12 @@ pub(super) fn check(reader: &mut ContenderProcess, subject: &Subject, expected: 
     }
     // A reader may pass a false scale on, as the oracles do, or call it unknown.
     let is_false = |(x, y)| {
-        subject.info.iter().any(|info| slidegate_formats::why_false(slidegate::Mpp { x, y }, info).is_some())
+        inspected.info.iter().any(|info| slidegate_formats::why_false(slidegate::Mpp { x, y }, info).is_some())
     };
     let same_scale = match (opened.mpp, expected.mpp) {
         (Some(a), Some(b)) => close(a.0, b.0) && close(a.1, b.1),
         (None, Some(stated)) => is_false(stated),
-        (Some(stated), None) => subject.truth.is_none() && is_false(stated),
+        (Some(stated), None) => inspected.truth.is_none() && is_false(stated),
         (None, None) => true,
     };
     if !same_scale {
@@ -100,7 +100,7 @@ pub(super) fn check(reader: &mut ContenderProcess, subject: &Subject, expected: 
             .filter(|name| !expected.associated.contains_key(*name))
             .map(|name| format!("it invents a {name} image")),
     );
-    let declared = |name: &str| Some(subject.container.as_ref()?.associated.get(name)?.as_ref().ok()?.size);
+    let declared = |name: &str| Some(inspected.container.as_ref()?.associated.get(name)?.as_ref().ok()?.size);
     for (name, right) in &expected.associated {
         let found = opened.associated.contains(name).then(|| reader.process.associated(name));
         faults.extend(match (found, right) {

@@ -14,7 +14,7 @@ use crate::Experiment;
 use crate::launcher::{ContenderProcess, Launcher, WorkerOptions};
 use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 
 /// The two processes that select their route automatically. They are kept from slide to slide.
 pub(crate) struct GateRunner<'a> {
@@ -30,10 +30,10 @@ impl<'a> GateRunner<'a> {
     }
 
     /// Checks that a slide which must be refused is, or records why one of the user's is.
-    pub fn refusal(&mut self, subject: &Subject, results: &mut Results) {
-        selection::refusal(&mut self.automatic, subject).save(
+    pub fn refusal(&mut self, inspected: &InspectedSlide, results: &mut Results) {
+        selection::refusal(&mut self.automatic, inspected).save(
             GateKind::Refusal,
-            &subject.record.name,
+            &inspected.record.name,
             None,
             results,
         );
@@ -42,18 +42,18 @@ impl<'a> GateRunner<'a> {
     /// Runs every gate that needs only the slide itself. Peers take part only if `with_peers`.
     pub fn run_gates(
         &mut self,
-        subject: &Subject,
+        inspected: &InspectedSlide,
         oracle_check: &OracleCheck,
         oracles: &mut Oracles,
         readers: Vec<&mut ContenderProcess>,
         with_peers: bool,
         results: &mut Results,
     ) {
-        let name = &subject.record.name;
+        let name = &inspected.record.name;
         Check::new(oracle_check.status, &oracle_check.detail).save(GateKind::Oracle, name, None, results);
         results.pictures.extend(oracle_check.picture.clone());
-        let gate = pixels::PixelGate { subject, oracle_check, experiment: self.experiment };
-        let expected = geometry::Expected::of(subject, oracle_check, oracles);
+        let gate = pixels::PixelGate { inspected, oracle_check, experiment: self.experiment };
+        let expected = geometry::ExpectedGeometry::of(inspected, oracle_check, oracles);
 
         let readers = readers.into_iter().filter(|reader| with_peers || reader.route.is_some());
         // Nothing here is timed, so the contenders are examined at the same time.
@@ -67,14 +67,14 @@ impl<'a> GateRunner<'a> {
                 Some(why) => [Check::skipped(why), Check::skipped(why)],
                 None => [
                     gate.run(reader, with_peers, &mut pictures),
-                    geometry::check(reader, subject, expected.as_ref()),
+                    geometry::check(reader, inspected, expected.as_ref()),
                 ],
             };
             (reader.contender.clone(), checks, pictures)
         };
         std::thread::scope(|scope| {
             let threads: Vec<_> = readers.map(|reader| scope.spawn(|| run_gates(reader))).collect();
-            selection::record(&mut self.automatic, subject, false, results);
+            selection::record(&mut self.automatic, inspected, false, results);
             selection::cpu_only(&mut self.without_gpu, &gate, results).save(
                 GateKind::CpuOnly,
                 name,

@@ -10,7 +10,7 @@ use crate::oracle::{self, OracleCheck};
 use crate::picture::side_by_side;
 use crate::process::Process;
 use crate::protocol::{Answer, Read};
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed};
 
@@ -31,7 +31,7 @@ pub(super) struct SourceError {
 }
 
 pub(super) struct PixelGate<'a> {
-    pub subject: &'a Subject,
+    pub inspected: &'a InspectedSlide,
     pub oracle_check: &'a OracleCheck,
     pub experiment: &'a Experiment,
 }
@@ -40,7 +40,7 @@ impl PixelGate<'_> {
     /// Patches scattered over the level-0 window: one full batch and a short one.
     pub fn scattered(&self, window: &Region, batch: usize) -> Read {
         let tissue = TissueMap::all_of(Region { x: 0, y: 0, ..*window }, window.size());
-        let seed = derive_seed(self.experiment.seed, format!("gate/{}/{batch}", self.subject.record.name));
+        let seed = derive_seed(self.experiment.seed, format!("gate/{}/{batch}", self.inspected.record.name));
         let regions = tissue.regions(Access::Random, PATCH, batch + 3, seed);
         Read::plain(
             regions
@@ -53,8 +53,8 @@ impl PixelGate<'_> {
 
     /// One batch of mixed sizes and levels, which reaches over level 0's corners and every edge that a window touches.
     fn mixed(&self, windows: &[Region], exact_on_every_level: bool) -> Read {
-        let levels = self.subject.info.as_ref().map_or(&[][..], |info| &info.levels);
-        let mut regions = [windows, &oracle::corners(self.subject)].concat();
+        let levels = self.inspected.info.as_ref().map_or(&[][..], |info| &info.levels);
+        let mut regions = [windows, &oracle::corners(self.inspected)].concat();
         for (window, level) in
             windows.iter().zip(levels).take(if exact_on_every_level { usize::MAX } else { 1 })
         {
@@ -82,7 +82,7 @@ impl PixelGate<'_> {
 
     /// Compares the first `levels` levels with the source pixels, if the slide is generated.
     pub fn against_source(&self, process: &mut Process, levels: usize) -> Answer<Option<SourceError>> {
-        let Some(truth) = &self.subject.truth else { return Ok(None) };
+        let Some(truth) = &self.inspected.truth else { return Ok(None) };
         let mut worst = 0.0;
         for (picture, level) in truth.levels.iter().zip(0..).take(levels) {
             let read =
@@ -132,10 +132,10 @@ impl PixelGate<'_> {
         illustrate: bool,
         pictures: &mut Vec<Picture>,
     ) -> Answer<Check> {
-        let (subject, process, windows) = (self.subject, &mut reader.process, oracle::windows(self.subject));
+        let (inspected, process, windows) = (self.inspected, &mut reader.process, oracle::windows(self.inspected));
         // OpenSlide would decode a tile again for each small patch, which only makes the gate slow.
         let openslide = reader.route == Some(RouteName::OpenSlide);
-        let opened = process.open(&open(subject, if openslide { ROOMY_CACHE } else { 0 }))?;
+        let opened = process.open(&open(inspected, if openslide { ROOMY_CACHE } else { 0 }))?;
         let mut errors = Errors::default();
         for &batch in &self.experiment.matrix.batch {
             errors = errors + self.compare(process, &self.scattered(&windows[0], batch))?;
@@ -147,27 +147,27 @@ impl PixelGate<'_> {
         }
         let source = self.against_source(process, if openslide { windows.len() } else { levels })?;
 
-        let shown = illustrate && subject.truth.is_some() && reader.contender.role == Role::Candidate;
+        let shown = illustrate && inspected.truth.is_some() && reader.contender.role == Role::Candidate;
         if let Some(reading) = self.oracle_check.reading.as_ref().filter(|_| shown) {
-            let (region, name) = (oracle::showcase(&windows[0]), reader.contender.to_string());
+            let (region, name) = (oracle::region_to_show(&windows[0]), reader.contender.to_string());
             let (expected, found) =
                 (reading.reference.expected(&region), process.read(&Read::plain(vec![region], 1))?.1);
             let pair = [(reading.who.name(), &expected[..]), (&name[..], found)];
             pictures.extend(side_by_side(
-                &subject.record.name,
+                &inspected.record.name,
                 format!("{name} against the oracle."),
                 region.size(),
                 pair,
             ));
         }
         if reader.route.is_some() && !openslide {
-            process.open(&open(subject, TIGHT_CACHE))?;
+            process.open(&open(inspected, TIGHT_CACHE))?;
             for batch in [8, 9] {
                 errors = errors + self.compare(process, &self.scattered(&windows[0], batch))?;
             }
         }
         Ok(self.conclude(
-            errors.against(subject.tolerance(levels, reader.decoding(&opened), self.experiment)),
+            errors.against(inspected.tolerance(levels, reader.decoding(&opened), self.experiment)),
             source,
         ))
     }

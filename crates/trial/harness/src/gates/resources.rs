@@ -13,7 +13,7 @@ use crate::protocol::{Answer, Copies, Open, Read};
 use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed, memory};
 
-pub(crate) struct Pass<'a> {
+pub(crate) struct ResourcePass<'a> {
     pub experiment: &'a Experiment,
     pub fixture: &'a str,
     pub threads: usize,
@@ -65,7 +65,7 @@ fn traffic_check(stats: Stats, copies: Copies) -> Check {
     Check { traffic: Some(traffic), ..check }
 }
 
-impl Pass<'_> {
+impl ResourcePass<'_> {
     fn read(&self, purpose: &str, size: Size, batch: usize, batches: usize) -> Read {
         let seed = derive_seed(self.experiment.seed, format!("{}/{purpose}/{batch}", self.fixture));
         let regions = self.tissue.regions(Access::Random, size, batch * batches, seed);

@@ -76,7 +76,7 @@ fn answer(mirror: &Mirror, mut stream: &TcpStream, request: &str, range: Option<
     Ok(())
 }
 
-/// It ends with an error, when the client closes the connection if not before.
+/// Answers requests until an error, which at the latest is the client closing the connection.
 fn answer_all(mirror: &Mirror, stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut requests = BufReader::new(stream);

@@ -19,7 +19,7 @@ use crate::gates::Check;
 use crate::launcher::Launcher;
 use crate::protocol::models::{Device, Feed, Prepare};
 use crate::protocol::{Answer, Failure, Open};
-use crate::tally::{Tally, TimedCell};
+use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::timing::{Measurement, TENSOR_SIDE, TimedReader};
 use crate::units::Task;
 use crate::{derive_seed, memory};
@@ -42,44 +42,44 @@ pub(crate) struct ModelTimer {
     crashes: HashMap<Contender, u32>,
 }
 
-struct Entry {
-    tally: Tally,
+struct ModelTiming {
+    builder: CellBuilder,
     rounds: u32,
     /// The turns of one round, and the length that each aims at.
     turns: usize,
     turn_seconds: f64,
-    /// Its worst drift, or why it has none.
+    /// The contender's worst drift, or why there is no such figure.
     drift: Option<Result<f64, String>>,
 }
 
-/// An entry for each contender that feeds the model.
-fn entries(measurement: &Measurement<'_>, timed_readers: &[TimedReader]) -> Vec<Entry> {
+/// A timing for each contender that feeds the model.
+fn timings(measurement: &Measurement<'_>, timed_readers: &[TimedReader]) -> Vec<ModelTiming> {
     let peer = |name: &str, decoding| {
-        Entry::new(
+        ModelTiming::new(
             measurement,
             Contender { route: name.to_owned(), decoder: None, role: Role::Peer },
             decoding,
         )
     };
-    let mut entries = Vec::new();
+    let mut timings = Vec::new();
     for TimedReader { reader, repeat, .. } in timed_readers {
-        if reader.route.is_some() && !reader.is_redundant(measurement.subject) {
-            let mut entry =
-                Entry::new(measurement, reader.contender.clone(), Decoding::of_route(reader.decoder));
-            entry.tally.is_repeat = *repeat;
-            entries.push(entry);
+        if reader.route.is_some() && !reader.is_redundant(measurement.inspected) {
+            let mut timing =
+                ModelTiming::new(measurement, reader.contender.clone(), Decoding::of_route(reader.decoder));
+            timing.builder.is_repeat = *repeat;
+            timings.push(timing);
         }
     }
-    entries.push(peer(DATALOADER, Decoding::Cpu));
+    timings.push(peer(DATALOADER, Decoding::Cpu));
     for (name, worker) in measurement.experiment.peers() {
         match worker {
-            PythonWorker::CucimCpu => entries.push(peer(name, Decoding::Cpu)),
-            PythonWorker::CucimGpu => entries.push(peer(name, Decoding::PeerOnGpu)),
+            PythonWorker::CucimCpu => timings.push(peer(name, Decoding::Cpu)),
+            PythonWorker::CucimGpu => timings.push(peer(name, Decoding::PeerOnGpu)),
             _ => {}
         }
     }
-    entries.push(peer(CEILING, Decoding::Cpu));
-    entries
+    timings.push(peer(CEILING, Decoding::Cpu));
+    timings
 }
 
 impl ModelTimer {
@@ -131,43 +131,43 @@ impl ModelTimer {
     fn turn(
         &mut self,
         measurement: &mut Measurement<'_>,
-        entry: &mut Entry,
+        timing: &mut ModelTiming,
         round: u32,
         turn: usize,
     ) -> Answer<()> {
-        let (experiment, point, tally) = (measurement.experiment, measurement.point, &mut entry.tally);
-        let who = tally.cell.contender.clone();
+        let (experiment, point, builder) = (measurement.experiment, measurement.point, &mut timing.builder);
+        let who = builder.cell.contender.clone();
         if who.role == Role::Peer && self.crashes.get(&who) >= Some(&MOST_CRASHES) {
             return Err(Failure::failed("it has crashed or hung twice, and was not tried again"));
         }
         if !self.process.is_running() {
             self.prepare(measurement)?;
         }
-        let resident = measurement.timed_slide.settle(point.cache)?;
+        let resident = measurement.timed_slide.set_page_cache(point.cache)?;
         let purpose = format!("{}/{round}/{turn}", Task::Time(point.clone()).name(&point.fixture));
         let feed = Feed {
             route: who.route.clone(),
             decoder: who.decoder.clone(),
-            repeat: tally.is_repeat,
+            repeat: builder.is_repeat,
             seed: derive_seed(experiment.seed, purpose),
-            seconds: entry.turn_seconds,
+            seconds: timing.turn_seconds,
             prefetch: experiment.matrix.prefetch,
         };
         let fed = self.process.feed(&feed, point.threads);
         *self.crashes.entry(who).or_default() += u32::from(!self.process.is_running());
         let (fed, held) = fed?;
         if fed.wall_s / fed.patches as f64 * point.batch as f64 > experiment.matrix.slow_seconds {
-            entry.rounds = entry.rounds.min(experiment.models.fewer_rounds);
+            timing.rounds = timing.rounds.min(experiment.models.fewer_rounds);
         }
         let errors = Errors::counted(&fed.errors, fed.patches, fed.lost_patches);
-        tally.add(
+        builder.add(
             Sample { round, patches: fed.patches, wall_s: fed.wall_s, cpu_s: fed.cpu_s },
             resident,
             errors,
         );
-        tally.cell.setting = fed.setting;
-        tally.cell.memory = Some(tally.cell.memory.map_or(held, |before| memory::larger(before, held)));
-        entry.drift = match (entry.drift.take(), fed.drift) {
+        builder.cell.setting = fed.setting;
+        builder.cell.memory = Some(builder.cell.memory.map_or(held, |before| memory::larger(before, held)));
+        timing.drift = match (timing.drift.take(), fed.drift) {
             (Some(Ok(before)), Some(Ok(now))) => Some(Ok(before.max(now))),
             (_, now) => now,
         };
@@ -182,8 +182,8 @@ impl ModelTimer {
         results: &mut Results,
     ) -> Vec<TimedCell> {
         let (models, point) = (&measurement.experiment.models, measurement.point);
-        let mut entries = entries(measurement, timed_readers);
-        if let Some(cells) = measurement.timed_slide.without_oracle(entries.iter().map(|entry| &entry.tally))
+        let mut timings = timings(measurement, timed_readers);
+        if let Some(cells) = measurement.timed_slide.without_oracle(timings.iter().map(|timing| &timing.builder))
         {
             return cells;
         }
@@ -193,46 +193,46 @@ impl ModelTimer {
         };
         match prepared {
             Ok(libraries) => results.environment.record_libraries(libraries),
-            Err(failure) => entries.iter_mut().for_each(|entry| entry.tally.failure = Some(failure.clone())),
+            Err(failure) => timings.iter_mut().for_each(|timing| timing.builder.failure = Some(failure.clone())),
         }
         for round in 0..models.rounds {
             for turn in 0..MOST_TURNS {
-                for entry in crate::timing::in_turn(&mut entries, round) {
-                    if entry.is_due(round, turn) {
-                        entry.tally.failure = self.turn(measurement, entry, round, turn).err();
+                for timing in crate::timing::in_round_order(&mut timings, round) {
+                    if timing.is_due(round, turn) {
+                        timing.builder.failure = self.turn(measurement, timing, round, turn).err();
                     }
                 }
             }
         }
-        entries.into_iter().map(|entry| entry.finish(point, results)).collect()
+        timings.into_iter().map(|timing| timing.finish(point, results)).collect()
     }
 }
 
-impl Entry {
+impl ModelTiming {
     fn new(measurement: &Measurement<'_>, who: Contender, decoding: Decoding) -> Self {
         let models = &measurement.experiment.models;
-        // A verdict rests on these. The others are far slower, or as steady as the model.
+        // A verdict rests on pinned-cpu and the CUDA routes. The others are far slower, or as steady as the model.
         let decides = who.role != Role::Peer && who.route != RouteName::OpenSlide.as_str();
         let rounds = if decides || who.route == CEILING { models.rounds } else { models.fewer_rounds };
         let turns = if decides { (STEADY_CORES / measurement.point.threads).clamp(1, MOST_TURNS) } else { 1 };
         let turn_seconds = if decides { models.round_seconds } else { models.round_seconds / 2.0 };
         // A peer that hands over host memory is a CPU contender, which a candidate has to beat.
         let on_host = who.role == Role::Peer && decoding == Decoding::Cpu && who.route != CEILING;
-        let mut tally = Tally::new(measurement.point, who, measurement.machine);
-        tally.cell.output = Some(if on_host { "host" } else { "device" }.to_owned());
-        tally.tolerance = measurement.subject.tolerance(1, decoding, measurement.experiment);
-        Self { tally, rounds, turns, turn_seconds, drift: None }
+        let mut builder = CellBuilder::new(measurement.point, who, measurement.machine);
+        builder.cell.output = Some(if on_host { "host" } else { "device" }.to_owned());
+        builder.tolerance = measurement.inspected.tolerance(1, decoding, measurement.experiment);
+        Self { builder, rounds, turns, turn_seconds, drift: None }
     }
 
     /// A contender whose one batch outlasts a turn sits out the turns that it has used up.
     fn is_due(&self, round: u32, turn: usize) -> bool {
-        let so_far = self.tally.cell.samples.last().filter(|sample| sample.round == round);
+        let so_far = self.builder.cell.samples.last().filter(|sample| sample.round == round);
         let has_time = so_far.is_none_or(|sample| sample.wall_s < (turn as f64 + 0.5) * self.turn_seconds);
-        self.tally.failure.is_none() && round < self.rounds && turn < self.turns && has_time
+        self.builder.failure.is_none() && round < self.rounds && turn < self.turns && has_time
     }
 
     fn finish(self, point: &Point, results: &mut Results) -> TimedCell {
-        let (is_repeat, mut cell) = (self.tally.is_repeat, self.tally.finish());
+        let (is_repeat, mut cell) = (self.builder.is_repeat, self.builder.finish());
         let case = format!("{} on {} cores", point.model.as_deref().unwrap_or_default(), point.threads);
         let check = self.drift.filter(|_| cell.fidelity.is_some()).map(|drift| match drift {
             Ok(drift) => {

@@ -13,7 +13,7 @@ use crate::protocol::{Answer, Failure, Open, Request};
 
 /// One contender on one number of cores, which has a reader of its own in the process.
 #[derive(PartialEq, Eq, Hash)]
-struct Feeder {
+struct ReaderKey {
     route: String,
     decoder: Option<String>,
     repeat: bool,
@@ -24,7 +24,7 @@ pub(super) struct ModelProcess {
     process: Process,
     /// Bytes of host, pinned and device memory that the process has gained in each contender's rounds, on
     /// each number of cores.
-    growth: HashMap<Feeder, [i64; 3]>,
+    growth: HashMap<ReaderKey, [i64; 3]>,
 }
 
 impl ModelProcess {
@@ -41,18 +41,18 @@ impl ModelProcess {
         self.process.pixels(len)
     }
 
-    /// Confines the process to its cores. It says at once if PyTorch or the package is missing.
+    /// Confines the process to its cores. The worker says at once if PyTorch or the package is missing.
     pub fn open(&mut self, open: &Open) -> Answer<()> {
         if !self.is_running() {
             self.growth.clear();
         }
-        self.process.open(open).map(drop).map_err(|failure| self.blameless(failure))
+        self.process.open(open).map(drop).map_err(|failure| self.as_unavailable(failure))
     }
 
-    /// What goes wrong while no contender is at work is none's fault. If it ended the process, another try may work.
-    fn blameless(&self, failure: Failure) -> Failure {
+    /// What goes wrong while no contender is at work is no contender's fault. If the failure ended the process, another try may work.
+    fn as_unavailable(&self, failure: Failure) -> Failure {
         if !failure.unavailable && !self.is_running() {
-            self.process.spoil(&format!("the model could not be made ready: {}", failure.error));
+            self.process.record_system_failure(&format!("the model could not be made ready: {}", failure.error));
         }
         Failure::unavailable(failure.error)
     }
@@ -62,7 +62,7 @@ impl ModelProcess {
         let pixels = self.process.ready(1);
         let prepared =
             pixels.and_then(|pixels| self.process.ask(&Request::Prepare(Prepare { pixels, ..prepare })));
-        prepared.map(|prepared: Prepared| prepared.libraries).map_err(|failure| self.blameless(failure))
+        prepared.map(|prepared: Prepared| prepared.libraries).map_err(|failure| self.as_unavailable(failure))
     }
 
     /// Runs a round. The memory is what the contender has added to a process that held the model already.
@@ -71,9 +71,9 @@ impl ModelProcess {
         let before = memory::current(id).kinds();
         let fed: Answer<Fed> = self.process.ask(&Request::Feed(feed.clone()));
         let after = memory::current(id).kinds();
-        let feeder =
-            Feeder { route: feed.route.clone(), decoder: feed.decoder.clone(), repeat: feed.repeat, threads };
-        let growth = self.growth.entry(feeder).or_default();
+        let key =
+            ReaderKey { route: feed.route.clone(), decoder: feed.decoder.clone(), repeat: feed.repeat, threads };
+        let growth = self.growth.entry(key).or_default();
         let [host, pinned, device] = [0, 1, 2].map(|kind| {
             growth[kind] += after[kind].1? as i64 - before[kind].1? as i64;
             Some(growth[kind].max(0) as u64)

@@ -80,13 +80,13 @@ impl LoaderWorkload {
 /// What is known of one slide of an archive.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Survey {
-    /// Its patches of tissue at the target scale, of which there is at least one.
+    /// The slide's patches of tissue at the target scale, of which there is at least one.
     pub grid: Vec<Corner>,
     /// The width and height of level 0.
     pub size: [u32; 2],
-    /// The scale that it is taken to have, along x and y.
+    /// The scale that the slide is taken to have, along x and y.
     pub mpp: [f64; 2],
-    /// It stands for a share of its kind's patches that is in proportion to this.
+    /// The slide stands for a share of its kind's patches that is in proportion to this.
     pub weight: f64,
 }
 

@@ -90,7 +90,7 @@ pub(crate) struct Opened {
     pub output: String,
     #[serde(default)]
     pub settings: Vec<String>,
-    /// Its reads may have [`Read::unchecked`] regions.
+    /// The worker's reads may have [`Read::unchecked`] regions.
     #[serde(default)]
     pub takes_unchecked: bool,
     pub selection: Option<Selection>,

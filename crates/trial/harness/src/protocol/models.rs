@@ -32,7 +32,7 @@ pub(crate) struct Prepared {
 pub(crate) struct Feed {
     pub route: String,
     pub decoder: Option<String>,
-    /// It is the baseline's second instance.
+    /// The contender is the baseline's second instance.
     pub repeat: bool,
     /// Orders the regions, in the same way for every contender.
     pub seed: u64,
@@ -52,7 +52,7 @@ pub(crate) struct Fed {
     /// The furthest that a patch's output was from the model's output for the oracle's pixels, as a share of
     /// the usual distance between two patches' outputs; or why there is no such figure.
     pub drift: Option<Result<f64, String>>,
-    /// The child processes that read for it.
+    /// The child processes that read for the contender.
     pub helpers: Vec<u32>,
 }
 

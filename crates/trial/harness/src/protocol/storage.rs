@@ -20,7 +20,7 @@ pub(crate) struct MirrorSetup {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Mirrored {
-    /// Its HTTP port on loopback.
+    /// The mirror's HTTP port on loopback.
     pub port: u16,
     /// The folder through which other processes reach the mount.
     pub mounted: Option<PathBuf>,

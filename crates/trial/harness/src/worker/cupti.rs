@@ -16,7 +16,7 @@ const BUFFER_WORDS: usize = 1 << 20;
 
 /// The start of `CUpti_ActivityMemcpy`, which every version of that record shares.
 #[repr(C)]
-struct Record {
+struct MemcpyRecord {
     kind: c_int,
     direction: u8,
     memory_kinds_and_flags: [u8; 3],
@@ -30,7 +30,7 @@ struct Cupti {
     enable: unsafe extern "C" fn(c_int) -> c_int,
     disable: unsafe extern "C" fn(c_int) -> c_int,
     flush: unsafe extern "C" fn(u32) -> c_int,
-    next: unsafe extern "C" fn(*mut u8, usize, *mut *const Record) -> c_int,
+    next: unsafe extern "C" fn(*mut u8, usize, *mut *const MemcpyRecord) -> c_int,
 }
 
 static CUPTI: OnceLock<Result<Cupti, String>> = OnceLock::new();

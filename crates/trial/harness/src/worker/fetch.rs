@@ -1,7 +1,8 @@
 //! The `fetch` workload: a workload's byte ranges, read and thrown away, which is the most that the storage allows.
 //!
-//! It shares no scheduling with the reader, and no client unless the slides are a team's own. Each read in flight is a thread that makes one blocking
-//! read after another. The clock runs only while all of them are under way, so starting and stopping cost nothing.
+//! The workload shares no scheduling with the reader, and no client unless the slides are a team's own. Each read in
+//! flight is a thread that makes one blocking read after another. The clock runs only while all the threads are under
+//! way, so starting and stopping cost nothing.
 
 use std::fs::File;
 use std::io;
@@ -75,7 +76,7 @@ fn random_patch(levels: &[TiledImage], side: u32, random: &mut ChaCha8Rng) -> Ve
 
 
 /// The clocks and the counts at one moment.
-struct Reading {
+struct ClockReading {
     time: Instant,
     cpu_s: f64,
     arrived: Vec<u64>,
@@ -97,8 +98,8 @@ struct Fetcher<'a> {
     /// The reads of the warm-up.
     reads: AtomicUsize,
     has_started: AtomicBool,
-    first: OnceLock<Reading>,
-    last: OnceLock<Reading>,
+    first: OnceLock<ClockReading>,
+    last: OnceLock<ClockReading>,
     stop: AtomicBool,
 }
 
@@ -147,9 +148,9 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    fn take_reading(&self) -> Reading {
+    fn take_reading(&self) -> ClockReading {
         let arrived = self.arrived.iter().map(|bytes| bytes.load(Relaxed)).collect();
-        Reading { arrived, time: Instant::now(), cpu_s: cpu_seconds() }
+        ClockReading { arrived, time: Instant::now(), cpu_s: cpu_seconds() }
     }
 
     /// Starts or stops the clock if that is due. The reading threads do it, since one that woke up for it would

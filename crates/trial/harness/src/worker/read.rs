@@ -93,7 +93,7 @@ pub(super) fn run(
         let places =
             place(batches.clone().map(|positions| bytes(&positions)), checked_bytes, request.prefetch);
         let end = places.iter().map(|place| place.end).max().unwrap_or(0);
-        let output = Arc::new(Outputs::new(reader, end, request.prefetch)?);
+        let output = Arc::new(DeviceOutputs::new(reader, end, request.prefetch)?);
         let (jobs, target) = (places.into_iter().zip(batches).enumerate(), output.clone());
         let read = move |(turn, (bytes, positions))| {
             read_batch(&own_slide, &own_request, positions, target.part(turn, bytes))
@@ -135,12 +135,12 @@ fn place(packed: impl Iterator<Item = Range<usize>>, checked: usize, depth: usiz
 }
 
 /// Device memory that keeps a round's pixels for checking, and a stream for each batch in flight.
-struct Outputs {
+struct DeviceOutputs {
     pixels: slidegate::DeviceBuffer,
     streams: Vec<slidegate_cuda::Stream>,
 }
 
-impl Outputs {
+impl DeviceOutputs {
     fn new(reader: &Reader, size: usize, depth: usize) -> Answer<Self> {
         let pixels = reader.device_buffer(size)?;
         let streams = (0..depth.max(1)).map(|_| pixels.context().stream()).collect::<Result<_, _>>()?;

@@ -20,7 +20,7 @@ use self::rounds::SampleUnit;
 pub(crate) use self::sample::KindSample;
 use self::sample::Sampler;
 use self::slides::SampleSlides;
-use self::stock::Unreadables;
+use self::stock::UnreadableList;
 use crate::Experiment;
 use crate::launcher::Launcher;
 use crate::process::Process;
@@ -43,7 +43,7 @@ impl SampledArchive {
         tell: &mut dyn FnMut(&str),
         progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Self> {
-        let mut unreadable = Unreadables { files: Vec::new(), disclose, tell };
+        let mut unreadable = UnreadableList { files: Vec::new(), disclose, tell };
         let kinds = stock::take(roots, experiment, stop, &mut unreadable, progress)?;
         let mut sampler = Sampler { experiment, stop, unreadable, names: HashSet::new() };
         let (mut stocks, mut samples, total) = (Vec::new(), Vec::new(), kinds.len());
@@ -61,7 +61,7 @@ impl SampledArchive {
         Ok(Self { stock: Archive { mpp: experiment.loader.mpp, kinds: stocks, unreadable }, samples })
     }
 
-    /// It changes when slides are added or removed, or when a sampled one changes.
+    /// A text that changes when slides are added or removed, or when a sampled one changes.
     pub fn identity(&self) -> String {
         let kinds = self.stock.kinds.iter().map(|kind| (&kind.name, kind.slides, kind.bytes));
         let sampled = self.samples.iter().flat_map(|sample| &sample.slides).map(|slide| &slide.slide.digest);
@@ -79,7 +79,7 @@ impl KindSample {
         local.into_iter().chain(smallest).map(|slide| slide.slide.clone()).collect()
     }
 
-    /// The point of each of its units. An archive is far larger than memory, so its slides are read cold.
+    /// The point of each of the sample's units. An archive is far larger than memory, so its slides are read cold.
     pub fn points(&self, experiment: &Experiment, threads: &[usize]) -> Vec<Point> {
         let Experiment { loader, models, .. } = experiment;
         let mut points = Vec::new();
@@ -128,7 +128,7 @@ impl KindSample {
     }
 }
 
-/// Lists a sampled slide, on which no more is then timed. It does nothing unless the trial is on an archive.
+/// Lists a sampled slide, on which no more is then timed. Nothing is listed unless the trial is on an archive.
 pub(crate) fn list_as_damaged(slide: UnreadableFile, results: &mut Results) {
     if let Some(archive) = results.archive.as_mut().filter(|archive| !archive.is_unreadable(&slide.name)) {
         archive.unreadable.push(slide);

@@ -4,15 +4,15 @@ use slidegate::RouteName;
 use slidegate_evidence::{Access, Environment, FETCH, Point, Results, Sample, UnreadableFile, Workload};
 
 use super::slides::SampleSlides;
-use crate::cohort::contenders::{self, CohortContender};
-use crate::cohort::entry::{self, Entry};
+use crate::cohort::contenders::{self, ContenderSetup};
+use crate::cohort::loader_timing::{self, LoaderTiming};
 use crate::cohort::storage::best_depth;
 use crate::launcher::Launcher;
 use crate::process::Process;
 use crate::protocol::cohort::{BatchSource, Loaded, LoaderWorkload};
 use crate::protocol::storage::{Fetch, Fetched, Location};
 use crate::protocol::{Answer, Failure, Request};
-use crate::timing::in_turn;
+use crate::timing::in_round_order;
 use crate::units::Task;
 
 pub(super) struct SampleUnit<'a> {
@@ -45,80 +45,80 @@ impl<'a> SampleUnit<'a> {
         Self { point, launcher, slides, worker, fetcher, depth: None, patch_bytes, damaged: None }
     }
 
-    fn entries(&self, name: &str, environment: &Environment) -> Vec<Entry> {
+    fn timings(&self, name: &str, environment: &Environment) -> Vec<LoaderTiming> {
         let (point, experiment) = (self.point, self.launcher.experiment);
-        let common = entry::workload(point, self.slides.paths(), name, experiment, environment);
+        let common = loader_timing::workload(point, self.slides.paths(), name, experiment, environment);
         let common = LoaderWorkload { surveys: self.slides.surveys(), ..common };
-        let mut entries = Vec::new();
-        for who in contenders::of_sample(point, experiment, self.slides.subject()) {
+        let mut timings = Vec::new();
+        for who in contenders::of_sample(point, experiment, self.slides.inspected()) {
             let is_openslide =
                 who.source == BatchSource::DataLoader || who.route == Some(RouteName::OpenSlide);
-            let mut entry = Entry::new(entries.len(), point, who, &common, environment);
+            let mut timing = LoaderTiming::new(timings.len(), point, who, &common, environment);
             if is_openslide {
-                entry.tally.failure = self.slides.beyond_openslide().map(Failure::unavailable);
+                timing.builder.failure = self.slides.beyond_openslide().map(Failure::unavailable);
             }
-            entries.push(entry);
+            timings.push(timing);
         }
         if self.patch_bytes.is_some() {
             let point = &Point { workload: Workload::Fetch, ..point.clone() };
             let on_host = &LoaderWorkload { device: "cpu".to_owned(), ..common };
-            let who = CohortContender::peer(FETCH, BatchSource::Loader);
-            entries.push(Entry::new(entries.len(), point, who, on_host, environment));
+            let who = ContenderSetup::peer(FETCH, BatchSource::Loader);
+            timings.push(LoaderTiming::new(timings.len(), point, who, on_host, environment));
         }
-        entries
+        timings
     }
 
-    fn fetch(&mut self, entry: &mut Entry, round: u32, patch_bytes: f64) -> Answer<()> {
+    fn fetch(&mut self, timing: &mut LoaderTiming, round: u32, patch_bytes: f64) -> Answer<()> {
         let mut fetch = Fetch {
-            paths: entry.workload.paths.clone(),
+            paths: timing.workload.paths.clone(),
             location: Location::in_place(self.point.storage),
             patch: None,
             depth: 0,
             threads: self.point.threads,
-            seconds: entry.workload.seconds,
-            seed: entry.seed_of_round(round),
+            seconds: timing.workload.seconds,
+            seed: timing.seed_of_round(round),
         };
         fetch.depth = self.depth.map_or_else(|| best_depth(&mut self.fetcher, &fetch), Ok)?;
         self.depth = Some(fetch.depth);
-        entry.tally.cell.setting = Some(format!("{} reads in flight", fetch.depth));
+        timing.builder.cell.setting = Some(format!("{} reads in flight", fetch.depth));
         let resident = self.slides.files.evict(&self.launcher.incidents)?;
         let Fetched { bytes, wall_s, cpu_s } = self.fetcher.ask(&Request::Fetch(fetch))?;
         let patches = ((bytes.iter().sum::<u64>() as f64 / patch_bytes).round() as u64).max(1);
-        entry.tally.add_round(Sample { round, patches, wall_s, cpu_s }, resident);
+        timing.builder.add_round(Sample { round, patches, wall_s, cpu_s }, resident);
         Ok(())
     }
 
-    fn load(&mut self, entry: &mut Entry, round: u32, environment: &Environment) -> Answer<()> {
+    fn load(&mut self, timing: &mut LoaderTiming, round: u32, environment: &Environment) -> Answer<()> {
         let (experiment, incidents) = (self.launcher.experiment, &self.launcher.incidents);
         if self.worker.id().is_none() {
-            entry::begin(self.worker, self.point, experiment, environment)?;
+            loader_timing::begin(self.worker, self.point, experiment, environment)?;
         }
         let resident = self.slides.files.evict(incidents)?;
-        let loaded: Loaded = entry.load(self.worker, round, Request::Load, &self.slides, experiment)?;
+        let loaded: Loaded = timing.load(self.worker, round, Request::Load, &self.slides, experiment)?;
         if !loaded.skipped.is_empty() {
-            self.damaged = self.slides.damage(&loaded.skipped, &entry.workload, !incidents.private);
+            self.damaged = self.slides.damage(&loaded.skipped, &timing.workload, !incidents.private);
             let why = "it reports bad data in patches that the CPU reader reads";
             // OpenSlide refuses some tiles that are sound.
-            let is_openslide = entry.workload.route.as_deref() == Some(RouteName::OpenSlide.as_str());
+            let is_openslide = timing.workload.route.as_deref() == Some(RouteName::OpenSlide.as_str());
             return Err(if is_openslide { Failure::unavailable(why) } else { Failure::failed(why) });
         }
-        entry.add_round(round, loaded, resident);
+        timing.add_round(round, loaded, resident);
         Ok(())
     }
 
-    /// What stops one contender goes to its entry. The error is what stops them all.
-    fn run_rounds(&mut self, entries: &mut [Entry], environment: &mut Environment) -> Answer<()> {
+    /// What stops one contender goes to its timing. The error is what stops them all.
+    fn run_rounds(&mut self, timings: &mut [LoaderTiming], environment: &mut Environment) -> Answer<()> {
         let experiment = self.launcher.experiment;
-        let begun = entry::begin(self.worker, self.point, experiment, environment)?;
+        let begun = loader_timing::begin(self.worker, self.point, experiment, environment)?;
         environment.record_libraries(begun.libraries);
         for round in 0..entry::rounds(self.point, experiment) {
-            for entry in in_turn(entries, round).filter(|entry| entry.is_running()) {
+            for timing in in_round_order(timings, round).filter(|timing| timing.is_running()) {
                 let outcome =
-                    match self.patch_bytes.filter(|_| entry.tally.cell.point.workload == Workload::Fetch) {
-                        Some(patch_bytes) => self.fetch(entry, round, patch_bytes),
-                        None => self.load(entry, round, environment),
+                    match self.patch_bytes.filter(|_| timing.builder.cell.point.workload == Workload::Fetch) {
+                        Some(patch_bytes) => self.fetch(timing, round, patch_bytes),
+                        None => self.load(timing, round, environment),
                     };
-                entry.tally.failure = outcome.err();
+                timing.builder.failure = outcome.err();
                 if self.damaged.is_some() {
                     return Ok(());
                 }
@@ -130,13 +130,13 @@ impl<'a> SampleUnit<'a> {
     /// Saves the unit's cells, unless one of its slides is damaged. Then it saves nothing, and gives that slide.
     pub fn run(mut self, results: &mut Results) -> Option<UnreadableFile> {
         let name = Task::Cohort(vec![self.point.clone()]).name(&self.point.fixture);
-        let mut entries = self.entries(&name, &results.environment);
-        let of_all = self.run_rounds(&mut entries, &mut results.environment).err();
+        let mut timings = self.timings(&name, &results.environment);
+        let of_all = self.run_rounds(&mut timings, &mut results.environment).err();
         if self.damaged.is_none() {
-            for mut entry in entries {
-                let cell = &mut entry.tally.cell;
+            for mut timing in timings {
+                let cell = &mut timing.builder.cell;
                 cell.resident = cell.resident.filter(|_| !cell.point.storage.is_server());
-                entry.save(of_all.as_ref(), &name, results);
+                timing.save(of_all.as_ref(), &name, results);
             }
         }
         self.damaged

@@ -16,7 +16,7 @@ use slidegate::{Corner, GridOptions, Interrupt, Mpp, Options, PatchSpec, Reader,
 use slidegate_evidence::{KindStock, ScaleCount, Storage};
 use slidegate_storage::is_address;
 
-use super::stock::{StockedSlide, Unreadables};
+use super::stock::{StockedSlide, UnreadableList};
 use crate::protocol::cohort::Survey;
 use crate::user_slides::{self, UserSlide};
 use crate::clock::cpu_seconds;
@@ -117,7 +117,7 @@ fn scales(slides: &[StockedSlide]) -> Vec<ScaleCount> {
 pub(super) struct Sampler<'a> {
     pub experiment: &'a Experiment,
     pub stop: &'a AtomicBool,
-    pub unreadable: Unreadables<'a>,
+    pub unreadable: UnreadableList<'a>,
     /// The names that sampled slides have been given.
     pub names: HashSet<String>,
 }
@@ -141,7 +141,7 @@ impl Sampler<'_> {
         tissue: &Tissue,
         share: f64,
     ) -> slidegate::Result<SampledSlide> {
-        let Unreadables { disclose, tell, .. } = &mut self.unreadable;
+        let UnreadableList { disclose, tell, .. } = &mut self.unreadable;
         let slide = user_slides::identify(&stocked.path, *disclose, &mut self.names, *tell)?;
         // A slide with no tissue is read at its corner, and hardly ever.
         let grid = if tissue.grid.is_empty() { vec![[0, 0]] } else { tissue.grid.clone() };

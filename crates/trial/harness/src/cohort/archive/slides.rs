@@ -16,7 +16,7 @@ use slidegate_storage::is_address;
 
 use super::sample::SampledSlide;
 use crate::Experiment;
-use crate::cohort::entry::{Entry, ExpectedPixels};
+use crate::cohort::loader_timing::{LoaderTiming, ExpectedPixels};
 
 use crate::decoding::Decoding;
 use crate::fidelity::Errors;
@@ -24,7 +24,7 @@ use crate::oracle::beyond_openslide;
 use crate::page_cache::CachedFiles;
 use crate::privacy::without_names;
 use crate::protocol::cohort::{BatchSource, LoaderWorkload, SampledPatch, Survey};
-use crate::subject::Subject;
+use crate::inspected_slide::InspectedSlide;
 
 /// OpenSlide interpolates a coarser level's corners, and a DataLoader rounds a patch's side. Their patches at a target
 /// scale are only held to being the picture that was asked for.
@@ -34,7 +34,7 @@ const LOOKED_UP: usize = 256;
 
 struct OpenedSlide<'a> {
     sampled: &'a SampledSlide,
-    subject: Subject,
+    inspected: InspectedSlide,
     on_cpu: Slide,
 }
 
@@ -57,7 +57,7 @@ impl OpenedSlide<'_> {
 
     /// The stored bytes that a patch of its grid needs, where adjoining patches share their tiles.
     fn bytes_of_a_patch(&self, patch: u32, mpp: f64) -> Option<f64> {
-        let (container, survey) = (self.subject.container.as_ref()?, &self.sampled.survey);
+        let (container, survey) = (self.inspected.container.as_ref()?, &self.sampled.survey);
         let step = survey.mpp.map(|own| mpp / own);
         let levels = &container.info.levels;
         let index =
@@ -82,13 +82,13 @@ impl<'a> SampleSlides<'a> {
         for &sampled in sample {
             let (path, [x, y]) = (&sampled.slide.path, sampled.survey.mpp);
             let on_cpu = reader.open(path)?.with_mpp(Some(Mpp { x, y }));
-            let subject = Subject::inspect(&sampled.slide.name, Origin::User, String::new(), path.clone())?;
-            match &subject.container {
+            let inspected = InspectedSlide::inspect(&sampled.slide.name, Origin::User, String::new(), path.clone())?;
+            match &inspected.container {
                 _ if is_address(path) => {}
                 Some(container) => files.extend(container.files.clone()),
                 None => files.extend(slidegate_route_openslide::files(path)?),
             }
-            slides.push(OpenedSlide { sampled, subject, on_cpu });
+            slides.push(OpenedSlide { sampled, inspected, on_cpu });
         }
         Ok(Self { slides, files: CachedFiles::new(files) })
     }
@@ -101,19 +101,19 @@ impl<'a> SampleSlides<'a> {
         self.slides.iter().map(|slide| slide.sampled.survey.clone()).collect()
     }
 
-    /// One of them, which stands for all in what depends on the format and codec.
-    pub fn subject(&self) -> &Subject {
-        &self.slides[0].subject
+    /// One of the slides, which stands for all in what depends on the format and codec.
+    pub fn inspected(&self) -> &InspectedSlide {
+        &self.slides[0].inspected
     }
 
-    /// Why OpenSlide cannot be timed on them, if it cannot.
+    /// Why OpenSlide cannot be timed on these slides, if it cannot.
     pub fn beyond_openslide(&self) -> Option<String> {
         if self.paths().iter().any(|path| is_address(path)) {
             return Some(
                 "OpenSlide reads only from the file system, so the slides would have to be copied".to_owned(),
             );
         }
-        let lacking = self.slides.iter().find_map(|slide| beyond_openslide(&slide.subject))?;
+        let lacking = self.slides.iter().find_map(|slide| beyond_openslide(&slide.inspected))?;
         Some(format!("OpenSlide cannot be trusted with {lacking}"))
     }
 
@@ -160,7 +160,7 @@ impl<'a> SampleSlides<'a> {
                 file_bytes: sampled().map(|slide| slide.bytes).sum(),
             }),
             slides: Some(self.slides.len()),
-            ..self.subject().record.clone()
+            ..self.inspected().record.clone()
         }
     }
 }
@@ -170,18 +170,18 @@ impl ExpectedPixels for SampleSlides<'_> {
         &self,
         sample: &[SampledPatch],
         pixels: &[u8],
-        entry: &Entry,
+        timing: &LoaderTiming,
         experiment: &Experiment,
     ) -> Result<Vec<(Tolerance, Errors)>> {
-        let workload = &entry.workload;
-        let is_openslide = entry.source == BatchSource::DataLoader
+        let workload = &timing.workload;
+        let is_openslide = timing.source == BatchSource::DataLoader
             || workload.route.as_deref() == Some(RouteName::OpenSlide.as_str());
         let compare = |(patch, found): (&SampledPatch, &[u8])| {
             let slide = self.slides.get(patch.slide).context("a patch is from no slide")?;
             let read = slide.read(patch, workload);
             let (expected, outcome) = read.ok().context("it gave a patch that the CPU reader cannot read")?;
             // Where a slide stores no tile, a DataLoader's patch is black and ours is white.
-            if entry.source == BatchSource::DataLoader
+            if timing.source == BatchSource::DataLoader
                 && !matches!(outcome.statuses[0], PatchStatus::Complete)
             {
                 return Ok(None);
@@ -189,7 +189,7 @@ impl ExpectedPixels for SampleSlides<'_> {
             let tolerance = match is_openslide && workload.mpp.is_some() {
                 true => SAME_PICTURE,
                 false => {
-                    slide.subject.tolerance(usize::MAX, Decoding::of_route(workload.decoder), experiment)
+                    slide.inspected.tolerance(usize::MAX, Decoding::of_route(workload.decoder), experiment)
                 }
             };
             let errors = match workload.tensor {

@@ -29,20 +29,20 @@ pub(super) struct StockedSlide {
     pub format: String,
     pub codec: Option<Codec>,
     pub bytes: u64,
-    /// `None` if it states no scale from which the target can be reached.
+    /// `None` if the slide states no scale from which the target can be reached.
     pub mpp: Option<Mpp>,
-    /// The patches at the target scale that would cover all of it.
+    /// The patches at the target scale that would cover the whole slide.
     pub area: f64,
 }
 
 /// The files that cannot be read.
-pub(super) struct Unreadables<'a> {
+pub(super) struct UnreadableList<'a> {
     pub files: Vec<UnreadableFile>,
     pub disclose: bool,
     pub tell: &'a mut dyn FnMut(&str),
 }
 
-impl Unreadables<'_> {
+impl UnreadableList<'_> {
     /// Lists a file. A failure of storage says nothing of the file, and stays an error.
     pub fn add(&mut self, path: &Path, error: Error) -> Result<()> {
         if is_storage_failure(&error) {
@@ -116,7 +116,7 @@ pub(super) fn take(
     roots: &[PathBuf],
     experiment: &Experiment,
     stop: &AtomicBool,
-    unreadable: &mut Unreadables,
+    unreadable: &mut UnreadableList,
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Vec<Vec<StockedSlide>>> {
     let (reader, workers) = (Reader::new(Options::default()), Workers::new(OPENED_AT_ONCE));

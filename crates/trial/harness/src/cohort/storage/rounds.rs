@@ -6,9 +6,9 @@ use slidegate_evidence::{
 };
 
 use super::limit::best_depth;
-use super::source::Source;
-use crate::cohort::contenders::{self, CohortContender};
-use crate::cohort::entry;
+use super::source::ServedSlides;
+use crate::cohort::contenders::{self, ContenderSetup};
+use crate::cohort::loader_timing;
 use crate::cohort::slides::CohortSlides;
 use crate::experiment::cohort::CohortPlan;
 use crate::launcher::Launcher;
@@ -16,11 +16,11 @@ use crate::process::Process;
 use crate::protocol::cohort::{BatchSource, Begin, Begun, LoaderWorkload};
 use crate::protocol::storage::{Fetch, Fetched, LoadFrom, LoadedFrom, Location, Served};
 use crate::protocol::{Answer, Request};
-use crate::timing::in_turn;
+use crate::timing::in_round_order;
 use crate::units::Task;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Reader {
+enum StorageReader {
     Loader,
     Tiffslide,
     /// The `fetch` workload, with its best depth once that is known.
@@ -28,15 +28,15 @@ enum Reader {
 }
 
 /// One contender on one source.
-struct Entry {
-    reader: Reader,
+struct StorageTiming {
+    reader: StorageReader,
     /// An index into the unit's points.
     source: usize,
-    timed: entry::Entry,
+    timed: loader_timing::LoaderTiming,
 }
 
 /// What a round of any reader comes to.
-struct Round {
+struct StorageRound {
     patches_by_slide: Vec<f64>,
     wall_s: f64,
     cpu_s: f64,
@@ -81,35 +81,35 @@ impl<'a> StorageUnit<'a> {
     }
 
     /// All the slides go to one loader, so a pass over them is far longer than a round.
-    fn entries(&self, environment: &Environment) -> Vec<Entry> {
+    fn timings(&self, environment: &Environment) -> Vec<StorageTiming> {
         let experiment = self.launcher.experiment;
         let common =
-            entry::workload(&self.points[0], self.slides.paths(), &self.name, experiment, environment);
-        let peer = |name| CohortContender::peer(name, BatchSource::Loader);
-        let mut entries = Vec::new();
+            loader_timing::workload(&self.points[0], self.slides.paths(), &self.name, experiment, environment);
+        let peer = |name| ContenderSetup::peer(name, BatchSource::Loader);
+        let mut timings = Vec::new();
         for (source, point) in self.points.iter().enumerate() {
             let mut add = |reader, point: &Point, who, workload: &LoaderWorkload| {
-                let timed = entry::Entry::new(entries.len(), point, who, workload, environment);
-                entries.push(Entry { reader, source, timed });
+                let timed = loader_timing::LoaderTiming::new(timings.len(), point, who, workload, environment);
+                timings.push(StorageTiming { reader, source, timed });
             };
             for who in contenders::at(point, experiment, self.plan, false) {
-                add(Reader::Loader, point, who, &common);
+                add(StorageReader::Loader, point, who, &common);
             }
             let on_host = LoaderWorkload { device: "cpu".to_owned(), ..common.clone() };
             let fetch = Point { workload: Workload::Fetch, ..point.clone() };
-            add(Reader::Limit(None), &fetch, peer(FETCH), &on_host);
+            add(StorageReader::Limit(None), &fetch, peer(FETCH), &on_host);
             if experiment.peers().any(|(name, _)| name == TIFFSLIDE) {
                 // It reads the stored pixels of each patch, and is spared resampling them.
                 let patch = self.slides.stored_side(common.patch, common.mpp);
                 let workload = LoaderWorkload { patch, mpp: None, tensor: None, ..on_host };
-                add(Reader::Tiffslide, point, peer(TIFFSLIDE), &workload);
+                add(StorageReader::Tiffslide, point, peer(TIFFSLIDE), &workload);
             }
         }
-        entries
+        timings
     }
 
-    fn fetch(&mut self, entry: &mut Entry, location: &Location, seed: u64) -> Answer<Round> {
-        let workload = &entry.timed.workload;
+    fn fetch(&mut self, timing: &mut StorageTiming, location: &Location, seed: u64) -> Answer<StorageRound> {
+        let workload = &timing.timed.workload;
         let mut fetch = Fetch {
             paths: workload.paths.clone(),
             location: location.clone(),
@@ -119,28 +119,28 @@ impl<'a> StorageUnit<'a> {
             seconds: workload.seconds,
             seed,
         };
-        fetch.depth = match entry.reader {
-            Reader::Limit(Some(depth)) => depth,
+        fetch.depth = match timing.reader {
+            StorageReader::Limit(Some(depth)) => depth,
             _ => best_depth(&mut self.fetcher, &fetch)?,
         };
-        entry.reader = Reader::Limit(Some(fetch.depth));
+        timing.reader = StorageReader::Limit(Some(fetch.depth));
         let setting = Some(format!("{} reads in flight", fetch.depth));
         let Fetched { bytes, wall_s, cpu_s } = self.fetcher.ask(&Request::Fetch(fetch))?;
         let patches_by_slide =
             bytes.iter().zip(&self.tile_bytes).map(|(&all, each)| all as f64 / each).collect();
-        Ok(Round { patches_by_slide, wall_s, cpu_s, served: None, setting })
+        Ok(StorageRound { patches_by_slide, wall_s, cpu_s, served: None, setting })
     }
 
-    fn load(&mut self, entry: &mut Entry, location: &Location, number: u32) -> Answer<Round> {
-        let worker = if entry.reader == Reader::Loader { &mut *self.loader } else { &mut self.tiffslide };
-        let workload = &entry.timed.workload;
+    fn load(&mut self, timing: &mut StorageTiming, location: &Location, number: u32) -> Answer<StorageRound> {
+        let worker = if timing.reader == StorageReader::Loader { &mut *self.loader } else { &mut self.tiffslide };
+        let workload = &timing.timed.workload;
         if worker.id().is_none() {
             begin(worker, workload.threads, &workload.device)?;
         }
         let request = |load| Request::LoadFrom(LoadFrom { load, location: location.clone() });
         let LoadedFrom { loaded, patches_by_slide, served } =
-            entry.timed.load(worker, number, request, self.slides, self.launcher.experiment)?;
-        Ok(Round {
+            timing.timed.load(worker, number, request, self.slides, self.launcher.experiment)?;
+        Ok(StorageRound {
             patches_by_slide,
             wall_s: loaded.wall_s,
             cpu_s: loaded.cpu_s,
@@ -149,17 +149,17 @@ impl<'a> StorageUnit<'a> {
         })
     }
 
-    fn round(&mut self, entry: &mut Entry, location: &Location, number: u32, resident: f64) -> Answer<()> {
-        let round = match entry.reader {
-            Reader::Limit(_) => self.fetch(entry, location, entry.timed.seed_of_round(number))?,
-            _ => self.load(entry, location, number)?,
+    fn round(&mut self, timing: &mut StorageTiming, location: &Location, number: u32, resident: f64) -> Answer<()> {
+        let round = match timing.reader {
+            StorageReader::Limit(_) => self.fetch(timing, location, timing.timed.seed_of_round(number))?,
+            _ => self.load(timing, location, number)?,
         };
         let patches = (round.patches_by_slide.iter().sum::<f64>().round() as u64).max(1);
-        entry
+        timing
             .timed
-            .tally
+            .builder
             .add_round(Sample { round: number, patches, wall_s: round.wall_s, cpu_s: round.cpu_s }, resident);
-        let cell = &mut entry.timed.tally.cell;
+        let cell = &mut timing.timed.builder.cell;
         cell.setting = round.setting;
         // It is the mirror's copy that is resident, and not the reader's.
         cell.resident = cell.resident.filter(|_| location.storage == Storage::Local);
@@ -174,22 +174,22 @@ impl<'a> StorageUnit<'a> {
         Ok(())
     }
 
-    /// What stops one contender goes to its entry. The error is what stops them all.
-    fn run_rounds(&mut self, entries: &mut [Entry], device: &str) -> Answer<()> {
+    /// What stops one contender goes to its timing. The error is what stops them all.
+    fn run_rounds(&mut self, timings: &mut [StorageTiming], device: &str) -> Answer<()> {
         let (experiment, paths) = (self.launcher.experiment, self.slides.paths());
         begin(self.loader, self.points[0].threads, device).inspect_err(|failure| {
-            self.loader.spoil(&format!("the loader's process could not be made ready: {}", failure.error));
+            self.loader.record_system_failure(&format!("the loader's process could not be made ready: {}", failure.error));
         })?;
-        let serve = |point| Source::serve(&paths, point, self.launcher.without_gpu());
+        let serve = |point| ServedSlides::serve(&paths, point, self.launcher.without_gpu());
         let sources: Vec<_> = self.points.iter().map(serve).collect();
         for number in 0..experiment.loader.rounds {
-            let resident = self.slides.files.settle(PageCache::Warm, self.loader.incidents())?;
-            for entry in in_turn(entries, number).filter(|entry| entry.timed.is_running()) {
-                if entry.reader == Reader::Tiffslide && number >= experiment.matrix.fewer_rounds {
+            let resident = self.slides.files.set_page_cache(PageCache::Warm, self.loader.incidents())?;
+            for timing in in_round_order(timings, number).filter(|timing| timing.timed.is_running()) {
+                if timing.reader == StorageReader::Tiffslide && number >= experiment.matrix.fewer_rounds {
                     continue;
                 }
-                entry.timed.tally.failure = match &sources[entry.source] {
-                    Ok(source) => self.round(entry, &source.location, number, resident).err(),
+                timing.timed.builder.failure = match &sources[timing.source] {
+                    Ok(source) => self.round(timing, &source.location, number, resident).err(),
                     Err(failure) => Some(failure.clone()),
                 };
             }
@@ -199,10 +199,10 @@ impl<'a> StorageUnit<'a> {
 
     pub fn run(mut self, results: &mut Results) {
         let device = if results.environment.no_gpu.is_none() { "cuda:0" } else { "cpu" };
-        let mut entries = self.entries(&results.environment);
-        let of_all = self.run_rounds(&mut entries, device).err();
-        for Entry { timed, .. } in entries {
-            let Point { storage, latency_ms, .. } = timed.tally.cell.point;
+        let mut timings = self.timings(&results.environment);
+        let of_all = self.run_rounds(&mut timings, device).err();
+        for StorageTiming { timed, .. } in timings {
+            let Point { storage, latency_ms, .. } = timed.builder.cell.point;
             timed.save(of_all.as_ref(), &format!("{}/{storage}-{latency_ms}-ms", self.name), results);
         }
     }

@@ -8,8 +8,8 @@ use crate::process::Process;
 use crate::protocol::storage::{Location, MirrorSetup, Mirrored};
 use crate::protocol::{Answer, Failure, Request};
 
-/// The slides are served for as long as it lasts.
-pub(super) struct Source {
+/// Slides that are served until this is dropped.
+pub(super) struct ServedSlides {
     pub location: Location,
     _mirror: Process,
 }
@@ -25,7 +25,7 @@ fn mount_point(slide: &Path) -> Answer<PathBuf> {
     Ok(folder)
 }
 
-impl Source {
+impl ServedSlides {
     /// `mirror` is a worker of ours that has been asked nothing yet. Local slides do not start it.
     pub fn serve(paths: &[PathBuf], point: &Point, mut mirror: Process) -> Answer<Self> {
         let Point { storage, latency_ms, threads, .. } = *point;

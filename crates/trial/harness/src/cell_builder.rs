@@ -8,20 +8,20 @@ use crate::protocol::Failure;
 /// A finished cell, and the list of the results that it belongs in.
 pub(crate) struct TimedCell {
     pub cell: Cell,
-    /// It repeats the baseline, to measure noise.
+    /// The cell repeats the baseline, to measure noise.
     pub is_repeat: bool,
 }
 
-pub(crate) struct Tally {
+pub(crate) struct CellBuilder {
     pub cell: Cell,
     pub tolerance: Tolerance,
     pub is_repeat: bool,
-    /// What ended it early.
+    /// What ended the rounds early.
     pub failure: Option<Failure>,
     errors: Errors,
 }
 
-impl Tally {
+impl CellBuilder {
     pub fn new(point: &Point, contender: Contender, machine: &str) -> Self {
         let cell = Cell {
             point: point.clone(),
@@ -66,13 +66,13 @@ impl Tally {
         cell.resident = Some(cell.resident.map_or(resident, |before| worst(before, resident)));
     }
 
-    /// Settles its status. It has a rate and a fidelity only if no failure ended it.
+    /// Gives the cell its status. The cell has a rate and a fidelity only if no failure ended its rounds.
     pub fn finish(self) -> Cell {
         let fidelity = self.errors.against(self.tolerance);
         self.finish_with(Some(fidelity))
     }
 
-    /// The same, where the pixels were judged elsewhere, or there are none to judge.
+    /// As [`Self::finish`], where the pixels were judged elsewhere, or there are none to judge.
     pub fn finish_with(self, fidelity: Option<Fidelity>) -> Cell {
         let cell = self.cell;
         if let Some(Failure { error, unavailable, .. }) = self.failure {

@@ -17,14 +17,14 @@ use crate::tissue_map::TissueMap;
 /// Each round shuffles the sample, so one of tiny patches stops at this many.
 const MOST_PATCHES: usize = 1 << 16;
 
-pub(crate) struct Sample {
+pub(crate) struct PatchSample {
     patch: Size,
     random: Vec<Region>,
     contiguous: Vec<Region>,
 }
 
-impl Sample {
-    /// Its pixels take seven eighths of `bytes`. The rest is left for regions of other sizes.
+impl PatchSample {
+    /// The sample's pixels take seven eighths of `bytes`. The rest is left for regions of other sizes.
     pub fn new(tissue: &TissueMap, patch: Size, bytes: usize, seed: u64) -> Self {
         let draw = |access, eighths: usize| {
             let count = (bytes / 8 * eighths / patch.rgb_bytes()).clamp(1, MOST_PATCHES);
@@ -71,9 +71,9 @@ mod tests {
 
     const PATCH: Size = Size::new(256, 256);
 
-    fn sample() -> Sample {
+    fn sample() -> PatchSample {
         let tissue = TissueMap::all_of(Region::new(0, 0, 0, 100_000, 80_000), Size::new(100_000, 80_000));
-        Sample::new(&tissue, PATCH, 2 << 30, 1)
+        PatchSample::new(&tissue, PATCH, 2 << 30, 1)
     }
 
     #[test]

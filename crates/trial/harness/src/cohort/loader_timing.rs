@@ -6,7 +6,7 @@ use slidegate_evidence::{
     Access, Environment, GateKind, Point, Results, Role, Sample, Status, Tolerance, Workload,
 };
 
-use super::contenders::CohortContender;
+use super::contenders::ContenderSetup;
 
 use crate::fidelity::{self, Errors, ErrorsByTolerance};
 use crate::gates::Check;
@@ -16,7 +16,7 @@ use crate::protocol::cohort::{
 };
 use crate::protocol::models::Device;
 use crate::protocol::{Answer, Failure, Request};
-use crate::tally::Tally;
+use crate::cell_builder::CellBuilder;
 use crate::timing::TENSOR_SIDE;
 use crate::{Experiment, derive_seed};
 
@@ -27,12 +27,12 @@ const FASTEST: f64 = 600_000.0;
 
 /// Slides whose right pixels are known.
 pub(super) trait ExpectedPixels {
-    /// How far each patch of `sample` in `pixels` is from what `entry` should give, and the tolerance of its slide.
+    /// How far each patch of `sample` in `pixels` is from what `timing` should give, and the tolerance of its slide.
     fn compare(
         &self,
         sample: &[SampledPatch],
         pixels: &[u8],
-        entry: &Entry,
+        timing: &LoaderTiming,
         experiment: &Experiment,
     ) -> Result<Vec<(Tolerance, Errors)>>;
 }
@@ -102,42 +102,42 @@ pub(super) fn begin(
     });
     worker.ask(&Request::Begin(Begin { threads: point.threads, device, model })).map_err(|failure| {
         if !failure.unavailable && (!point.workload.is_model() || worker.id().is_none()) {
-            worker.spoil(&format!("the loader's process could not be made ready: {}", failure.error));
+            worker.record_system_failure(&format!("the loader's process could not be made ready: {}", failure.error));
         }
         Failure::unavailable(failure.error)
     })
 }
 
-pub(super) struct Entry {
-    /// It stands for the entry in its worker, until the unit ends.
+pub(super) struct LoaderTiming {
+    /// The number by which the worker knows this timing, until the unit ends.
     id: usize,
     pub source: BatchSource,
     pub workload: LoaderWorkload,
-    pub tally: Tally,
+    pub builder: CellBuilder,
     errors: ErrorsByTolerance,
 }
 
-impl Entry {
-    /// `common` is what all the contenders read, and `id` differs from that of each of the unit's other entries.
+impl LoaderTiming {
+    /// `common` is what all the contenders read, and `id` differs from that of each of the unit's other timings.
     pub fn new(
         id: usize,
         point: &Point,
-        who: CohortContender,
+        who: ContenderSetup,
         common: &LoaderWorkload,
         environment: &Environment,
     ) -> Self {
         let route = who.route.map(|route| route.to_string());
         let workload = LoaderWorkload { route, decoder: who.decoder, ..common.clone() };
-        let mut tally = Tally::new(point, who.contender, &environment.machine);
+        let mut builder = CellBuilder::new(point, who.contender, &environment.machine);
         let ends_on_host = workload.device == "cpu" || who.source == BatchSource::DataLoader;
-        tally.cell.output = Some(if ends_on_host { "host" } else { "device" }.to_owned());
-        tally.failure =
+        builder.cell.output = Some(if ends_on_host { "host" } else { "device" }.to_owned());
+        builder.failure =
             environment.no_gpu.as_ref().filter(|_| who.decoder.is_some()).map(Failure::unavailable);
-        Self { id, source: who.source, workload, tally, errors: ErrorsByTolerance::default() }
+        Self { id, source: who.source, workload, builder, errors: ErrorsByTolerance::default() }
     }
 
     pub fn is_running(&self) -> bool {
-        self.tally.failure.is_none()
+        self.builder.failure.is_none()
     }
 
     pub fn seed_of_round(&self, round: u32) -> u64 {
@@ -175,16 +175,16 @@ impl Entry {
     /// Adds a round, with the share of the slides that was in the page cache before it.
     pub fn add_round(&mut self, round: u32, loaded: Loaded, resident: f64) {
         let Loaded { patches, wall_s, cpu_s, setting, .. } = loaded;
-        self.tally.add_round(Sample { round, patches, wall_s, cpu_s }, resident);
-        self.tally.cell.setting = setting;
+        self.builder.add_round(Sample { round, patches, wall_s, cpu_s }, resident);
+        self.builder.cell.setting = setting;
     }
 
-    /// Saves its cell, under the failure `of_all` if that ended the unit. A route of ours that gives wrong pixels, or
+    /// Saves the cell, under the failure `of_all` if that ended the unit. A route of ours that gives wrong pixels, or
     /// fails, also fails a gate, which names the `case`.
     pub fn save(mut self, of_all: Option<&Failure>, case: &str, results: &mut Results) {
-        self.tally.failure = self.tally.failure.or(of_all.cloned());
-        let has_pixels = !self.tally.cell.contender.is_limit();
-        let cell = self.tally.finish_with(has_pixels.then(|| self.errors.fidelity()));
+        self.builder.failure = self.builder.failure.or(of_all.cloned());
+        let has_pixels = !self.builder.cell.contender.is_limit();
+        let cell = self.builder.finish_with(has_pixels.then(|| self.errors.fidelity()));
         if cell.contender.role != Role::Peer && cell.status != Status::Unavailable {
             let found = cell.reason.clone().or(cell.fidelity.as_ref().map(fidelity::describe));
             let check = Check::judged(

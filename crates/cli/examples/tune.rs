@@ -18,7 +18,7 @@ use slidegate::{DecoderName, Options, Reader, Region, Stats, Target, prefetch};
 use slidegate_core::{Patch, TiledImage};
 use slidegate_cuda::{Device, DeviceDecoder, Probes};
 use slidegate_engine::{Engine, Settings};
-use slidegate_fixtures::{Scaled, Store, Temporary};
+use slidegate_fixtures::{Scaled, Store, TemporarySlide};
 use slidegate_kernels::Native;
 use slidegate_nvimgcodec::NvImageCodec;
 use slidegate_tiff::Detected;
@@ -168,7 +168,7 @@ impl Bench<'_> {
 fn main() -> Result<()> {
     let mut words = std::env::args().skip(1);
     let fixture = words.next().context("name a fixture, then the variants")?;
-    let slide = Temporary::new(&Store::from_env(), &fixture, 6400, 1)?;
+    let slide = TemporarySlide::new(&Store::from_env(), &fixture, 6400, 1)?;
     let container = match slidegate_tiff::open(&slide.path) {
         Ok(Detected::Slide(container)) => *container,
         _ => slidegate_dicom::open(&slide.path, Default::default())?,

@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::Parser;
 use rand::Rng;
 use slidegate::{DecoderName, Options, Region, Slide, Stats};
-use slidegate_fixtures::{Store, Temporary};
+use slidegate_fixtures::{Store, TemporarySlide};
 
 #[derive(Parser)]
 struct Run {
@@ -67,8 +67,8 @@ impl Run {
 }
 
 /// A fixture's tiles, repeated.
-fn repeated(name: &str, tiles: usize) -> Result<Temporary> {
-    Temporary::new(&Store::from_env(), name, tiles as u64, 8)
+fn repeated(name: &str, tiles: usize) -> Result<TemporarySlide> {
+    TemporarySlide::new(&Store::from_env(), name, tiles as u64, 8)
 }
 
 /// Prints one finding, and gives whether it is within `most`.

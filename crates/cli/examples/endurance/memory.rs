@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use slidegate::{Reader, Stats};
-use slidegate_fixtures::Temporary;
+use slidegate_fixtures::TemporarySlide;
 
 use crate::gauges::{self, MIB};
 use crate::{Run, judge, repeated};
@@ -103,7 +103,7 @@ pub fn flat(run: &Run) -> Result<bool> {
         sources.iter().zip(MIX).flat_map(|(source, (_, share))| vec![source; share]).collect();
     let readers = [0, 16 << 20].map(|cache| Reader::new(run.options().tile_cache_bytes(cache)));
     let (slides, batches) = (run.slides as usize / ROUNDS, run.shrunk(PATCHES_A_SLIDE / BATCH));
-    let one_slide = |source: &Temporary, reader: &Reader, number: usize| {
+    let one_slide = |source: &TemporarySlide, reader: &Reader, number: usize| {
         let (folder, mut random) = (tempfile::tempdir()?, ChaCha8Rng::seed_from_u64(number as u64));
         let slide = reader.open(copy(&source.path, folder.path())?)?;
         let read = |_| run.read(&slide, &run.patches(&slide, BATCH, &mut random));

@@ -6,7 +6,7 @@ mod common;
 use common::{cases, device_checks as checks, fixture, largest_error};
 use libtest_mimic::{Arguments, Trial};
 use slidegate::{Codec, DecoderName, ErrorKind, Options, Policy, Reader, Region, RouteName, Slide};
-use slidegate_fixtures::{Store, Temporary};
+use slidegate_fixtures::{Store, TemporarySlide};
 use slidegate_libraries::Group;
 
 /// A reader that prefers `decoder`, whatever the project's own trials have said, and falls back as usual.
@@ -82,7 +82,7 @@ fn compressed_tiles_are_decoded_on_the_gpu_and_go_up_compressed(decoder: Decoder
 }
 
 fn a_read_of_several_passes_is_whole(decoder: DecoderName) {
-    let scaled = Temporary::new(&Store::from_env(), "svs-jpeg-420", 2500, 1).unwrap();
+    let scaled = TemporarySlide::new(&Store::from_env(), "svs-jpeg-420", 2500, 1).unwrap();
     let [slide, cpu] =
         [reader(decoder), Reader::new(Options::default())].map(|reader| reader.open(&scaled.path).unwrap());
     let regions: Vec<_> =

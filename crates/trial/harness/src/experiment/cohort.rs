@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate::RouteName;
 use slidegate_evidence::{Access, Point, Workload};
-use slidegate_fixtures::{Member, catalogue, is_cohort_fixture};
+use slidegate_fixtures::{CohortMember, catalogue, is_cohort_fixture};
 use toml::Spanned;
 
 use super::models::{Coverage, Models};
@@ -137,14 +137,14 @@ impl CohortPlan {
 
     /// The cohort's slides. A count of slides takes the first so many, and those hold at least `loader.tiles` between them.
     /// The first of each kind holds that many alone.
-    pub fn members(&self, loader: &LoaderPlan) -> Vec<Member> {
+    pub fn members(&self, loader: &LoaderPlan) -> Vec<CohortMember> {
         let mut members = Vec::new();
         for (index, kind) in (0..loader.most_slides().max(self.kinds.len())).zip(self.kinds.iter().cycle()) {
             let is_read_alone = index < self.kinds.len();
             let fewest_mixed = loader.slides.iter().copied().find(|&count| count > index);
             let sharers = fewest_mixed.filter(|_| !is_read_alone).unwrap_or(1);
             let tiles = loader.tiles.div_ceil(sharers as u64).max(FEWEST_TILES.min(loader.tiles));
-            members.push(Member { fixture: kind.like.get_ref().clone(), tile: kind.tile, tiles });
+            members.push(CohortMember { fixture: kind.like.get_ref().clone(), tile: kind.tile, tiles });
         }
         members
     }

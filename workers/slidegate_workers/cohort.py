@@ -6,7 +6,7 @@ Nothing slow is imported before it is needed: timing the loader alone takes no P
 from typing import TYPE_CHECKING
 
 from .models import require_package, require_torch, start_forkserver
-from .protocol import Message, Unavailable, converse
+from .protocol import Message, Unavailable, answer_requests
 
 if TYPE_CHECKING:
     from .cohort_model import Models
@@ -61,7 +61,7 @@ class CohortWorker:
     def _contender(self, request: Message) -> "Contender":
         from .cohort_archive import SampleContender
         from .cohort_loader import LoaderReader
-        from .cohort_rounds import Contender, Reader, Workload
+        from .cohort_rounds import Contender, GroupReader, Workload
         from .storage import Location
         from .storage_loader import StorageContender
 
@@ -71,7 +71,7 @@ class CohortWorker:
         if request["reader"] == "loader" and workload.surveys:
             return SampleContender(workload, self._consumer)
 
-        def reader(paths: list[str]) -> Reader:
+        def reader(paths: list[str]) -> GroupReader:
             if request["reader"] == "loader":
                 return LoaderReader(workload, paths, self._consumer)
             return self._load_models().reader(request["reader"], workload, paths)
@@ -81,4 +81,4 @@ class CohortWorker:
 
 def serve() -> None:
     worker = CohortWorker()
-    converse(lambda message: worker.begin(message) if message["op"] == "begin" else worker.load(message))
+    answer_requests(lambda message: worker.begin(message) if message["op"] == "begin" else worker.load(message))

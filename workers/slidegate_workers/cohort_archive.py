@@ -14,7 +14,7 @@ import numpy as np
 import slidegate
 
 from .cohort_loader import SPARE_BATCHES, Coordinates, LoaderReader
-from .cohort_rounds import WARM_UP_SHARE, Consumer, Contender, Turn, Workload
+from .cohort_rounds import WARM_UP_SHARE, Consumer, Contender, TimedTurn, Workload
 from .protocol import Message, SystemFailure, Unavailable
 
 # An epoch lasts about so many rounds.
@@ -128,7 +128,7 @@ class SampleReader(LoaderReader):
             self._choose_patches(self._workload.paths, self._workload.paths)
         return True
 
-    def turn(self, batches: int, keep: int) -> Turn:
+    def turn(self, batches: int, keep: int) -> TimedTurn:
         try:
             # With fewer batches than slides, a round's rate would be that of whichever slide it met.
             with storage_failures():
@@ -145,5 +145,5 @@ class SampleContender(Contender):
     def __init__(self, workload: Workload, consumer: Consumer) -> None:
         reader = SampleReader(workload, consumer)
         super().__init__(workload, lambda _paths: reader)
-        if reader.lengthen(round(self._pace * workload.seconds)):
+        if reader.lengthen(round(self._batches_per_s * workload.seconds)):
             self._round(WARM_UP_SHARE * workload.seconds, np.random.default_rng(workload.seed))

@@ -1,8 +1,8 @@
 """Times the package's loader on a group of slides, with its own choice of prefetching and mixing.
 
-One epoch goes on from turn to turn. A turn starts and ends with the loader at rest, when all the batches that
-it reads ahead are ready. So the reads on the clock are whole and can be counted: what was read ahead is no
-gift, and no read is left running in another contender's turn.
+One epoch goes on from turn to turn. A turn starts and ends with the loader idle, when all the batches that
+it reads ahead are ready. So the reads on the clock are whole and can be counted: what was read ahead is not
+counted, and no read is left running in another contender's turn.
 """
 
 import math
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import slidegate
 
-from .cohort_rounds import Consumer, Kept, Turn, Workload
+from .cohort_rounds import Consumer, KeptBatch, TimedTurn, Workload
 from .device import DeviceBuffer
 from .protocol import Unavailable
 
@@ -126,7 +126,7 @@ class LoaderReader:
         self._batches: Iterator[slidegate.Batch] = iter(())
         self._left = 0
 
-    def _rest(self) -> int:
+    def _wait_until_idle(self) -> int:
         """Waits until the loader reads no more, and gives the number of batches that it has ready."""
         began = time.perf_counter()
         while (ahead := self._loader.read_ahead).reading:
@@ -147,11 +147,11 @@ class LoaderReader:
             self._begin_epoch()
         return batches
 
-    def turn(self, batches: int, keep: int) -> Turn:
+    def turn(self, batches: int, keep: int) -> TimedTurn:
         batches = self._make_room(batches)
         keep %= batches
         loader, consumer, taken = self._loader, self._consumer, 0
-        ready = self._rest()
+        ready = self._wait_until_idle()
         consumer.finish()
 
         wall, cpu = time.perf_counter(), time.process_time()
@@ -160,20 +160,17 @@ class LoaderReader:
             batch = next(self._batches)
             consumer.use(batch.pixels, taken == keep)
             if taken == keep:
-                slides, coordinates, decoded_by = (
-                    self._slides[batch.slides],
-                    batch.coordinates,
-                    batch.decoded_by,
-                )
+                slides = self._slides[batch.slides]
+                coordinates, decoded_by = batch.coordinates, batch.decoded_by
             taken += 1
-        read = taken + self._rest() - ready
+        read = taken + self._wait_until_idle() - ready
         consumer.finish()
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 
         self._left -= taken
         setting = f"prefetch {loader.prefetch}; slides in a batch {len(set(slides))}; decoded by {decoded_by}"
-        return Turn(
-            consumer.counted(taken, read), wall, cpu, Kept(consumer.kept(), slides, coordinates), setting
+        return TimedTurn(
+            consumer.counted(taken, read), wall, cpu, KeptBatch(consumer.kept(), slides, coordinates), setting
         )
 
     def close(self) -> None:

@@ -43,7 +43,7 @@ class Workload:
     seed: int
 
 
-class Kept(NamedTuple):
+class KeptBatch(NamedTuple):
     """A batch that is kept for checking. `slides` are indexes into its reader's paths."""
 
     pixels: NDArray[Any]
@@ -51,18 +51,18 @@ class Kept(NamedTuple):
     coordinates: NDArray[np.int64]
 
 
-class Turn(NamedTuple):
+class TimedTurn(NamedTuple):
     batches: int
     wall: float
     cpu: float
-    kept: Kept | None = None
+    kept: KeptBatch | None = None
     setting: str | None = None
 
 
-class Reader(Protocol):
+class GroupReader(Protocol):
     """Reads one group of slides."""
 
-    def turn(self, batches: int, keep: int) -> Turn:
+    def turn(self, batches: int, keep: int) -> TimedTurn:
         """Reads about so many batches on the clock, and keeps the one with the index `keep`."""
 
     def close(self) -> None: ...
@@ -84,24 +84,23 @@ class Consumer(Protocol):
 
 
 class Contender:
-    def __init__(self, workload: Workload, make_reader: Callable[[list[str]], Reader]) -> None:
+    def __init__(self, workload: Workload, make_reader: Callable[[list[str]], GroupReader]) -> None:
         self._workload = workload
         self._readers = [make_reader([workload.paths[slide] for slide in group]) for group in workload.groups]
-        # Batches a second.
-        self._pace = 0.0
+        self._batches_per_s = 0.0
         random = np.random.default_rng(workload.seed)
         # The first batches may be slow only because they are the first.
         if sum(turn.wall for turn in self._round(0, random)) < workload.seconds:
             self._round(WARM_UP_SHARE * workload.seconds, random)
 
-    def _round(self, seconds: float, random: np.random.Generator) -> list[Turn]:
+    def _round(self, seconds: float, random: np.random.Generator) -> list[TimedTurn]:
         count = self._workload.turns
         for _ in range(MOST_ATTEMPTS):
-            batches = max(1, math.ceil(self._pace * seconds / count))
+            batches = max(1, math.ceil(self._batches_per_s * seconds / count))
             readers = (self._readers[index % len(self._readers)] for index in range(count))
             turns = [reader.turn(batches, int(random.integers(batches))) for reader in readers]
             wall = sum(turn.wall for turn in turns)
-            self._pace = sum(turn.batches for turn in turns) / wall
+            self._batches_per_s = sum(turn.batches for turn in turns) / wall
             if wall >= LEAST_SHARE * seconds:
                 break
         return turns

@@ -22,7 +22,7 @@ from .protocol import Message, Open, Read, Unavailable, Worker, checked, die_wit
 from .reader import Pixels, place, split
 
 DECODER_THREADS = "CUCIM_MAX_DECODER_THREADS"
-IS_TWIN = "SLIDEGATE_CUCIM_TWIN"
+IS_CHILD = "SLIDEGATE_CUCIM_CHILD"
 # cuslide2 returns the file's own channels, so there may be one more than RGB's.
 MOST_CHANNELS = 4
 
@@ -38,7 +38,7 @@ def release_pages(slide: str) -> None:
                 libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
-class Twin:
+class ChildWorker:
     """The same worker in a child process, with a given number of decoder threads."""
 
     def __init__(self, threads: int) -> None:
@@ -47,7 +47,7 @@ class Twin:
             [sys.executable, *sys.orig_argv[1:]],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, DECODER_THREADS: str(threads), IS_TWIN: "1"},
+            env={**os.environ, DECODER_THREADS: str(threads), IS_CHILD: "1"},
         )
 
     def ask(self, message: Message) -> Message:
@@ -65,7 +65,7 @@ class CucimGpuWorker(HostWorker[CucimReader]):
     def __init__(self) -> None:
         super().__init__(CucimReader, ["default", "all-threads"])
         self._device = DeviceBuffer()
-        self._twin: Twin | None = None
+        self._child: ChildWorker | None = None
 
     def open(self, request: Open) -> Message:
         if request.tile_cache_bytes:
@@ -77,7 +77,7 @@ class CucimGpuWorker(HostWorker[CucimReader]):
 
     def read(self, request: Read) -> Message:
         if request.setting == "all-threads":
-            return self._read_in_twin(request)
+            return self._read_in_child(request)
         try:
             return super().read(request)
         finally:
@@ -89,16 +89,16 @@ class CucimGpuWorker(HostWorker[CucimReader]):
         finally:
             release_pages(self.slide.slide)
 
-    def _read_in_twin(self, request: Read) -> Message:
-        twin = self._twin = self._twin or Twin(self.slide.threads)
+    def _read_in_child(self, request: Read) -> Message:
+        child = self._child = self._child or ChildWorker(self.slide.threads)
         regions = [region._asdict() for region in request.regions]
         try:
-            if twin.slide is not self.slide:
-                twin.ask({"op": "open", **asdict(self.slide)})
-                twin.slide = self.slide
-            return twin.ask({**vars(request), "op": "read", "setting": None, "regions": regions})
+            if child.slide is not self.slide:
+                child.ask({"op": "open", **asdict(self.slide)})
+                child.slide = self.slide
+            return child.ask({**vars(request), "op": "read", "setting": None, "regions": regions})
         except ChildProcessError:
-            self._twin = None
+            self._child = None
             raise
 
     def decode(self, request: Read, setting: str, buffer: Pixels) -> Message:
@@ -137,6 +137,6 @@ class CucimGpuWorker(HostWorker[CucimReader]):
 
 
 def start() -> Worker:
-    if IS_TWIN in os.environ:
+    if IS_CHILD in os.environ:
         die_with_parent()
     return CucimGpuWorker()

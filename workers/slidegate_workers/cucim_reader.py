@@ -85,7 +85,7 @@ class CucimReader(Reader):
         return level0_coordinate(region.x, downsample), level0_coordinate(region.y, downsample)
 
     def runs(self, regions: Sequence[Region]) -> list[Run]:
-        groups = groupby(regions, lambda region: (region.level, region[3:]))
+        groups = groupby(regions, lambda region: (region.level, region.size))
         return [
             Run(level, size, [self._location(region) for region in group]) for (level, size), group in groups
         ]
@@ -108,7 +108,7 @@ class CucimReader(Reader):
 
     def read(self, region: Region, alone: bool) -> Pixels:
         workers = self._threads if alone and self._threads > 1 else 0
-        return np.asarray(self._image.read_region(self._location(region), region[3:], region.level, workers))
+        return np.asarray(self._image.read_region(self._location(region), region.size, region.level, workers))
 
     def associated(self, name: str) -> Pixels:
         return np.asarray(self._image.associated_image(name))

@@ -24,7 +24,7 @@ class FastslideReader(Reader):
         return {"mpp": mpp_pair(*self._slide.mpp), "associated": [n for n in ASSOCIATED if n in names]}
 
     def read(self, region: Region, alone: bool) -> Pixels:
-        image = self._slide.read_region(region[1:3], region.level, region[3:])
+        image = self._slide.read_region(region.corner, region.level, region.size)
         return np.asarray(image.to_interleaved().numpy())
 
     def associated(self, name: str) -> Pixels:

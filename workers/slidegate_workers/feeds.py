@@ -13,8 +13,8 @@ import torch
 import slidegate
 
 from .model_check import Preprocess, turned
-from .model_clock import Flow
-from .patch_pool import Job, PatchPool, not_installed
+from .model_clock import RoundBatches
+from .patch_pool import Job, PatchPool, SlideRegion, not_installed
 from .protocol import Open, Region, Unavailable
 
 
@@ -32,9 +32,9 @@ class Round:
     regions: list[Region]
     order: list[int]
     batch: int
-    augment: bool
-    seed: int
-    setting: str | None
+    augment: bool = False
+    seed: int = 0
+    setting: str | None = None
     # For each region, which of a cohort's slides it is on.
     slides: list[int] | None = None
 
@@ -46,16 +46,16 @@ class Round:
 class Feed:
     """One contender, on one slide and core count."""
 
-    # Ways to run it. The fastest that loses no patch is timed.
+    # Ways to run the reader. The fastest that loses no patch is timed.
     settings: Sequence[str | None] = (None,)
     helpers: Sequence[int] = ()
-    # How many times the usual length its rounds are.
-    stretch = 1
+    # How many times the usual length the contender's rounds are.
+    round_factor = 1
 
-    def flow(self, work: Round) -> Flow[Batch]:
+    def batches_of(self, work: Round) -> RoundBatches[Batch]:
         raise NotImplementedError
 
-    def rest(self) -> None:
+    def stop(self) -> None:
         """Stops whatever a round has left running, even one that failed."""
 
 
@@ -63,9 +63,9 @@ class Ceiling(Feed):
     def __init__(self, inputs: torch.Tensor) -> None:
         self._inputs = inputs
 
-    def flow(self, work: Round) -> Flow[Batch]:
+    def batches_of(self, work: Round) -> RoundBatches[Batch]:
         parts = torch.tensor(work.order, device=self._inputs.device).split(work.batch)
-        return Flow(lambda: (Batch(self._inputs.index_select(0, part)) for part in parts), 1)
+        return RoundBatches(lambda: (Batch(self._inputs.index_select(0, part)) for part in parts), 1)
 
 
 def wait_until_idle() -> None:
@@ -104,9 +104,9 @@ class Route(Feed):
             # If that is a fault, the route's gates have failed on it.
             raise Unavailable(str(error)) from error
 
-    def flow(self, work: Round) -> Flow[Batch]:
+    def batches_of(self, work: Round) -> RoundBatches[Batch]:
         wanted = work.wanted
-        size = wanted[0][3:]
+        size = wanted[0].size
         # One for us to take, one that waits to be taken, and those in flight. They take only the slide's
         # first pixel, so they cost next to nothing.
         blanks = np.full(((self._prefetch + 2) * work.batch, 2), np.subtract(1, size))
@@ -114,7 +114,7 @@ class Route(Feed):
             [self._slide],
             size,
             batch_size=work.batch,
-            coordinates=[np.concatenate([blanks, [region[1:3] for region in wanted]])],
+            coordinates=[np.concatenate([blanks, [region.corner for region in wanted]])],
             transform=slidegate.Transform(self._size),
             augment=work.augment,
             prefetch=self._prefetch,
@@ -135,9 +135,9 @@ class Route(Feed):
                 next(batches)
             return map(convert, batches)
 
-        return Flow(start, self._prefetch)
+        return RoundBatches(start, self._prefetch)
 
-    def rest(self) -> None:
+    def stop(self) -> None:
         if self._loader is not None:
             self._loader.close()
 
@@ -159,13 +159,13 @@ def assemble(parts: Iterator[torch.Tensor], work: Round, preprocess: Preprocess)
 class Pooled(Feed):
     """A library in the DataLoader's workers.
 
-    In a long run each worker reads whole batches, which on JPEG 2000 takes seconds. A round instead deals its
-    patches out evenly, in `WAVES` jobs to each worker. The clock starts when one more wave has arrived before
+    In a long run each worker reads whole batches, which on JPEG 2000 takes seconds. A round instead splits its
+    patches evenly, in `WAVES` jobs to each worker. The clock starts when one more wave has arrived before
     those, so that the time from a worker's last read to the model's input counts at both ends or at neither.
     """
 
     WAVES = 4
-    stretch = 2
+    round_factor = 2
 
     def __init__(self, library: str, paths: Sequence[str], pool: PatchPool, preprocess: Preprocess) -> None:
         self.helpers = pool.helpers
@@ -182,8 +182,8 @@ class Pooled(Feed):
         part.record_stream(torch.cuda.current_stream())
         return part
 
-    def flow(self, work: Round) -> Flow[Batch]:
-        wanted = [(work.slides[index] if work.slides else 0, work.regions[index]) for index in work.order]
+    def batches_of(self, work: Round) -> RoundBatches[Batch]:
+        wanted = [SlideRegion(work.slides[index] if work.slides else 0, work.regions[index]) for index in work.order]
         count = min(self.WAVES * self._pool.size, len(wanted))
         cuts = [len(wanted) * index // count for index in range(count + 1)]
         jobs = [Job(self._library, self._paths, wanted[start:end]) for start, end in pairwise(cuts)]
@@ -192,9 +192,9 @@ class Pooled(Feed):
         for _ in lead:
             next(parts)
         ahead = len(wanted) // work.batch // self.WAVES + 1
-        return Flow(lambda: assemble(map(self._upload, parts), work, self._preprocess), ahead)
+        return RoundBatches(lambda: assemble(map(self._upload, parts), work, self._preprocess), ahead)
 
-    def rest(self) -> None:
+    def stop(self) -> None:
         self._pool.run([])
 
 
@@ -228,7 +228,7 @@ class Cuslide2(Feed):
         part.record_stream(torch.cuda.current_stream())
         return part.view(-1, *part.shape[-3:])[..., :3]
 
-    def flow(self, work: Round) -> Flow[Batch]:
+    def batches_of(self, work: Round) -> RoundBatches[Batch]:
         (run,) = self._reader.runs(work.wanted)
         size = min(work.batch, int(str(work.setting).removeprefix("batch-")))
 
@@ -236,4 +236,4 @@ class Cuslide2(Feed):
             images = self._reader.batches(run, size, "cuda", workers=1)
             return assemble(map(self._copy, images), work, self._preprocess)
 
-        return Flow(start, 2)
+        return RoundBatches(start, 2)

@@ -92,16 +92,16 @@ class Outputs:
         shifts = (torch.eye(3, device=expected.device).view(3, 3, 1, 1) / preprocess.levels).half()
         moves = [(step(inputs[0] + shift) - expected[: len(inputs[0])]).norm(dim=1).max() for shift in shifts]
         self._per_level = float(sum(moves))
-        self.doubt: str | None = None
+        self.why_unusable: str | None = None
         if not (expected.isfinite().all() and math.isfinite(self._per_level)):
-            self.doubt = "the model's outputs are not finite, even for the oracle's pixels"
+            self.why_unusable = "the model's outputs are not finite, even for the oracle's pixels"
         elif self._spread <= LEAST_SPREAD * float(expected.norm(dim=1).median()):
-            self.doubt = "the model gives all but the same output for different patches"
+            self.why_unusable = "the model gives all but the same output for different patches"
 
     def drift(self, found: torch.Tensor, order: torch.Tensor, mean_error: float) -> Message:
         """`mean_error` is that of the worst input patch, in levels. At most one level is excused."""
-        if self.doubt:
-            return {"Err": self.doubt}
+        if self.why_unusable:
+            return {"Err": self.why_unusable}
         worst = float((found - self._expected[order]).norm(dim=1).max())
         unexplained = max(0.0, worst - self._per_level * min(mean_error, 1))
         return {"Ok": unexplained / self._spread if math.isfinite(worst) else 1e9}

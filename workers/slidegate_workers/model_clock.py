@@ -16,15 +16,15 @@ Given = TypeVar("Given", contravariant=True)
 
 
 @dataclass(frozen=True)
-class Flow(Generic[Batch]):
+class RoundBatches(Generic[Batch]):
     """The batches of one round. `start` sets the reader going, and `ahead` is how many it has in flight."""
 
     start: Callable[[], Iterator[Batch]]
     ahead: int
 
 
-class Consumer(Protocol[Given]):
-    def prime(self) -> None:
+class RoundConsumer(Protocol[Given]):
+    def step_on_resident_batch(self) -> None:
         """Runs the model on a batch that is on the device already."""
 
     def take(self, batch: Given, run: bool) -> None:
@@ -40,14 +40,14 @@ def cpu_seconds(helpers: Sequence[int]) -> float:
 
 
 def clock_round(
-    flow: Flow[Batch], count: int, consumer: Consumer[Batch], helpers: Sequence[int]
+    round_batches: RoundBatches[Batch], count: int, consumer: RoundConsumer[Batch], helpers: Sequence[int]
 ) -> tuple[float, float]:
     """Runs a round of `count` batches, and gives its wall and CPU seconds."""
-    ahead = min(flow.ahead, count)
+    ahead = min(round_batches.ahead, count)
     wall, cpu = time.perf_counter(), cpu_seconds(helpers)
-    batches = flow.start()
+    batches = round_batches.start()
     for _ in range(ahead):
-        consumer.prime()
+        consumer.step_on_resident_batch()
     for index in range(count):
         # Device work is queued, so without this the host would run ahead and hoard batches.
         consumer.wait(ahead + 1)

@@ -7,8 +7,8 @@ import gc
 import os
 import sys
 import traceback
-from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from . import feeds
 from .feeds import Batch, Feed, Round
 from .model_check import Errors, Outputs, Preprocess, load_inputs, turned
 from .model_clock import clock_round
-from .networks import Network, model_device, model_libraries
+from .networks import DeviceQueue, Network, model_device, model_libraries
 from .patch_pool import PatchPool, ServerLost
 from .protocol import Message, Open, Region, parse_regions
 
@@ -28,48 +28,50 @@ MOST_OWN_DRIFT = 0.1
 LIBRARIES = {"openslide-dataloader": "dataloader", "cucim-cpu": "cucim"}
 
 
-class Consumer:
+class CheckedConsumer:
     """The model's side of one round."""
 
-    def __init__(self, network: Network, primer: torch.Tensor, room: torch.Tensor) -> None:
+    def __init__(self, network: Network, resident_batch: torch.Tensor, kept_inputs: torch.Tensor) -> None:
         self.kept: list[Batch] = []
         self.outputs: list[torch.Tensor | None] = []
-        self._network, self._primer, self._room = network, primer, iter(room.split(len(primer)))
-        self._marks: deque[torch.cuda.Event] = deque()
+        self._network, self._resident_batch, self._kept_inputs = network, resident_batch, iter(kept_inputs.split(len(resident_batch)))
+        self._queue = DeviceQueue(resident_batch.is_cuda)
 
-    def _mark(self) -> None:
-        if self._primer.is_cuda:
-            # Waiting for any other kind of event spins, on a core that the reader could use.
-            self._marks.append(torch.cuda.Event(blocking=True))
-            self._marks[-1].record()
-
-    def prime(self) -> None:
-        self._network.step(self._primer)
-        self._mark()
+    def step_on_resident_batch(self) -> None:
+        self._network.step(self._resident_batch)
+        self._queue.mark_step()
 
     def take(self, batch: Batch, run: bool) -> None:
-        if batch.pixels.shape != self._primer.shape:
+        if batch.pixels.shape != self._resident_batch.shape:
             raise RuntimeError(f"the reader gave a batch of shape {tuple(batch.pixels.shape)}")
         if run:
             self.outputs.append(self._network.step(batch.pixels))
         # After the step, so that a buffer which was reused too soon shows.
-        self.kept.append(Batch(next(self._room).copy_(batch.pixels), batch.turns))
-        self._mark()
+        self.kept.append(Batch(next(self._kept_inputs).copy_(batch.pixels), batch.turns))
+        self._queue.mark_step()
 
     def wait(self, unfinished: int) -> None:
-        while len(self._marks) > unfinished:
-            self._marks.popleft().synchronize()
+        self._queue.wait(unfinished)
 
 
 @dataclass
-class Contender:
+class ModelContender:
     """A contender's reader, and what has been learnt of it."""
 
     feed: Feed
     slide: Open
     setting: str | None = None
-    # Its latest batches a second, with each model.
-    pace: dict[Network, float] = field(default_factory=dict)
+    # The latest rate with each model.
+    batches_per_s: dict[Network, float] = field(default_factory=dict)
+
+
+class Attempt(NamedTuple):
+    """A warm-up at one setting. The fields are in the order in which attempts are ranked."""
+
+    lost_no_patch: bool
+    batches_per_s: float
+    position: int
+    setting: str | None
 
 
 class ModelWorker:
@@ -84,12 +86,12 @@ class ModelWorker:
         self._batch, self._size = request["batch"], request["size"]
         self._preprocess = Preprocess(self._size, self._device)
         shape = (MOST_PASSES * len(request["regions"]), 3, self._size, self._size)
-        self._room = torch.zeros(shape, dtype=torch.float16, device=self._device)
+        self._kept_inputs = torch.zeros(shape, dtype=torch.float16, device=self._device)
         self._slide = Open("")
         self._regions: list[Region] = []
         self._networks: dict[tuple[str, bool], Network] = {}
         self._outputs: dict[Network, Outputs | None] = {}
-        self._contenders: dict[tuple[str, str | None, bool, int], Contender] = {}
+        self._contenders: dict[tuple[str, str | None, bool, int], ModelContender] = {}
 
     def prepare(self, slide: Open, request: Message) -> Message:
         torch.set_num_threads(1 if self._device.type == "cuda" else slide.threads)
@@ -120,7 +122,7 @@ class ModelWorker:
         self._outputs[self._network] = outputs
         own = (self._round(feeds.Ceiling(self._inputs), None, 2, 0)["drift"] or {}).get("Ok", 0)
         if outputs and own > MOST_OWN_DRIFT:
-            outputs.doubt = f"the model's outputs drift by {own:.2f} on the oracle's own pixels"
+            outputs.why_unusable = f"the model's outputs drift by {own:.2f} on the oracle's own pixels"
 
     def _make_feed(self, request: Message) -> Feed:
         route, slide = request["route"], self._slide
@@ -140,51 +142,53 @@ class ModelWorker:
         key = (request["route"], request["decoder"], request["repeat"], self._slide.threads)
         is_new = key not in self._contenders
         if is_new or self._contenders[key].slide != self._slide:
-            # Its old reader goes in its own request, since the harness charges it with any change in memory.
+            # The old reader is dropped in this request, since the harness charges a request's contender
+            # with any change in memory.
             self._contenders.pop(key, None)
-            self._contenders[key] = Contender(self._make_feed(request), self._slide)
+            self._contenders[key] = ModelContender(self._make_feed(request), self._slide)
         contender = self._contenders[key]
-        seconds = request["seconds"] * contender.feed.stretch
-        if self._network not in contender.pace:
+        seconds = request["seconds"] * contender.feed.round_factor
+        if self._network not in contender.batches_per_s:
             self._warm_up(contender, is_new, seconds, request["seed"])
-        return self._paced_round(contender, seconds, request["seed"])
+        return self._round_of_length(contender, seconds, request["seed"])
 
-    def _warm_up(self, contender: Contender, is_new: bool, seconds: float, seed: int) -> None:
-        """Finds its best setting and its pace. Rounds grow from one batch to their full length."""
+    def _warm_up(self, contender: ModelContender, is_new: bool, seconds: float, seed: int) -> None:
+        """Finds the contender's best setting and its rate. Rounds grow from one batch to their full length."""
         tried = []
-        for index, setting in enumerate([contender.setting] if contender.pace else contender.feed.settings):
+        for index, setting in enumerate([contender.setting] if contender.batches_per_s else contender.feed.settings):
             contender.setting = setting
-            contender.pace.pop(self._network, None)
+            contender.batches_per_s.pop(self._network, None)
             for attempt in range(3):
-                answer = self._paced_round(contender, seconds, seed ^ (3 * index + attempt + 1))
+                answer = self._round_of_length(contender, seconds, seed ^ (3 * index + attempt + 1))
                 # A new reader's first batch may be slow only because it is the first.
                 if answer["wall_s"] > seconds / 2 and (attempt or not is_new):
                     break
-            tried.append((answer["lost_patches"] == 0, contender.pace[self._network], index, setting))
-        _, contender.pace[self._network], _, contender.setting = max(tried)
+            tried.append(Attempt(answer["lost_patches"] == 0, contender.batches_per_s[self._network], index, setting))
+        best = max(tried)
+        contender.batches_per_s[self._network], contender.setting = best.batches_per_s, best.setting
 
-    def _paced_round(self, contender: Contender, seconds: float, seed: int) -> Message:
-        wanted = round(contender.pace.get(self._network, 0) * seconds)
-        count = min(max(wanted, 1), len(self._room) // self._batch)
+    def _round_of_length(self, contender: ModelContender, seconds: float, seed: int) -> Message:
+        wanted = round(contender.batches_per_s.get(self._network, 0) * seconds)
+        count = min(max(wanted, 1), len(self._kept_inputs) // self._batch)
         answer = self._round(contender.feed, contender.setting, count, seed)
-        contender.pace[self._network] = count / answer["wall_s"]
+        contender.batches_per_s[self._network] = count / answer["wall_s"]
         return answer
 
     def _round(self, feed: Feed, setting: str | None, count: int, seed: int) -> Message:
         random, network = np.random.default_rng(seed), self._network
         passes = [random.permutation(len(self._regions)) for _ in range(MOST_PASSES)]
         order = np.concatenate(passes)[: count * self._batch].tolist()
-        consumer = Consumer(network, self._inputs[: self._batch], self._room)
+        consumer = CheckedConsumer(network, self._inputs[: self._batch], self._kept_inputs)
         self._drain()
         try:
-            flow = feed.flow(Round(self._regions, order, self._batch, network.train, seed, setting))
-            wall, cpu = clock_round(flow, count, consumer, feed.helpers)
+            round_batches = feed.batches_of(Round(self._regions, order, self._batch, augment=network.train, seed=seed, setting=setting))
+            wall, cpu = clock_round(round_batches, count, consumer, feed.helpers)
         finally:
-            feed.rest()
+            feed.stop()
         answer = {"patches": len(order), "wall_s": wall, "cpu_s": cpu, "setting": setting}
         return {**answer, "helpers": feed.helpers, **self._check(consumer, order)}
 
-    def _check(self, consumer: Consumer, order: list[int]) -> Message:
+    def _check(self, consumer: CheckedConsumer, order: list[int]) -> Message:
         errors, indices = Errors(self._preprocess), torch.tensor(order, device=self._device)
         for (pixels, turns), part in zip(consumer.kept, indices.split(self._batch), strict=True):
             expected = self._inputs[part]

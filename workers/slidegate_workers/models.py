@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from multiprocessing import forkserver, resource_tracker
 from typing import TYPE_CHECKING
 
-from .protocol import Message, Open, Unavailable, converse, parse_open
+from .protocol import Message, Open, Unavailable, answer_requests, parse_open
 
 if TYPE_CHECKING:
     from .model_worker import ModelWorker
@@ -88,4 +88,4 @@ def serve() -> None:
             worker.exit_if_broken(error)
             raise
 
-    converse(respond)
+    answer_requests(respond)

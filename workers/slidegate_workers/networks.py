@@ -6,6 +6,7 @@ import inspect
 import math
 import os
 import sys
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,6 +75,26 @@ def rows(output: Any, count: int) -> torch.Tensor:
     if not isinstance(output, torch.Tensor) or output.shape[:1] != (count,):
         raise Unavailable("the model must return a tensor whose first dimension is the batch")
     return output.reshape(count, -1)
+
+
+class DeviceQueue:
+    """Counts the steps that are queued on the GPU. On a CPU, a step is done when its call returns."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        self._on_gpu = on_gpu
+        self._events: deque[torch.cuda.Event] = deque()
+
+    def mark_step(self) -> None:
+        """Marks the end of a step's device work."""
+        if self._on_gpu:
+            # Waiting for any other kind of event spins, on a core that the reader could use.
+            self._events.append(torch.cuda.Event(blocking=True))
+            self._events[-1].record()
+
+    def wait(self, unfinished: int) -> None:
+        """Returns when at most this many steps have device work left."""
+        while len(self._events) > unfinished:
+            self._events.popleft().synchronize()
 
 
 class Network:

@@ -21,7 +21,7 @@ REGION = np.dtype(
 IMAGE = np.dtype([("plane_data", "u8"), ("plane_pitch_bytes", "u8"), ("num_planes", "u4")], align=True)
 
 # The statuses which say that nvTIFF cannot read such a slide here.
-LACKS = {
+UNAVAILABLE_STATUSES = {
     4: "nvTIFF does not support this TIFF",
     7: "nvTIFF does not support this GPU",
     9: "nvTIFF needs nvCOMP for Deflate: run `slidegate setup libraries --with nvcomp`",
@@ -51,13 +51,13 @@ def library() -> ctypes.CDLL:
 def call(name: str, *arguments: object) -> None:
     """Other threads run during the call, since ctypes lets go of the interpreter's lock."""
     status = getattr(library(), name)(*arguments)
-    if status in LACKS:
-        raise Unavailable(LACKS[status])
+    if status in UNAVAILABLE_STATUSES:
+        raise Unavailable(UNAVAILABLE_STATUSES[status])
     if status:
         raise RuntimeError(f"{name} failed: {FAILURES.get(status, 'unknown status')} ({status})")
 
 
-class Memory(NamedTuple):
+class FileBytes(NamedTuple):
     """A whole file's bytes."""
 
     address: int
@@ -68,18 +68,18 @@ class MappedFile:
     def __init__(self, path: str) -> None:
         with open(path, "rb") as file:
             self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.memory = Memory(np.frombuffer(self._pages, np.uint8).ctypes.data, len(self._pages))
+        self.memory = FileBytes(np.frombuffer(self._pages, np.uint8).ctypes.data, len(self._pages))
 
     def release_pages(self) -> None:
         """Pages that a process holds cannot be evicted for a cold read."""
         self._pages.madvise(mmap.MADV_DONTNEED)
 
 
-class Batch:
+class DecodeArguments:
     """The arguments of one decode: regions inside their levels, as packed RGB8 at the device's `address`."""
 
     def __init__(self, regions: Sequence[Region], directories: Sequence[int], address: int) -> None:
-        self.regions = np.array([(directories[region.level], *region[1:]) for region in regions], REGION)
+        self.regions = np.array([(directories[region.level], *region.corner, *region.size) for region in regions], REGION)
         sizes = np.array([region.nbytes for region in regions], np.uint64)
         # `images` points into these two.
         self._planes = np.cumsum(sizes) - sizes + np.uint64(address)
@@ -98,12 +98,12 @@ class Decoder:
         self._device = device
         self._cuda_stream = device.new_stream()
         self._decoder, self._parameters, self._tiff = c_void_p(), c_void_p(), c_void_p()
-        self.source: Memory | str | None = None
+        self.source: FileBytes | str | None = None
         call("nvtiffDecoderCreateSimple", byref(self._decoder), self._cuda_stream)
         call("nvtiffDecodeParamsCreate", byref(self._parameters))
         call("nvtiffDecodeParamsSetOutputFormat", self._parameters, OUTPUT_RGB_I_UINT8)
 
-    def open(self, source: Memory | str) -> None:
+    def open(self, source: FileBytes | str) -> None:
         """Takes a path, or memory that stays valid until `close`.
 
         Each decoder parses the file for itself, since nvTIFF does not say that threads may share that.
@@ -120,7 +120,7 @@ class Decoder:
             self.source = None
             call("nvtiffStreamClose", self._tiff)
 
-    def decode(self, batch: Batch) -> None:
+    def decode(self, batch: DecodeArguments) -> None:
         """Returns when the pixels are in place."""
         regions, images = c_void_p(batch.regions.ctypes.data), c_void_p(batch.images.ctypes.data)
         call("nvtiffDecodeParamsSetRegions", self._parameters, regions, c_uint32(len(batch.regions)))

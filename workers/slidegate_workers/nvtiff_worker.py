@@ -14,7 +14,7 @@ from tifffile import COMPRESSION
 
 from .device import DeviceBuffer
 from .host import HostWorker, timed
-from .nvtiff import Batch, Decoder, MappedFile, Memory
+from .nvtiff import DecodeArguments, Decoder, MappedFile, FileBytes
 from .protocol import Message, Open, Read, Region, Unavailable, Worker
 from .reader import Pixels
 from .tifffile_worker import JPEG_2000, TifffileReader
@@ -28,7 +28,7 @@ MOST_PINNED_BYTES = 8 << 30
 HEADROOM = 1.25
 
 
-def deal(count: int, batch: int, decoders: int) -> list[range]:
+def split_evenly(count: int, batch: int, decoders: int) -> list[range]:
     """Cuts `count` regions into equal batches of at most `batch`, so that no decoder idles at the end."""
     parts = min(count, math.ceil(count / (batch * decoders)) * decoders)
     return [range(*ends) for ends in pairwise(count * index // parts for index in range(parts + 1))]
@@ -42,7 +42,7 @@ class NvtiffWorker(HostWorker[TifffileReader]):
         super().__init__(TifffileReader, DECODING_SETTINGS)
         self._output, self._scratch = DeviceBuffer(), DeviceBuffer()
         self._decoders: list[Decoder] = []
-        self._pinned: Memory | None = None
+        self._pinned: FileBytes | None = None
         # For each decoder, the bytes of the largest batch that it has been warmed for on its source.
         self._warmed: dict[Decoder, int] = {}
 
@@ -71,14 +71,14 @@ class NvtiffWorker(HostWorker[TifffileReader]):
             self._output.free_pinned(self._pinned.address)
             self._pinned = None
 
-    def _source(self, setting: str) -> Memory | str:
+    def _source(self, setting: str) -> FileBytes | str:
         if setting == "path":
             return self.slide.slide
         mapped = self._file.memory
         if setting != "whole-file-pinned":
             return mapped
         if self._pinned is None:
-            self._pinned = Memory(self._output.allocate_pinned(mapped.size), mapped.size)
+            self._pinned = FileBytes(self._output.allocate_pinned(mapped.size), mapped.size)
             ctypes.memmove(self._pinned.address, mapped.address, mapped.size)
         return self._pinned
 
@@ -90,11 +90,11 @@ class NvtiffWorker(HostWorker[TifffileReader]):
         finally:
             self._file.release_pages()
 
-    def _batch(self, regions: Sequence[Region], address: int) -> Batch:
-        return Batch(regions, [page.offset for page in self.reader.pages], address)
+    def _batch(self, regions: Sequence[Region], address: int) -> DecodeArguments:
+        return DecodeArguments(regions, [page.offset for page in self.reader.pages], address)
 
-    def _run(self, decoders: Sequence[Decoder], queues: Sequence[Iterator[Batch]]) -> None:
-        def drain(decoder: Decoder, queue: Iterator[Batch]) -> None:
+    def _run(self, decoders: Sequence[Decoder], queues: Sequence[Iterator[DecodeArguments]]) -> None:
+        def drain(decoder: Decoder, queue: Iterator[DecodeArguments]) -> None:
             for batch in queue:
                 decoder.decode(batch)
 
@@ -114,7 +114,7 @@ class NvtiffWorker(HostWorker[TifffileReader]):
     def decode(self, request: Read, setting: str, buffer: Pixels) -> Message:
         regions = request.regions + request.unchecked
         batch = min(request.batch, 8) if setting == "mapped-in-eights" else request.batch
-        parts = deal(len(regions), batch, self.slide.threads)
+        parts = split_evenly(len(regions), batch, self.slide.threads)
         decoders, source = self._decoders[: min(self.slide.threads, len(parts))], self._source(setting)
         for decoder in decoders:
             if decoder.source != source:

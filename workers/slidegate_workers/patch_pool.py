@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,7 +37,7 @@ def open_with_openslide(path: str, cache_bytes: int = 0) -> Callable[[Region], P
         # A reason goes into reports, and OpenSlide's own words may quote the slide's metadata.
         raise Unavailable("OpenSlide does not open it") from error
     slide.set_cache(openslide.OpenSlideCache(cache_bytes))
-    return lambda region: np.asarray(slide.read_region(region[1:3], region.level, region[3:]).convert("RGB"))
+    return lambda region: np.asarray(slide.read_region(region.corner, region.level, region.size).convert("RGB"))
 
 
 def open_with_cucim(path: str) -> Callable[[Region], Pixels]:
@@ -63,14 +63,19 @@ def not_installed(group: str, error: ImportError) -> Unavailable:
     return Unavailable(f"{error}: run `slidegate setup libraries --with {group}`")
 
 
+class SlideRegion(NamedTuple):
+    # An index into the job's slides.
+    slide: int
+    region: Region
+
+
 @dataclass(frozen=True)
 class Job:
     """What one worker reads and hands over at a time."""
 
     library: str
     slides: tuple[str, ...]
-    # Each is an index into `slides`, and a region of that slide.
-    patches: list[tuple[int, Region]]
+    patches: list[SlideRegion]
 
 
 class Patches:

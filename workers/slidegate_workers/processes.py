@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import sys
 import time
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 import numpy as np
@@ -29,8 +30,19 @@ class PixelFile:
         return self._mapped[:size]
 
 
+@dataclass(frozen=True)
+class ReadPlan:
+    """What each child is to get ready for. `None` in its place starts the reading."""
+
+    slide: Open
+    generation: int
+    request: Read
+    # The regions that a child takes at a time.
+    chunk: int
+
+
 class ProcessPool:
-    """Make it before any slide is open: a library's threads and handles do not survive a fork."""
+    """Make the pool before any slide is open: a library's threads and handles do not survive a fork."""
 
     def __init__(self, reader: type[Reader], size: int) -> None:
         context = multiprocessing.get_context("fork")
@@ -49,7 +61,7 @@ class ProcessPool:
         """Does all that need not be timed. A new `generation` makes each child open the slide again."""
         self._next.value = 0
         share = Open(slide.slide, 1, -(-slide.tile_cache_bytes // self.size))
-        self._ask((share, generation, request, chunk))
+        self._ask(ReadPlan(share, generation, request, chunk))
 
     def run(self) -> float:
         """Reads the prepared regions, and returns the CPU seconds that the children used."""
@@ -59,10 +71,10 @@ class ProcessPool:
         for pipe in self._pipes:
             pipe.close()
 
-    def _ask(self, job: object) -> list[Message]:
+    def _ask(self, plan: ReadPlan | None) -> list[Message]:
         try:
             for pipe in self._pipes:
-                pipe.send(job)
+                pipe.send(plan)
             answers = [pipe.recv() for pipe in self._pipes]
         except (EOFError, OSError):
             # The others may be waiting for a lock that it held, so only a new worker can go on.
@@ -84,18 +96,18 @@ class ProcessPool:
         work: list[tuple[Region, Pixels]] = []
         while True:
             try:
-                job = pipe.recv()
+                plan: ReadPlan | None = pipe.recv()
             except EOFError:
                 os._exit(0)
             began = time.process_time()
             try:
-                if job is not None:
-                    slide, generation, request, chunk = job
-                    if generation != opened:
+                if plan is not None:
+                    request, chunk = plan.request, plan.chunk
+                    if plan.generation != opened:
                         if reader is not None:
                             reader.close()
                             reader = None
-                        reader, opened = self._reader(slide), generation
+                        reader, opened = self._reader(plan.slide), plan.generation
                         # Readers index their tiles at the first read. A bad tile is for timed reads to find.
                         with contextlib.suppress(Exception):
                             reader.read(Region(0, 0, 0, 1, 1), alone=False)

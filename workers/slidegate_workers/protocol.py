@@ -1,4 +1,4 @@
-"""The conversation with the harness: one JSON object a line, each way."""
+"""The messages to and from the harness: one JSON object a line, each way."""
 
 import ctypes
 import errno
@@ -42,6 +42,14 @@ class Region(NamedTuple):
     y: int
     width: int
     height: int
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        return self.x, self.y
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
 
     @property
     def nbytes(self) -> int:
@@ -130,7 +138,7 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
-def converse(respond: Callable[[Message], Message]) -> None:
+def answer_requests(respond: Callable[[Message], Message]) -> None:
     """Answers requests until standard input ends, then exits."""
     # Libraries print to descriptor 1, from C too, so the answers move to a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
@@ -171,4 +179,4 @@ def serve(start: Callable[[], Worker]) -> None:
             return worker.read(parse_read(message))
         return worker.associated(message["name"], message["pixels"])
 
-    converse(respond)
+    answer_requests(respond)

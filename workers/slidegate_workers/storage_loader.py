@@ -3,7 +3,7 @@
 import numpy as np
 
 from .cohort_loader import LoaderReader, survey
-from .cohort_rounds import Consumer, Contender, Turn, Workload
+from .cohort_rounds import Consumer, Contender, TimedTurn, Workload
 from .protocol import Message
 from .storage import Location
 
@@ -28,10 +28,10 @@ class StorageReader(LoaderReader):
         counts: list[float] = np.bincount(ends.searchsorted(patches, "right"), minlength=len(ends)).tolist()
         return counts
 
-    def turn(self, batches: int, keep: int) -> Turn:
+    def turn(self, batches: int, keep: int) -> TimedTurn:
         self._location.set_environment()
         self._make_room(batches)
-        first = len(self._loader) - self._left + self._rest()
+        first = len(self._loader) - self._left + self._wait_until_idle()
         self._location.evict()
         before = self._location.served()
         turn = super().turn(batches, keep)

@@ -22,7 +22,7 @@ import numpy as np
 from tiffslide import TiffSlide
 
 from .cohort_rounds import Workload
-from .protocol import Message, Unavailable, checked, converse, die_with_parent, failure, write_pixels
+from .protocol import Message, Unavailable, checked, answer_requests, die_with_parent, failure, write_pixels
 from .storage import Location
 
 MOST_PROCESSES = 256
@@ -42,14 +42,14 @@ PATCHES, CPU_SECONDS, STOP = range(3)
 
 
 @dataclass(frozen=True)
-class Job:
+class TiffslideJob:
     workload: Workload
     location: Location
     processes: int
     seed: int
 
 
-def open_slide(job: Job, slide: int) -> TiffSlide:
+def open_slide(job: TiffslideJob, slide: int) -> TiffSlide:
     location = job.location
     address = location.addresses[slide]
     if location.storage in ("local", "mounted"):
@@ -61,7 +61,7 @@ def open_slide(job: Job, slide: int) -> TiffSlide:
     return TiffSlide(fsspec.filesystem("http").open(address, **cache))
 
 
-def corners(job: Job, index: int, size: tuple[int, int]) -> Iterator[tuple[int, int]]:
+def corners(job: TiffslideJob, index: int, size: tuple[int, int]) -> Iterator[tuple[int, int]]:
     """The patches of one process: random ones, or the slide's grid in order from a random row."""
     side, random = job.workload.patch, np.random.default_rng([job.seed, index])
     while job.workload.shuffled:
@@ -71,8 +71,8 @@ def corners(job: Job, index: int, size: tuple[int, int]) -> Iterator[tuple[int, 
         yield patch % columns * side, patch // columns % rows * side
 
 
-class Pool:
-    """It grows as processes are needed. This process opens no slide, so it is safe to fork from."""
+class TiffslidePool:
+    """A pool that grows as processes are needed. This process opens no slide, so it is safe to fork from."""
 
     def __init__(self) -> None:
         self._table = np.frombuffer(mmap.mmap(-1, MOST_PROCESSES * 3 * 8), np.float64).reshape(-1, 3)
@@ -90,7 +90,7 @@ class Pool:
         die_with_parent()
         row, opened = self._table[index], {}
         while True:
-            job: Job = pipe.recv()
+            job: TiffslideJob = pipe.recv()
             try:
                 slide, side = index % len(job.location.addresses), job.workload.patch
                 address = job.location.addresses[slide]
@@ -107,7 +107,7 @@ class Pool:
                 row[STOP] = 1
                 pipe.send(failure(error))
 
-    def run(self, job: Job, seconds: float) -> tuple[Message, list[Message]]:
+    def run(self, job: TiffslideJob, seconds: float) -> tuple[Message, list[Message]]:
         """The counts and clock readings, and the last patch of each process."""
         self._grow(job.processes)
         table, pipes = self._table[: job.processes], self._pipes[: job.processes]
@@ -144,14 +144,14 @@ class Pool:
 
 class TiffslideWorker:
     def __init__(self) -> None:
-        self._pool = Pool()
+        self._pool = TiffslidePool()
         self._processes: dict[int, int] = {}
 
     def _best_processes(self, workload: Workload, location: Location) -> int:
         """Tries a process on each core, and then as many as would fill the time that those left idle."""
 
         def trial(processes: int) -> tuple[float, float]:
-            job = Job(workload, location, processes, workload.seed)
+            job = TiffslideJob(workload, location, processes, workload.seed)
             timing, _ = self._pool.run(job, TRIAL_SHARE * workload.seconds)
             return timing["patches"] / timing["wall_s"], timing["cpu_s"] / timing["wall_s"] / processes
 
@@ -169,7 +169,7 @@ class TiffslideWorker:
             raise Unavailable("fsspec needs aiohttp: run `slidegate setup libraries --with aiohttp`")
         if request["id"] not in self._processes:
             self._processes[request["id"]] = self._best_processes(workload, location)
-        job = Job(workload, location, self._processes[request["id"]], request["seed"])
+        job = TiffslideJob(workload, location, self._processes[request["id"]], request["seed"])
         timing, last = self._pool.run(job, workload.seconds)
         kept = last[: workload.checked]
         write_pixels(request["pixels"], np.stack([answer["pixels"] for answer in kept]).data)
@@ -182,4 +182,4 @@ def serve() -> None:
         # Every process would otherwise import it for itself.
         fsspec.get_filesystem_class("http")
     worker = TiffslideWorker()
-    converse(lambda message: {"libraries": []} if message["op"] == "begin" else worker.load(message))
+    answer_requests(lambda message: {"libraries": []} if message["op"] == "begin" else worker.load(message))

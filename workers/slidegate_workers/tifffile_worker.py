@@ -154,7 +154,7 @@ class TifffileReader(Reader):
         return {"mpp": self._layout.mpp, "associated": sorted(self._layout.associated)}
 
     def read(self, region: Region, alone: bool) -> Pixels:
-        return self._pictures[region.level].read(*region[1:], self._pool if alone else None)
+        return self._pictures[region.level].read(*region.corner, *region.size, self._pool if alone else None)
 
     def associated(self, name: str) -> Pixels:
         source = self._layout.associated[name]

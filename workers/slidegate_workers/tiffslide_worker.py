@@ -28,7 +28,7 @@ class TiffslideReader(Reader):
     def read(self, region: Region, alone: bool) -> Pixels:
         downsample = self._slide.level_downsamples[region.level]
         location = level0_coordinate(region.x, downsample), level0_coordinate(region.y, downsample)
-        return np.asarray(self._slide.read_region(location, region.level, region[3:], as_array=True))
+        return np.asarray(self._slide.read_region(location, region.level, region.size, as_array=True))
 
     def associated(self, name: str) -> Pixels:
         return np.asarray(self._slide.associated_images[name].convert("RGB"))

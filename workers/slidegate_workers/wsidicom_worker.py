@@ -67,9 +67,9 @@ class WsidicomReader(Reader):
         # would take the middle one, where other readers take the first.
         level = self._levels[region.level]
         pixels: Pixels = self._slide.read_region(
-            region[1:3],
+            region.corner,
             level.level,
-            region[3:],
+            region.size,
             z=min(level.focal_planes),
             threads=self._threads if alone else 1,
             as_array=True,

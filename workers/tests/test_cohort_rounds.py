@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from slidegate_workers.cohort_rounds import Contender, Kept, Turn, Workload
+from slidegate_workers.cohort_rounds import Contender, KeptBatch, TimedTurn, Workload
 
 BATCH = 8
 
@@ -19,8 +19,8 @@ class FakeReader:
         wall = batches * self.batch_seconds + (0 if self.turns else self.start)
         self.turns.append(batches)
         corners = np.arange(2 * BATCH).reshape(BATCH, 2)
-        kept = Kept(np.full((BATCH, 1), self.name, np.uint8), np.zeros(BATCH, np.int64), corners)
-        return Turn(batches, wall, 2 * wall, kept)
+        kept = KeptBatch(np.full((BATCH, 1), self.name, np.uint8), np.zeros(BATCH, np.int64), corners)
+        return TimedTurn(batches, wall, 2 * wall, kept)
 
 
 def contender(batch_seconds, start=0.0):

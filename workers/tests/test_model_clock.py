@@ -3,7 +3,7 @@
 import pytest
 
 from slidegate_workers import model_clock
-from slidegate_workers.model_clock import Flow, clock_round
+from slidegate_workers.model_clock import RoundBatches, clock_round
 
 COUNT = 12
 
@@ -24,7 +24,7 @@ class Machine:
 
         return map(deliver, range(COUNT))
 
-    def prime(self):
+    def step_on_resident_batch(self):
         self.take(None, True)
 
     def take(self, _batch, run):
@@ -39,11 +39,11 @@ class Machine:
 def test_a_short_round_gives_the_rate_of_a_long_run(monkeypatch, read, step, ahead):
     machine = Machine(read, step, ahead)
     monkeypatch.setattr(model_clock.time, "perf_counter", lambda: machine.now)
-    wall, _ = clock_round(Flow(machine.start, ahead), COUNT, machine, [])
+    wall, _ = clock_round(RoundBatches(machine.start, ahead), COUNT, machine, [])
     assert wall == COUNT * max(read, step)
 
 
 def test_a_reader_that_ends_early_is_an_error():
     machine = Machine(1, 1, 1)
     with pytest.raises(RuntimeError, match="gave 12 batches of 13"):
-        clock_round(Flow(machine.start, 1), COUNT + 1, machine, [])
+        clock_round(RoundBatches(machine.start, 1), COUNT + 1, machine, [])

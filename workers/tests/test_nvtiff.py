@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
-from slidegate_workers.nvtiff_worker import deal
+from slidegate_workers.nvtiff_worker import split_evenly
 from slides import TILE, crops, noise, write_aperio
 
 REGIONS = [*((0, 7 * n, 5 * n, 70, 66) for n in range(19)), (0, 3, 4, 200, 100), (1, 5, 6, 30, 20)]
@@ -52,6 +52,6 @@ def test_no_page_of_the_slide_stays_mapped_after_a_read(client, tmp_path):
 
 
 def test_batches_are_equal_and_as_many_for_each_decoder():
-    assert list(map(len, deal(2176, 128, 16))) == [68] * 32
-    assert list(map(len, deal(4096, 128, 16))) == [128] * 32
-    assert deal(3, 128, 16) == [range(1), range(1, 2), range(2, 3)]
+    assert list(map(len, split_evenly(2176, 128, 16))) == [68] * 32
+    assert list(map(len, split_evenly(4096, 128, 16))) == [128] * 32
+    assert split_evenly(3, 128, 16) == [range(1), range(1, 2), range(2, 3)]

@@ -81,4 +81,6 @@ class CohortWorker:
 
 def serve() -> None:
     worker = CohortWorker()
-    answer_requests(lambda message: worker.begin(message) if message["op"] == "begin" else worker.load(message))
+    answer_requests(
+        lambda message: worker.begin(message) if message["op"] == "begin" else worker.load(message)
+    )

@@ -15,7 +15,7 @@ import slidegate
 from . import feeds
 from .cohort_archive import Survey, runs
 from .cohort_loader import random_corners
-from .cohort_rounds import KeptBatch, GroupReader, TimedTurn, Workload
+from .cohort_rounds import GroupReader, KeptBatch, TimedTurn, Workload
 from .model_check import Preprocess
 from .model_clock import RoundBatches, clock_round
 from .networks import DeviceQueue, Network, model_device, model_libraries
@@ -82,7 +82,9 @@ class Ceiling:
         consumer = self._consumer
         consumer.until_kept = -1
         consumer.finish()
-        round_batches = RoundBatches(lambda: iter([feeds.Batch(consumer.resident_batch)] * batches), QUEUED_STEPS - 1)
+        round_batches = RoundBatches(
+            lambda: iter([feeds.Batch(consumer.resident_batch)] * batches), QUEUED_STEPS - 1
+        )
         return TimedTurn(batches, *clock_round(round_batches, batches, consumer, ()))
 
     def close(self) -> None:
@@ -158,7 +160,8 @@ class SampleDataLoader(feeds.Pooled):
         stream = runs(self._surveys, self._workload, math.ceil(patches / count), self._random)
         found = ((slide, x, y) for slide, corners in stream for x, y in corners.tolist())
         wanted = [
-            SlideRegion(slide, self._regions[slide]._replace(x=x, y=y)) for slide, x, y in islice(found, patches)
+            SlideRegion(slide, self._regions[slide]._replace(x=x, y=y))
+            for slide, x, y in islice(found, patches)
         ]
         # A job's patches are handed over as one tensor, so it ends where their size changes.
         cuts = {patches * index // count for index in range(count + 1)}
@@ -214,7 +217,9 @@ class Models:
         key = (model["name"], model["train"])
         if key not in self._consumers:
             network = Network(*key, device, model["seed"])
-            resident_batch = torch.randn(model["batch"], 3, model["size"], model["size"], device=device).half()
+            resident_batch = torch.randn(
+                model["batch"], 3, model["size"], model["size"], device=device
+            ).half()
             network.step(resident_batch)
             # cuDNN has tried every algorithm by now, some with a large workspace.
             torch.cuda.empty_cache()
@@ -232,7 +237,9 @@ class Models:
         if name == "ceiling":
             return Ceiling(self._consumer)
         if workload.threads not in self._pools:
-            self._pools[workload.threads] = PatchPool(workload.threads, pin=self._consumer.resident_batch.is_cuda)
+            self._pools[workload.threads] = PatchPool(
+                workload.threads, pin=self._consumer.resident_batch.is_cuda
+            )
         if workload.surveys:
             return SampleDataLoader(workload, self._pools[workload.threads], self._consumer)
         return DataLoaderReader(workload, paths, self._pools[workload.threads], self._consumer)

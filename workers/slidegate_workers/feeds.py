@@ -159,8 +159,8 @@ def assemble(parts: Iterator[torch.Tensor], work: Round, preprocess: Preprocess)
 class Pooled(Feed):
     """A library in the DataLoader's workers.
 
-    In a long run each worker reads whole batches, which on JPEG 2000 takes seconds. A round instead splits its
-    patches evenly, in `WAVES` jobs to each worker. The clock starts when one more wave has arrived before
+    In a long run each worker reads whole batches, which on JPEG 2000 takes seconds. A round instead splits
+    its patches evenly, in `WAVES` jobs to each worker. The clock starts when one more wave has arrived before
     those, so that the time from a worker's last read to the model's input counts at both ends or at neither.
     """
 
@@ -183,7 +183,9 @@ class Pooled(Feed):
         return part
 
     def batches_of(self, work: Round) -> RoundBatches[Batch]:
-        wanted = [SlideRegion(work.slides[index] if work.slides else 0, work.regions[index]) for index in work.order]
+        wanted = [
+            SlideRegion(work.slides[index] if work.slides else 0, work.regions[index]) for index in work.order
+        ]
         count = min(self.WAVES * self._pool.size, len(wanted))
         cuts = [len(wanted) * index // count for index in range(count + 1)]
         jobs = [Job(self._library, self._paths, wanted[start:end]) for start, end in pairwise(cuts)]

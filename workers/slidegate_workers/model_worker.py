@@ -34,7 +34,11 @@ class CheckedConsumer:
     def __init__(self, network: Network, resident_batch: torch.Tensor, kept_inputs: torch.Tensor) -> None:
         self.kept: list[Batch] = []
         self.outputs: list[torch.Tensor | None] = []
-        self._network, self._resident_batch, self._kept_inputs = network, resident_batch, iter(kept_inputs.split(len(resident_batch)))
+        self._network, self._resident_batch, self._kept_inputs = (
+            network,
+            resident_batch,
+            iter(kept_inputs.split(len(resident_batch))),
+        )
         self._queue = DeviceQueue(resident_batch.is_cuda)
 
     def step_on_resident_batch(self) -> None:
@@ -153,9 +157,11 @@ class ModelWorker:
         return self._round_of_length(contender, seconds, request["seed"])
 
     def _warm_up(self, contender: ModelContender, is_new: bool, seconds: float, seed: int) -> None:
-        """Finds the contender's best setting and its rate. Rounds grow from one batch to their full length."""
+        """Finds the best setting and its rate. Rounds grow from one batch to their full length."""
         tried = []
-        for index, setting in enumerate([contender.setting] if contender.batches_per_s else contender.feed.settings):
+        for index, setting in enumerate(
+            [contender.setting] if contender.batches_per_s else contender.feed.settings
+        ):
             contender.setting = setting
             contender.batches_per_s.pop(self._network, None)
             for attempt in range(3):
@@ -163,7 +169,9 @@ class ModelWorker:
                 # A new reader's first batch may be slow only because it is the first.
                 if answer["wall_s"] > seconds / 2 and (attempt or not is_new):
                     break
-            tried.append(Attempt(answer["lost_patches"] == 0, contender.batches_per_s[self._network], index, setting))
+            tried.append(
+                Attempt(answer["lost_patches"] == 0, contender.batches_per_s[self._network], index, setting)
+            )
         best = max(tried)
         contender.batches_per_s[self._network], contender.setting = best.batches_per_s, best.setting
 
@@ -181,7 +189,9 @@ class ModelWorker:
         consumer = CheckedConsumer(network, self._inputs[: self._batch], self._kept_inputs)
         self._drain()
         try:
-            round_batches = feed.batches_of(Round(self._regions, order, self._batch, augment=network.train, seed=seed, setting=setting))
+            round_batches = feed.batches_of(
+                Round(self._regions, order, self._batch, augment=network.train, seed=seed, setting=setting)
+            )
             wall, cpu = clock_round(round_batches, count, consumer, feed.helpers)
         finally:
             feed.stop()

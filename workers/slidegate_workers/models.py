@@ -47,7 +47,8 @@ def start_forkserver(preload: list[str]) -> None:
     with contextlib.suppress(PermissionError):
         os.setpgid(0, group)
     forkserver.set_forkserver_preload([f"{__package__}.{name}" for name in preload])
-    # Its workers decode on the CPU. Should one make a CUDA context, each queue would hold page-locked memory.
+    # The DataLoader's workers decode on the CPU. Should one make a CUDA context, each queue would hold
+    # page-locked memory.
     queues = os.environ.pop(QUEUES, None)
     forkserver.ensure_running()
     if queues:

@@ -79,7 +79,9 @@ class DecodeArguments:
     """The arguments of one decode: regions inside their levels, as packed RGB8 at the device's `address`."""
 
     def __init__(self, regions: Sequence[Region], directories: Sequence[int], address: int) -> None:
-        self.regions = np.array([(directories[region.level], *region.corner, *region.size) for region in regions], REGION)
+        self.regions = np.array(
+            [(directories[region.level], *region.corner, *region.size) for region in regions], REGION
+        )
         sizes = np.array([region.nbytes for region in regions], np.uint64)
         # `images` points into these two.
         self._planes = np.cumsum(sizes) - sizes + np.uint64(address)

@@ -14,7 +14,7 @@ from tifffile import COMPRESSION
 
 from .device import DeviceBuffer
 from .host import HostWorker, timed
-from .nvtiff import DecodeArguments, Decoder, MappedFile, FileBytes
+from .nvtiff import DecodeArguments, Decoder, FileBytes, MappedFile
 from .protocol import Message, Open, Read, Region, Unavailable, Worker
 from .reader import Pixels
 from .tifffile_worker import JPEG_2000, TifffileReader

@@ -37,7 +37,9 @@ def open_with_openslide(path: str, cache_bytes: int = 0) -> Callable[[Region], P
         # A reason goes into reports, and OpenSlide's own words may quote the slide's metadata.
         raise Unavailable("OpenSlide does not open it") from error
     slide.set_cache(openslide.OpenSlideCache(cache_bytes))
-    return lambda region: np.asarray(slide.read_region(region.corner, region.level, region.size).convert("RGB"))
+    return lambda region: np.asarray(
+        slide.read_region(region.corner, region.level, region.size).convert("RGB")
+    )
 
 
 def open_with_cucim(path: str) -> Callable[[Region], Pixels]:

@@ -22,7 +22,7 @@ import numpy as np
 from tiffslide import TiffSlide
 
 from .cohort_rounds import Workload
-from .protocol import Message, Unavailable, checked, answer_requests, die_with_parent, failure, write_pixels
+from .protocol import Message, Unavailable, answer_requests, checked, die_with_parent, failure, write_pixels
 from .storage import Location
 
 MOST_PROCESSES = 256

@@ -15,11 +15,11 @@ use crate::terminal::{say, tell};
 pub struct Setup {
     /// What to set up; libraries and fixtures, if left out
     #[command(subcommand)]
-    what: Option<What>,
+    what: Option<SetupTarget>,
 }
 
 #[derive(Subcommand)]
-enum What {
+enum SetupTarget {
     /// Install OpenSlide and the second oracles with pip, and NVIDIA's libraries if there is a GPU
     Libraries {
         /// Also install these: cucim, fastslide, tiffslide, nvcomp, nvimgcodec, cupti, dataloader
@@ -165,9 +165,11 @@ fn slide(fixture: &str, size: Size, out: &Path) -> Result<()> {
 impl Setup {
     pub fn run(self) -> Result<()> {
         match self.what {
-            Some(What::Libraries { with }) => libraries(with),
-            Some(What::Fixtures { experiments, copy_to }) => fixtures(&experiments, copy_to.as_deref()),
-            Some(What::Slide { fixture, out, width, height }) => {
+            Some(SetupTarget::Libraries { with }) => libraries(with),
+            Some(SetupTarget::Fixtures { experiments, copy_to }) => {
+                fixtures(&experiments, copy_to.as_deref())
+            }
+            Some(SetupTarget::Slide { fixture, out, width, height }) => {
                 slide(&fixture, Size::new(width, height), &out)
             }
             None => libraries(Vec::new()).and_then(|()| fixtures(&["svs".to_owned()], None)),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Area, Error, Extent, Rect, Region, Restarts, Result, Size, Source, SourceId, TileKey, limits, memory};
+use crate::{
+    Area, Error, Extent, Rect, Region, Restarts, Result, Size, Source, SourceId, TileKey, limits, memory,
+};
 
 /// How the container says that tiles are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +135,6 @@ impl Encoding {
         if self.planar { self.samples() } else { 1 }
     }
 }
-
 
 /// Finds a stream's bytes by slot, where `slot = tile * streams + stream` and tiles count along rows.
 #[derive(Clone, Debug)]

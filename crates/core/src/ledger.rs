@@ -5,7 +5,6 @@ use std::iter::Sum;
 use derive_more::AddAssign;
 use serde::{Deserialize, Serialize};
 
-
 /// Bytes that a read moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, AddAssign, Serialize, Deserialize)]
 #[serde(default)]

@@ -196,7 +196,6 @@ pub enum Family {
     Picture,
 }
 
-
 /// An opened slide whose tiles are located, and not yet decoded.
 #[derive(Clone, Debug)]
 pub struct Container {

@@ -8,7 +8,6 @@ use crate::group::Group;
 use crate::level::Binding;
 use crate::{Engine, Level, Request, cpu, external, fetch, gpu};
 
-
 /// Writes a group's patches to host memory, and calls `finished` with each as its last pixel lands.
 type HostStage = fn(&Engine, &Group<'_>, &mut [u8], &(dyn Fn(usize, &[u8]) + Sync)) -> Result<Outcome>;
 

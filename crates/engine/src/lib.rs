@@ -37,7 +37,6 @@ mod resources;
 mod route;
 mod runs;
 
-
 pub use decoders::{DECODERS, Decoder, Library};
 pub use fetch::FetchedAhead;
 pub use level::{Level, Request};

@@ -80,9 +80,9 @@ impl Managed for Versioned {
     }
 }
 
-/// The struct that the consumer sees comes first, so that its address is the loan's.
+/// The struct that the consumer sees comes first, so that its address is the export's.
 #[repr(C)]
-struct Loan<M> {
+struct Export<M> {
     managed: M,
     /// The shape, then the strides.
     _sizes: Vec<i64>,
@@ -93,13 +93,13 @@ struct Loan<M> {
 /// `managed` must have come from [`lend`], and must not be used again.
 unsafe extern "C" fn delete<M>(managed: *mut M) {
     // SAFETY: the caller's contract.
-    drop(unsafe { Box::from_raw(managed.cast::<Loan<M>>()) });
+    drop(unsafe { Box::from_raw(managed.cast::<Export<M>>()) });
 }
 
 /// # Safety
 /// `capsule` must be one of [`lend`]'s, and about to be freed.
 unsafe extern "C" fn delete_unclaimed<M: Managed>(capsule: *mut ffi::PyObject) {
-    // SAFETY: a consumer that takes the tensor renames the capsule, so under this name the loan is still ours.
+    // SAFETY: a consumer that takes the tensor renames the capsule, so under this name the export is still ours.
     unsafe {
         if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) != 0 {
             delete(ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast::<M>());
@@ -127,12 +127,12 @@ fn lend<M: Managed>(
         strides: shape.wrapping_add(4),
         byte_offset: 0,
     };
-    let loan =
-        NonNull::from(Box::leak(Box::new(Loan { managed: M::new(tensor), _sizes: sizes, _owner: owner })));
-    // SAFETY: the loan lives until its deleter runs: by the consumer, by the capsule, or here if there is none.
+    let export =
+        NonNull::from(Box::leak(Box::new(Export { managed: M::new(tensor), _sizes: sizes, _owner: owner })));
+    // SAFETY: the export lives until its deleter runs: by the consumer, by the capsule, or here if there is none.
     unsafe {
-        PyCapsule::new_with_pointer_and_destructor(py, loan.cast(), M::NAME, Some(delete_unclaimed::<M>))
-            .inspect_err(|_| delete(loan.as_ptr().cast::<M>()))
+        PyCapsule::new_with_pointer_and_destructor(py, export.cast(), M::NAME, Some(delete_unclaimed::<M>))
+            .inspect_err(|_| delete(export.as_ptr().cast::<M>()))
     }
 }
 

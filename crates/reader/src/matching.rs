@@ -6,7 +6,6 @@
 use slidegate_codec::{Interpolation, Transform, View};
 use slidegate_core::Size;
 
-
 /// One view as Pillow's two passes.
 fn along_each_axis(view: View) -> [View; 2] {
     let between = Size::new(view.output.width, view.source.height);

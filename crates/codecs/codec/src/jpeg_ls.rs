@@ -2,9 +2,9 @@
 
 use slidegate_core::{Codec, Error, Result, Size};
 
+use crate::error::corrupt;
 use crate::jpeg_header::{START_OF_SCAN, check_start, segment};
 use crate::jpeg_ls_scan::{Presets, Scan};
-use crate::error::corrupt;
 use crate::samples::{Bounds, Picture};
 
 const FRAME: u8 = 0xF7;

@@ -3,7 +3,6 @@
 //! Damage in the wanted rows may show only at the end of a stream, as a wrong checksum or length. So each reads on
 //! to that end, where LZW and the run-length codecs only count, and Deflate has to inflate.
 
-
 use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
@@ -11,8 +10,8 @@ use ruzstd::decoding::StreamingDecoder;
 use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, memory};
 
 use crate::Rows;
-use crate::lzw::Lzw;
 use crate::error::corrupt;
+use crate::lzw::Lzw;
 
 /// Deflate copies its window after each call, so a call should cover a usual tile.
 const UNWANTED_BYTES: usize = 256 << 10;
@@ -25,7 +24,6 @@ pub(crate) struct Decoders {
     /// Where Deflate's unwanted rows go.
     unwanted: Vec<u8>,
 }
-
 
 impl Decoders {
     /// Checks the whole stream, and fills `out` with its first rows, in 8 bits a sample.

@@ -107,8 +107,7 @@ impl Parser {
         self.picture.pieces.clear();
         self.shapes.truncate(grid.tile_count());
         // An empty block can cost the stream less than a bit, so its length alone does not bound the work.
-        let mut allowance =
-            Allowance { blocks: (1 << 14) + bytes.len(), visits: (1 << 18) + 64 * bytes.len() };
+        let mut budget = Budget { blocks: (1 << 14) + bytes.len(), visits: (1 << 18) + 64 * bytes.len() };
         let mut first = 0;
         for index in 0..grid.tile_count() {
             let count = self.parts[first..].iter().take_while(|part| usize::from(part.tile) == index).count();
@@ -117,7 +116,7 @@ impl Parser {
             let settings = main.for_tile(bytes, &grid, index, &self.parts[parts.clone()])?;
             let len = self.parts[parts.clone()].iter().map(|part| part.body.len()).sum();
             let shape = self.shape(&grid, index, &settings, len)?;
-            allowance.spend(&shape)?;
+            budget.spend(&shape)?;
             let start = self.picture.blocks.len();
             self.packets.read(bytes, &self.parts[parts], &shape, &mut self.picture)?;
             for block in &self.picture.blocks[start..] {
@@ -168,12 +167,12 @@ fn check_stuffing(segment: &[u8]) -> Result<()> {
 }
 
 /// The blocks that a stream may still declare, and the times that its packets may ask about one.
-struct Allowance {
+struct Budget {
     blocks: usize,
     visits: usize,
 }
 
-impl Allowance {
+impl Budget {
     fn spend(&mut self, shape: &Shape) -> Result<()> {
         let visits = shape.slots.saturating_mul(shape.layers.into());
         let left = self.blocks.checked_sub(shape.slots).zip(self.visits.checked_sub(visits));

@@ -20,10 +20,10 @@ use slidegate_core::{Result, Source, Stats, TiledImage};
 
 pub use server::FetchedAhead;
 
-use crate::level::Binding;
-use crate::{Engine, Level};
 use crate::held::HeldPart;
+use crate::level::Binding;
 use crate::runs::{PADDING, Part};
+use crate::{Engine, Level};
 
 /// The most tiles that are copied from the page cache with one request. More would leave threads idle.
 const LONGEST_WARM_RUN: usize = 8;

@@ -10,8 +10,8 @@ use slidegate_core::{ImagePatch, Plan, PlannedTile, Rect, Result};
 
 use super::Origin;
 use crate::held::{Claim, Delivery, HeldPart};
-use crate::runs::{Key, Part, Runs};
 use crate::level::Binding;
+use crate::runs::{Key, Part, Runs};
 use crate::{Engine, Level, Request};
 
 type PartsByKey = HashMap<Key, HeldPart>;

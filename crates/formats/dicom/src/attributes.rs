@@ -9,7 +9,7 @@ use dicom_dictionary_std::{StandardDataDictionary, tags};
 use dicom_object::InMemDicomObject;
 use slidegate_core::{Error, Result};
 
-use crate::walk::Named;
+use crate::walk::NamedTag;
 
 /// Properties stop at this many, and at this length of name, however many values a header has.
 const MOST_PROPERTIES: usize = 1 << 14;
@@ -22,12 +22,12 @@ pub(crate) trait Attributes {
     fn icc_profile(&self) -> Option<Vec<u8>>;
 
     fn count(&self, tag: Tag) -> Result<Option<u32>> {
-        let broken = |text| Error::malformed(format!("{} is {text:?}, not a whole number", Named(tag)));
+        let broken = |text| Error::malformed(format!("{} is {text:?}, not a whole number", NamedTag(tag)));
         self.text(tag).map(|text| text.parse().map_err(|_| broken(text))).transpose()
     }
 
     fn required_count(&self, tag: Tag) -> Result<u32> {
-        self.count(tag)?.ok_or_else(|| Error::malformed(format!("{} is missing", Named(tag))))
+        self.count(tag)?.ok_or_else(|| Error::malformed(format!("{} is missing", NamedTag(tag))))
     }
 
     /// Exactly `N` finite numbers.

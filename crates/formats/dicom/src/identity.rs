@@ -4,7 +4,7 @@ use dicom_dictionary_std::{tags, uids};
 use slidegate_core::{Error, Result, Source};
 
 use crate::encoding;
-use crate::walk::{Named, Scope, Walker};
+use crate::walk::{NamedTag, Scope, Walker};
 
 pub(crate) const MARK_OFFSET: u64 = 128;
 
@@ -75,7 +75,7 @@ fn scan(source: &Source, class: &mut String) -> Result<Option<Identity>> {
         instance: String::new(),
         role: Role::Unknown(String::new()),
     };
-    let missing = |tag| Err(Error::malformed(format!("{} is missing", Named(tag))));
+    let missing = |tag| Err(Error::malformed(format!("{} is missing", NamedTag(tag))));
     let is_other = |class: &str| class != uids::VL_WHOLE_SLIDE_MICROSCOPY_IMAGE_STORAGE;
 
     // The meta group ends where the group number changes; its own length element is often wrong.

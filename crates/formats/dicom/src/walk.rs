@@ -17,9 +17,9 @@ pub(crate) const UNDEFINED: u32 = u32::MAX;
 const WINDOW: u64 = 4096;
 
 /// A tag, shown with its keyword.
-pub(crate) struct Named(pub Tag);
+pub(crate) struct NamedTag(pub Tag);
 
-impl fmt::Display for Named {
+impl fmt::Display for NamedTag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match StandardDataDictionary.by_tag(self.0) {
             Some(entry) => write!(f, "{} {}", entry.alias(), self.0),
@@ -71,7 +71,7 @@ pub(crate) struct Element {
 
 impl Element {
     pub fn blame(&self, error: Error) -> Error {
-        error.context(format!("{} at byte {}", Named(self.tag), self.offset))
+        error.context(format!("{} at byte {}", NamedTag(self.tag), self.offset))
     }
 }
 
@@ -125,7 +125,7 @@ impl<'a> Walker<'a> {
                 (vr, u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]))
             }
             Some(vr) => (vr, wide >> 16),
-            None => return broken(&format!("{} has no valid value representation", Named(tag))),
+            None => return broken(&format!("{} has no valid value representation", NamedTag(tag))),
         };
         let len = Some(len).filter(|&len| len != UNDEFINED);
         Ok(Some(Element { tag, vr, offset: self.at, len, depth: scope.depth }))

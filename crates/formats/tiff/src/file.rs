@@ -18,8 +18,8 @@ pub(crate) const NDPI_FORMAT_FLAG: Tag = Tag::Unknown(65420);
 /// More values than any tag but a table has in an image that can be read.
 const FEW: u64 = 8;
 
-trait Stream: Read + Seek {}
-impl<T: Read + Seek> Stream for T {}
+trait ReadSeek: Read + Seek {}
+impl<T: Read + Seek> ReadSeek for T {}
 
 /// A [`Source`] with a position.
 struct Positioned {
@@ -119,7 +119,7 @@ pub(crate) struct TiffFile {
     layout: Layout,
     /// It is an NDPI past 4 GB, whose directories are read as if it were a BigTIFF.
     is_wide: bool,
-    decoder: RefCell<Decoder<Box<dyn Stream>>>,
+    decoder: RefCell<Decoder<Box<dyn ReadSeek>>>,
     /// Metadata bytes that may still be read. Directories can share one large value, which would
     /// otherwise let a small file cost any amount of time and memory.
     allowance: Cell<u64>,
@@ -141,7 +141,7 @@ impl TiffFile {
     }
 
     fn with_layout(source: Arc<Source>, layout: Layout, is_wide: bool) -> Result<Self> {
-        let stand_in: Box<dyn Stream> = Box::new(Cursor::new(layout.stand_in()));
+        let stand_in: Box<dyn ReadSeek> = Box::new(Cursor::new(layout.stand_in()));
         let mut decoder = Decoder::new(stand_in).map_err(translate)?;
         let reader = Positioned { source: Arc::clone(&source), at: 0 };
         *decoder.inner() = Box::new(BufReader::with_capacity(512, reader));

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use slidegate_core::{
-    ColourTag, Compression, Encoding, Error, Mpp, Result, Size, TiledImage, limits,
-};
+use slidegate_core::{ColourTag, Compression, Encoding, Error, Mpp, Result, Size, TiledImage, limits};
 use tiff::tags::Tag;
 
 use crate::file::Directory;

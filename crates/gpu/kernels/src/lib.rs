@@ -21,8 +21,6 @@ use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Alpha, Codec, DecoderName, Error, ErrorKind, Ledger, Result};
 use slidegate_cuda::{Call, DecodedOn, DeviceDecoder, Probes};
 
-
-
 /// Settings that change how fast a decoder runs, and never its pixels. Each has a name and a default.
 #[derive(Clone, Debug, Default)]
 pub struct Tuning(pub BTreeMap<String, u32>);

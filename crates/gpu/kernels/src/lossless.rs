@@ -3,10 +3,10 @@
 use std::sync::OnceLock;
 
 use bytemuck::cast_slice;
+use bytemuck_derive::{Pod, Zeroable};
 use slidegate_codec::{Layout, TileHeader};
 use slidegate_core::{Codec, Depth, Error, Ledger, Result};
 use slidegate_cuda::{Call, Grid, Job, Kernel, Pass, Probes};
-use bytemuck_derive::{Pod, Zeroable};
 
 use crate::unsupported;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use slidegate_core::{Error, Result};
 
+use super::background::BackgroundThreads;
 use super::batch::{self, Loaded, LoaderBatch};
-use super::chores::ChoreThreads;
 use super::cohort::Cohort;
 use super::depth::{DepthTuner, FetchTuner};
 use super::fetch_ahead::{Arrival, FetchAhead, Upcoming};
@@ -25,7 +25,7 @@ const OPENERS: usize = 8;
 /// The batches of one epoch, in order. It ends after an error. Dropping it waits for the reads under way.
 pub struct Epoch {
     batches: Prefetch<FetchAhead, Result<(Loaded, Arrival)>>,
-    chore_threads: ChoreThreads,
+    background_threads: BackgroundThreads,
     fetch_tuner: FetchTuner,
     /// Ends the waits of its threads for servers.
     stopped: Interrupt,
@@ -56,11 +56,11 @@ impl Epoch {
 
         let (mut schedule, stopped) = (Schedule::new(cohort, rank, progress.epoch), Interrupt::default());
         schedule.pass_over(progress.passed());
-        let (mut chore_threads, chores) = ChoreThreads::new(&stopped);
-        chore_threads.grow_to(OPENERS.min(cohort.slides.len()));
+        let (mut background_threads, background) = BackgroundThreads::new(&stopped);
+        background_threads.grow_to(OPENERS.min(cohort.slides.len()));
         let fetch_tuner = FetchTuner::new(options.prefetch_bytes, reader.0.engine.reads_in_flight());
-        let wanted = OpenSlides::new(schedule, cohort, reader, chores.clone());
-        let upcoming = FetchAhead::new(wanted, reader, fetch_tuner.budget(), chores);
+        let wanted = OpenSlides::new(schedule, cohort, reader, background.clone());
+        let upcoming = FetchAhead::new(wanted, reader, fetch_tuner.budget(), background);
         let (own, interrupt) = (reader.clone(), stopped.clone());
         // The patches are dropped inside the gate too, since the last one of a slide closes it.
         let load = move |upcoming: Arc<Upcoming>| {
@@ -70,7 +70,7 @@ impl Epoch {
         Ok(Self {
             batches: Prefetch::start(upcoming, depth, load)
                 .map_err(|cause| Error::io("starting a thread", cause))?,
-            chore_threads,
+            background_threads,
             fetch_tuner,
             stopped,
             reader: reader.clone(),
@@ -139,7 +139,7 @@ impl Epoch {
             let depth = self.fetch_tuner.depth();
             // A batch is fetched ahead only if there is a thread to do it.
             upcoming.depth =
-                if depth == 0 { 0 } else { depth.min(self.chore_threads.grow_to(OPENERS + depth)) };
+                if depth == 0 { 0 } else { depth.min(self.background_threads.grow_to(OPENERS + depth)) };
         }
         if let Some(tuner) = &mut self.tuner {
             tuner.taken_by_fetching = self.fetch_tuner.bytes();
@@ -197,7 +197,7 @@ impl Epoch {
 
     /// Whether the epoch has ended, and its threads too, so that every slide is closed.
     pub fn is_finished(&self) -> bool {
-        self.batches.is_finished() && self.chore_threads.are_finished()
+        self.batches.is_finished() && self.background_threads.are_finished()
     }
 }
 
@@ -216,6 +216,6 @@ impl Iterator for Epoch {
 impl Drop for Epoch {
     fn drop(&mut self) {
         self.stop();
-        self.chore_threads.join();
+        self.background_threads.join();
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use slidegate_core::{Patch, Result};
 use slidegate_engine::{FetchedAhead, Request};
 
-use super::chores::Chores;
+use super::background::BackgroundQueue;
 use super::open_slides::{OpenSlides, Wanted};
 use crate::Reader;
 use crate::patches::Cutter;
@@ -72,12 +72,12 @@ pub(super) struct FetchAhead {
     /// The most that one batch may fetch ahead.
     most_bytes: usize,
     queue: VecDeque<Arc<Upcoming>>,
-    chores: Chores,
+    background: BackgroundQueue,
 }
 
 impl FetchAhead {
-    pub fn new(batches: OpenSlides, reader: &Reader, most_bytes: usize, chores: Chores) -> Self {
-        Self { depth: 0, batches, reader: reader.clone(), most_bytes, queue: VecDeque::new(), chores }
+    pub fn new(batches: OpenSlides, reader: &Reader, most_bytes: usize, background: BackgroundQueue) -> Self {
+        Self { depth: 0, batches, reader: reader.clone(), most_bytes, queue: VecDeque::new(), background }
     }
 
     /// The batches whose bytes are on their way.
@@ -99,7 +99,7 @@ impl Iterator for FetchAhead {
         while self.queue.len() < self.depth
             && let Some(batch) = self.schedule_one()
         {
-            self.chores.prepare(&batch, |batch| _ = batch.fetch());
+            self.background.prepare(&batch, |batch| _ = batch.fetch());
             self.queue.push_back(batch);
         }
         Some(due)
@@ -108,6 +108,6 @@ impl Iterator for FetchAhead {
 
 impl Drop for FetchAhead {
     fn drop(&mut self) {
-        self.queue.drain(..).for_each(|batch| self.chores.release(batch));
+        self.queue.drain(..).for_each(|batch| self.background.release(batch));
     }
 }

@@ -15,8 +15,8 @@
 //! ```
 
 mod annotations;
+mod background;
 mod batch;
-mod chores;
 mod cohort;
 mod depth;
 mod epoch;

@@ -7,7 +7,7 @@ use slidegate_codec::{Recolour, Turn};
 use slidegate_core::{Memo, Result};
 
 use super::annotations::ClassAreas;
-use super::chores::Chores;
+use super::background::BackgroundQueue;
 use super::cohort::Cohort;
 use super::random::{EpochSeed, Purpose};
 use super::sampler::Draw;
@@ -91,13 +91,18 @@ pub(super) struct OpenSlides {
     slides: HashMap<usize, Arc<LazySlide>>,
     /// The stage of the schedule that they are for.
     stage: Option<usize>,
-    chores: Chores,
+    background: BackgroundQueue,
 }
 
 impl OpenSlides {
-    pub fn new(schedule: Schedule, cohort: &Arc<Cohort>, reader: &Reader, chores: Chores) -> Self {
+    pub fn new(
+        schedule: Schedule,
+        cohort: &Arc<Cohort>,
+        reader: &Reader,
+        background: BackgroundQueue,
+    ) -> Self {
         let (cohort, reader) = (cohort.clone(), reader.clone());
-        Self { schedule, cohort, reader, slides: HashMap::new(), stage: None, chores }
+        Self { schedule, cohort, reader, slides: HashMap::new(), stage: None, background }
     }
 
     /// Has a slide opened, unless it is open.
@@ -112,7 +117,7 @@ impl OpenSlides {
                 is_on_server: OnceLock::new(),
                 class_areas: OnceLock::new(),
             });
-            self.chores.prepare(&slide, |slide| _ = slide.on_server());
+            self.background.prepare(&slide, |slide| _ = slide.on_server());
             slide
         })
     }
@@ -123,7 +128,7 @@ impl OpenSlides {
         let needed = needed.map(|index| (index, self.open(index).clone())).collect();
         for (index, slide) in std::mem::replace(&mut self.slides, needed) {
             if !self.slides.contains_key(&index) {
-                self.chores.release(slide);
+                self.background.release(slide);
             }
         }
     }
@@ -154,7 +159,7 @@ impl Drop for OpenSlides {
         for (_, slide) in self.slides.drain() {
             // One that is not open yet is let go of here, so that no thread opens it for nothing.
             if slide.opened.get().is_some() {
-                self.chores.release(slide);
+                self.background.release(slide);
             }
         }
     }

@@ -4,8 +4,6 @@ mod geojson;
 pub(crate) mod picture;
 mod polygons;
 
-
-
 use slidegate_core::{Error, Result, Size, memory};
 
 pub use self::geojson::{Annotation, parse_geojson, read_geojson};
@@ -14,7 +12,6 @@ use crate::Corner;
 
 /// A picture's shape may differ from the slide's by this share and a pixel, as a padded level's does.
 const SHAPE_TOLERANCE: f64 = 0.05;
-
 
 /// A stretch of a row: its start and its end, in level-0 pixels.
 type Run = [f64; 2];
@@ -105,6 +102,3 @@ impl Mask {
         Ok(pixels)
     }
 }
-
-
-

@@ -17,8 +17,6 @@ use super::credentials::Settings;
 use super::failure::Failure;
 use super::transport::{HandBack, failure_behind};
 
-
-
 fn parse_key(key: &str) -> Result<Key> {
     Key::parse(key).map_err(|_| Error::request("a key cannot hold `//`, `.`, `..` or a control character"))
 }

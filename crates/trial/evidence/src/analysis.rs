@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::stats::interval;
 use crate::{
-    Cell, Contender, LEAST_ROUNDS, Pace, PageCache, Point, Results, Speedup, Status, Workload, log_ratios, rate, student,
+    Cell, Contender, LEAST_ROUNDS, Pace, PageCache, Point, Results, Speedup, Status, Workload, log_ratios,
+    rate, student,
 };
-
 
 /// A difference under 5% is never taken to be beyond noise, however quiet the machine was.
 const LEAST_NOISE: f64 = 1.05;

@@ -30,4 +30,3 @@ impl<'a> CandidateEvidence<'a> {
             .any(|cell| cell.point.fixture == fixture && cell.tiles.is_some_and(|tiles| tiles.cpu > 0))
     }
 }
-

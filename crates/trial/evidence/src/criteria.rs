@@ -136,7 +136,8 @@ pub(crate) fn nothing_hidden(evidence: &CandidateEvidence) -> Finding {
 
 pub(crate) fn deployable(evidence: &CandidateEvidence) -> Finding {
     let missing = |what: &str| Finding::new(NotMeasured, format!("There is no record of {what}"));
-    let measured = evidence.cells.iter().filter(|cell| cell.status == Status::Measured).map(|cell| &cell.machine);
+    let measured =
+        evidence.cells.iter().filter(|cell| cell.status == Status::Measured).map(|cell| &cell.machine);
     let checked = evidence.gates(GateKind::Pixels).filter(|gate| gate.status != GateStatus::Skipped);
     let mut machines =
         measured.chain(checked.map(|gate| &gate.machine)).filter_map(|name| evidence.results.machine(name));
@@ -146,7 +147,8 @@ pub(crate) fn deployable(evidence: &CandidateEvidence) -> Finding {
     if machine.requirements.is_empty() {
         return missing("what it needs of the driver");
     }
-    let packaged = evidence.candidate.decoder.as_ref().filter(|name| !machine.built_in_decoders.contains(name));
+    let packaged =
+        evidence.candidate.decoder.as_ref().filter(|name| !machine.built_in_decoders.contains(name));
     let (name, version, bytes) = match packaged {
         None => ("slidegate", &machine.slidegate, machine.binary_bytes),
         Some(decoder) => match machine.libraries.iter().find(|library| library.name.contains(decoder)) {

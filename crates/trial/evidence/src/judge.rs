@@ -35,7 +35,8 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     }
     let mut verdicts = Vec::new();
     for ((format, codec, candidate), fixtures) in slides {
-        let is_own = |cell: &&Cell| cell.contender == *candidate && fixtures.contains(cell.point.fixture.as_str());
+        let is_own =
+            |cell: &&Cell| cell.contender == *candidate && fixtures.contains(cell.point.fixture.as_str());
         let cells = results.cells.iter().filter(is_own).collect();
         let evidence = CandidateEvidence { analysis: &analysis, results, candidate, fixtures, cells };
         verdicts.push(evidence.verdict(format, codec));

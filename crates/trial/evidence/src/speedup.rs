@@ -5,7 +5,6 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-
 use crate::words::count;
 use crate::{Contender, Interval, LEAST_ROUNDS, Point};
 

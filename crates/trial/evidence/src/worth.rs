@@ -1,12 +1,12 @@
 //! The third criterion: a real model is faster end to end, beyond noise and within the memory budget.
 
-use std::collections::BTreeMap;
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use crate::Standing::{Failed, Held, NotMeasured};
 use crate::candidate::CandidateEvidence;
-use crate::words::count;
 use crate::criteria::failure;
+use crate::words::count;
 use crate::{Cell, Finding, GateKind, LEAST_ROUNDS, ModelResult, Pace, Role, Speedup, Status};
 
 const ON_CPU: &str = "Its tiles were decoded on the CPU, so no GPU decoder has been measured on this codec.";
@@ -23,30 +23,32 @@ pub(crate) fn worth_it(evidence: &CandidateEvidence) -> (Finding, Vec<ModelResul
         format!("{} {} on {cores}: {}", model.model, model.workload, model.finding.evidence)
     };
     let why_inconclusive = || {
-        let reasons: Option<Vec<_>> = evidence.cells.iter().map(|cell| evidence.analysis.why_inconclusive(cell)).collect();
+        let reasons: Option<Vec<_>> =
+            evidence.cells.iter().map(|cell| evidence.analysis.why_inconclusive(cell)).collect();
         reasons?.first().copied()
     };
     let cases = count(models.len(), "model and core-count case");
 
-    let finding =
-        if !evidence.cells.is_empty() && evidence.cells.iter().all(|cell| evidence.decodes_on_cpu(&cell.point.fixture)) {
-            Finding::new(NotMeasured, ON_CPU)
-        } else if let Some(failed) = failure(evidence.gates(GateKind::Memory)) {
-            failed
-        } else if let Some(why_inconclusive) = why_inconclusive() {
-            Finding::new(NotMeasured, why_inconclusive)
-        } else if let Some(best) = best(Held) {
-            Finding::new(
-                Held,
-                format!("Worth it in {} of {cases}. The best is {}", with(Held).count(), describe(best)),
-            )
-        } else if let Some(open) = with(NotMeasured).next() {
-            Finding::new(NotMeasured, format!("No result for {}", describe(open)))
-        } else if let Some(best) = best(Failed) {
-            Finding::new(Failed, format!("Worth it in 0 of {cases}. The best is {}", describe(best)))
-        } else {
-            Finding::new(NotMeasured, "No model workload (infer or train) has been measured.")
-        };
+    let finding = if !evidence.cells.is_empty()
+        && evidence.cells.iter().all(|cell| evidence.decodes_on_cpu(&cell.point.fixture))
+    {
+        Finding::new(NotMeasured, ON_CPU)
+    } else if let Some(failed) = failure(evidence.gates(GateKind::Memory)) {
+        failed
+    } else if let Some(why_inconclusive) = why_inconclusive() {
+        Finding::new(NotMeasured, why_inconclusive)
+    } else if let Some(best) = best(Held) {
+        Finding::new(
+            Held,
+            format!("Worth it in {} of {cases}. The best is {}", with(Held).count(), describe(best)),
+        )
+    } else if let Some(open) = with(NotMeasured).next() {
+        Finding::new(NotMeasured, format!("No result for {}", describe(open)))
+    } else if let Some(best) = best(Failed) {
+        Finding::new(Failed, format!("Worth it in 0 of {cases}. The best is {}", describe(best)))
+    } else {
+        Finding::new(NotMeasured, "No model workload (infer or train) has been measured.")
+    };
     (finding, models)
 }
 
@@ -113,7 +115,8 @@ fn judge_cell<'a>(evidence: &CandidateEvidence<'a>, cell: &'a Cell) -> (Finding,
         return (Finding::new(NotMeasured, why), None);
     };
     let noise = speedup.noise.map_or(String::new(), |noise| format!(" of {:.0}%", (noise - 1.0) * 100.0));
-    let why_inconclusive = evidence.analysis.why_inconclusive(cell).or(evidence.decodes_on_cpu(fixture).then_some(ON_CPU));
+    let why_inconclusive =
+        evidence.analysis.why_inconclusive(cell).or(evidence.decodes_on_cpu(fixture).then_some(ON_CPU));
     let crashed = |other: &&&Cell| other.contender.role == Role::Baseline && other.status == Status::Failed;
     let (standing, rest) = match (why_inconclusive, speedup.pace) {
         (Some(why_inconclusive), _) => (NotMeasured, format!(". {why_inconclusive}")),
@@ -123,14 +126,15 @@ fn judge_cell<'a>(evidence: &CandidateEvidence<'a>, cell: &'a Cell) -> (Finding,
         (_, Pace::Unknown) => (NotMeasured, ", but the baseline was not measured against itself".to_owned()),
         (_, Pace::Slower) => (Failed, ", which is slower".to_owned()),
         (_, Pace::WithinNoise) => (Failed, format!(", which is not beyond the noise{noise}")),
-        (_, Pace::Faster) => match (evidence.analysis.beside(cell).iter().find(crashed), over_budget(evidence, cell))
-        {
-            (_, Some(over)) => over,
-            (Some(other), _) => {
-                (NotMeasured, format!(", but {}, which may be faster, failed", other.contender))
+        (_, Pace::Faster) => {
+            match (evidence.analysis.beside(cell).iter().find(crashed), over_budget(evidence, cell)) {
+                (_, Some(over)) => over,
+                (Some(other), _) => {
+                    (NotMeasured, format!(", but {}, which may be faster, failed", other.contender))
+                }
+                _ => (Held, format!(", beyond the noise{noise} and within the memory budget")),
             }
-            _ => (Held, format!(", beyond the noise{noise} and within the memory budget")),
-        },
+        }
     };
     let sentence = format!("{speedup} the rate of {} on {fixture}{rest}", speedup.against);
     (Finding::new(standing, sentence), Some(speedup))
@@ -138,7 +142,8 @@ fn judge_cell<'a>(evidence: &CandidateEvidence<'a>, cell: &'a Cell) -> (Finding,
 
 /// How a cell stands if it is over the budget, or not known to be within it.
 fn over_budget(evidence: &CandidateEvidence, cell: &Cell) -> Option<(crate::Standing, String)> {
-    let kinds = cell.memory.unwrap_or_default().kinds().into_iter().zip(evidence.results.trial.budget.kinds());
+    let kinds =
+        cell.memory.unwrap_or_default().kinds().into_iter().zip(evidence.results.trial.budget.kinds());
     let problems = kinds.filter_map(|((kind, used), (_, limit))| match (used, limit?) {
         (None, _) => Some((NotMeasured, format!(", but its {kind} memory was not measured"))),
         (Some(used), limit) if used > limit => {

@@ -78,7 +78,10 @@ fn every_slide_of_a_codec_must_gain_and_other_codecs_are_judged_apart() {
         let mut simulated = trial(2.0);
         simulated.slide("b", codec);
         simulated.measure(&model("b", "resnet50", 16), &[(pinned(), 5000.0), (cuda(), 3000.0)]);
-        assert_eq!(judge(&simulated.results).iter().map(|verdict| verdict.verdict).collect::<Vec<_>>(), rulings);
+        assert_eq!(
+            judge(&simulated.results).iter().map(|verdict| verdict.verdict).collect::<Vec<_>>(),
+            rulings
+        );
     }
 }
 

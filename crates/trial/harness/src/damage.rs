@@ -3,9 +3,9 @@
 use slidegate::{Options, Reader};
 
 use crate::incidents::FailedRead;
+use crate::inspected_slide::InspectedSlide;
 use crate::oracle::{OracleCheck, OracleName, Oracles, beyond_openslide};
 use crate::protocol::Read;
-use crate::inspected_slide::InspectedSlide;
 
 /// The readers that fail on the same regions, if that shows the slide to be at fault and not the route.
 pub(crate) fn shared_by(

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use slidegate_evidence::{Environment, Gpu, Library};
 use slidegate_engine::DECODERS;
+use slidegate_evidence::{Environment, Gpu, Library};
 
 use crate::memory::NVML;
 

@@ -112,7 +112,8 @@ impl InspectedSlide {
                 nearly_all: own.nearly_all.min(asked.nearly_all),
             }
         };
-        let widest = self.tile_headers.iter().take(levels).map(of).max_by_key(|one| (one.largest, one.nearly_all));
+        let widest =
+            self.tile_headers.iter().take(levels).map(of).max_by_key(|one| (one.largest, one.nearly_all));
         // The vendors that only OpenSlide reads store JPEG.
         widest.unwrap_or_else(|| decoding.jpeg_tolerance())
     }

@@ -11,9 +11,9 @@ use slidegate_libraries::PythonWorker;
 
 use crate::decoding::Decoding;
 use crate::incidents::Incidents;
+use crate::inspected_slide::InspectedSlide;
 use crate::process::{MakeCommand, Process};
 use crate::protocol::Opened;
-use crate::inspected_slide::InspectedSlide;
 use crate::{Build, Experiment};
 
 /// nvJPEG2000 is bound by launch queues, of which the driver makes eight by default. Every contender

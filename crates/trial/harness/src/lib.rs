@@ -9,6 +9,7 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+mod cell_builder;
 mod clock;
 mod cohort;
 mod container;
@@ -19,12 +20,14 @@ mod experiment;
 mod fidelity;
 mod gates;
 mod incidents;
+mod inspected_slide;
 mod launcher;
 mod memory;
 mod mirror;
 mod models;
 mod oracle;
 mod page_cache;
+mod patch_sample;
 mod picture;
 mod pixel_file;
 mod privacy;
@@ -35,13 +38,10 @@ mod reference;
 mod remote_slide;
 mod resume;
 mod run;
-mod patch_sample;
 mod scratch;
 mod seed;
 mod slide_trial;
 mod stamp;
-mod inspected_slide;
-mod cell_builder;
 mod tiles;
 mod timed_slide;
 mod timing;

@@ -1,6 +1,6 @@
 //! Chooses the reader that says what a slide's pixels are, and checks it against the others.
 //!
-//! It is OpenSlide, except on the traits listed here and on slides that OpenSlide refuses: then it is
+//! The oracle is OpenSlide, except on the traits listed here and on slides that OpenSlide refuses: then it is
 //! tifffile or wsidicom. A generated slide's source pixels settle any disagreement.
 
 use std::sync::Arc;
@@ -8,16 +8,16 @@ use std::sync::Arc;
 use slidegate::{Codec, Region, RouteName, Size};
 use slidegate_core::{Container, Family, TiledImage};
 use slidegate_evidence::{GateStatus, Picture, Tolerance};
-use slidegate_libraries::PythonWorker;
 use slidegate_fixtures::Truth;
+use slidegate_libraries::PythonWorker;
 
 use crate::fidelity::{self, Errors};
+use crate::inspected_slide::InspectedSlide;
 use crate::launcher::{Launcher, WorkerOptions};
 use crate::picture::{crop, side_by_side};
 use crate::process::Process;
 use crate::protocol::{Open, Opened};
 use crate::reference::{COARSE_SIDE, Reference};
-use crate::inspected_slide::InspectedSlide;
 
 /// The trait of a slide, if any, that OpenSlide 4.0.1 is known to refuse or to get wrong.
 pub(crate) fn beyond_openslide(inspected: &InspectedSlide) -> Option<&'static str> {
@@ -30,7 +30,7 @@ pub(crate) fn beyond_openslide(inspected: &InspectedSlide) -> Option<&'static st
             "a colour tag that disagrees with the stream",
         ),
         (info.focal_planes * info.optical_paths > 1, "several focal planes or optical paths"),
-        // It discards the stored tiles of the coarser levels above such a hole.
+        // OpenSlide discards the stored tiles of the coarser levels above such a hole.
         (
             info.format == "aperio" && levels[..levels.len() - 1].iter().any(has_hole),
             "zero-length Aperio tiles below the coarsest level",
@@ -50,8 +50,8 @@ pub(crate) fn beyond_openslide(inspected: &InspectedSlide) -> Option<&'static st
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum OracleName {
- #[strum(serialize = "OpenSlide")]
- OpenSlide,
+    #[strum(serialize = "OpenSlide")]
+    OpenSlide,
     Tifffile,
     Wsidicom,
 }
@@ -82,7 +82,8 @@ impl OracleReading {
     fn errors_from(&self, other: &Self, windows: &[Region]) -> Errors {
         let mut errors = Errors::default();
         for window in windows {
-            errors = errors + Errors::between(&self.reference.expected(window), &other.reference.expected(window));
+            errors =
+                errors + Errors::between(&self.reference.expected(window), &other.reference.expected(window));
         }
         errors
     }
@@ -142,8 +143,8 @@ pub(crate) fn region_to_show(window: &Region) -> Region {
 /// The processes of the three oracles.
 pub(crate) struct Oracles {
     openslide: Process,
- tifffile: Process,
- wsidicom: Process,
+    tifffile: Process,
+    wsidicom: Process,
     threads: usize,
 }
 
@@ -165,10 +166,10 @@ impl Oracles {
         path: &std::path::Path,
     ) -> Result<(&mut Process, Opened), String> {
         let process = match who {
- OracleName::OpenSlide => &mut self.openslide,
- OracleName::Tifffile => &mut self.tifffile,
- OracleName::Wsidicom => &mut self.wsidicom,
- };
+            OracleName::OpenSlide => &mut self.openslide,
+            OracleName::Tifffile => &mut self.tifffile,
+            OracleName::Wsidicom => &mut self.wsidicom,
+        };
         let tile_cache_bytes = if who == OracleName::OpenSlide { 256 << 20 } else { 0 };
         let open = Open { tile_cache_bytes, ..Open::plain(path, self.threads) };
         let opened = process.open(&open).map_err(|failure| failure.error)?;
@@ -217,7 +218,13 @@ impl Oracles {
         let mut readings = Vec::from_iter(first.ok().filter(|_| not_openslide.is_none()));
         readings.extend(second.ok());
 
-        let mut check = OracleCheck { reading: None, not_openslide, status: GateStatus::Skipped, detail: String::new(), picture };
+        let mut check = OracleCheck {
+            reading: None,
+            not_openslide,
+            status: GateStatus::Skipped,
+            detail: String::new(),
+            picture,
+        };
         if let Some(truth) = &inspected.truth {
             readings.retain(|reading| {
                 let worst = reading.error_from_source(truth, &windows);
@@ -247,7 +254,12 @@ impl Oracles {
 }
 
 /// Shows two oracles' pictures of the same region.
-fn disagreement(inspected: &InspectedSlide, first: &OracleReading, second: &OracleReading, window: &Region) -> Option<Picture> {
+fn disagreement(
+    inspected: &InspectedSlide,
+    first: &OracleReading,
+    second: &OracleReading,
+    window: &Region,
+) -> Option<Picture> {
     let region = region_to_show(window);
     let [a, b] = [first, second].map(|reading| reading.reference.expected(&region));
     let pair = [(first.who.name(), &a[..]), (second.who.name(), &b[..])];

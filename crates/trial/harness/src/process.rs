@@ -40,7 +40,9 @@ struct RunningChild {
 /// The first `count` of the `allowed` cores.
 pub fn first_cores(allowed: &CpuSet, count: usize) -> CpuSet {
     let mut chosen = CpuSet::new();
-    for core in (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count) { chosen.set(core); }
+    for core in (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count) {
+        chosen.set(core);
+    }
     chosen
 }
 
@@ -132,7 +134,7 @@ impl RunningChild {
                 Err(format!("the worker hung: no answer in {} s", timeout.as_secs_f64()))
             }
             Err(RecvTimeoutError::Disconnected) => {
-                // Its output closes a moment before it can be waited for, and ending it here would hide the cause.
+                // A worker's output closes a moment before its exit, and killing it here would hide the cause.
                 let own = (0..200).find_map(|_| {
                     thread::sleep(Duration::from_millis(5));
                     self.child.try_wait().ok().flatten()
@@ -213,7 +215,9 @@ impl Process {
         match (failure.class, request, &slide) {
             _ if failure.unavailable => {}
             (Some(ErrorClass::System), ..) if self.is_peer => failure.unavailable = true,
-            (Some(ErrorClass::System), ..) => self.record_system_failure(&format!("the system failed: {}", failure.error)),
+            (Some(ErrorClass::System), ..) => {
+                self.record_system_failure(&format!("the system failed: {}", failure.error))
+            }
             (Some(ErrorClass::Data), Request::Read(read), Some(slide)) if !self.is_peer => {
                 let failed = FailedRead { slide: slide.clone(), regions: read.regions.clone() };
                 self.incidents.record_failed_read(failed);
@@ -246,7 +250,9 @@ impl Process {
         }
         let answer = answer.map_err(|why| {
             if self.running.take().is_some_and(|running| running.killed) && !self.is_peer {
-                self.incidents.record_system_failure("a worker was killed from outside, as happens when memory runs out");
+                self.incidents.record_system_failure(
+                    "a worker was killed from outside, as happens when memory runs out",
+                );
             }
             self.opened = None;
             Failure::failed(self.without_path(&why))
@@ -348,7 +354,11 @@ impl Process {
         let pixels = self.ready(len)?;
         // A worker that writes nothing must not pass on what an earlier read left here.
         let bytes = self.pixels(len)?;
-        for range in read.ranges() { for byte in bytes[range].iter_mut().take(48) { *byte ^= 0x40; } }
+        for range in read.ranges() {
+            for byte in bytes[range].iter_mut().take(48) {
+                *byte ^= 0x40;
+            }
+        }
         let done: Done = self.ask(&Request::Read(Read { pixels, ..read.clone() }))?;
         if !(done.wall_s > 0.0 && done.cpu_s >= 0.0) {
             return Err(Failure::failed(format!(

@@ -12,11 +12,11 @@ use slidegate_evidence::{Results, Trial, set_aside};
 use crate::cohort::archive::SampledArchive;
 use crate::experiment::models::Coverage;
 use crate::incidents::Incidents;
+use crate::inspected_slide::SlideSource;
 use crate::launcher::Launcher;
 use crate::progress::{Forecast, Progress};
 use crate::resume::{self, Checkpoint};
 use crate::slide_trial::WorkerPool;
-use crate::inspected_slide::SlideSource;
 use crate::units::{self, Shard, Task};
 use crate::user_slides::{self, UserSlide};
 use crate::work_list::{Input, PreparedInput, WorkList};
@@ -195,7 +195,9 @@ impl Run {
                 (old.trial.title, old.trial.fingerprint) = (trial.title, trial.fingerprint);
                 let finished: HashSet<_> = old.finished.iter().collect();
                 old.pending = names.into_iter().filter(|name| !finished.contains(name)).collect();
-                if !old.trial.commands.contains(&self.command) { old.trial.commands.push(self.command.clone()); }
+                if !old.trial.commands.contains(&self.command) {
+                    old.trial.commands.push(self.command.clone());
+                }
                 return Ok(old);
             }
             tell(&format!("starting afresh; the earlier results are in {}", set_aside(path)?.display()));
@@ -231,7 +233,10 @@ impl Run {
                 wanted.push(name.clone());
             }
         }
-        ensure!(!wanted.is_empty(), "this shard is empty, since there are fewer units of work than shards: {count}");
+        ensure!(
+            !wanted.is_empty(),
+            "this shard is empty, since there are fewer units of work than shards: {count}"
+        );
         Ok(wanted)
     }
 
@@ -348,7 +353,12 @@ impl UnitRunner<'_> {
         self.run.save(&self.results)
     }
 
-    fn run_list(&mut self, list: &WorkList, tell: &mut impl FnMut(&str), progress: &mut impl FnMut(Progress<'_>)) -> Result<()> {
+    fn run_list(
+        &mut self,
+        list: &WorkList,
+        tell: &mut impl FnMut(&str),
+        progress: &mut impl FnMut(Progress<'_>),
+    ) -> Result<()> {
         let incidents = &self.launcher.incidents;
         let (slide, mut prepared, mut told) = (list.name(), PreparedInput::default(), HashSet::new());
         if let Input::Slide { source: SlideSource::User(slide), .. } = &list.input {
@@ -375,7 +385,8 @@ impl UnitRunner<'_> {
                     }
                 }
                 if let Some((slide_trial, readers)) = slide_trial.zip(damage) {
-                    let why = format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
+                    let why =
+                        format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
                     tell(&format!("{unit}: {why}"));
                     checkpoint.restore(&mut self.results);
                     slide_trial.record_damage(&why, &mut self.results);
@@ -390,7 +401,8 @@ impl UnitRunner<'_> {
 
             checkpoint.restore(&mut self.results);
             // Workers and oracles remember their answers, which the same failure may have caused.
-            (self.workers, prepared) = (WorkerPool::new(self.launcher, self.most_threads), PreparedInput::default());
+            (self.workers, prepared) =
+                (WorkerPool::new(self.launcher, self.most_threads), PreparedInput::default());
             match worked {
                 _ if incidents.is_stopped() => {}
                 Ok(()) => {

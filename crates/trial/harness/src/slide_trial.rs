@@ -11,20 +11,20 @@ use slidegate_evidence::{
 use slidegate_fixtures::{Store, catalogue};
 
 use crate::Experiment;
+use crate::cell_builder::TimedCell;
 use crate::cohort::CohortTrial;
 use crate::cohort::archive::{KindSample, list_as_damaged};
 use crate::decoding::Decoding;
 use crate::experiment::cohort::CohortPlan;
 use crate::gates::{Check, GateRunner, resources};
 use crate::incidents::{FailedRead, Incidents};
+use crate::inspected_slide::{InspectedSlide, SlideSource};
 use crate::launcher::Launcher;
 use crate::models::ModelTimer;
 use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
 use crate::remote_slide::{LocalCopy, RemoteSlide};
 use crate::stamp::Stamp;
-use crate::inspected_slide::{SlideSource, InspectedSlide};
-use crate::cell_builder::TimedCell;
 use crate::tiles::TileTimer;
 use crate::timed_slide::TimedSlide;
 use crate::timing::{Measurement, TimedReader};
@@ -204,13 +204,18 @@ impl SlideTrial {
         if inspected.record.origin == Origin::User && self.oracle_check.reading.is_none() {
             for gate in results.gates[earlier..].iter_mut().filter(|gate| gate.status == GateStatus::Failed) {
                 gate.status = GateStatus::Skipped;
-                gate.detail = format!("it failed, but no oracle shows that the slide is sound: {}", gate.detail);
+                gate.detail =
+                    format!("it failed, but no oracle shows that the slide is sound: {}", gate.detail);
             }
         }
     }
 
     /// The slide and its timed copy, which the first unit that needs it makes.
-    fn with_timed_slide(&mut self, workers: &WorkerPool<'_>, results: &mut Results) -> Result<(&InspectedSlide, &mut TimedSlide)> {
+    fn with_timed_slide(
+        &mut self,
+        workers: &WorkerPool<'_>,
+        results: &mut Results,
+    ) -> Result<(&InspectedSlide, &mut TimedSlide)> {
         let inspected = &self.inspected;
         let timed_slide = match &mut self.timed_slide {
             Some(timed_slide) => timed_slide,
@@ -223,7 +228,9 @@ impl SlideTrial {
                     workers.experiment,
                     workers.incidents.clone(),
                 )?;
-                for record in results.fixtures.iter_mut().filter(|record| record.name == inspected.record.name) {
+                for record in
+                    results.fixtures.iter_mut().filter(|record| record.name == inspected.record.name)
+                {
                     record.timed = Some(timed_slide.timed.clone());
                 }
                 none.insert(timed_slide)
@@ -246,7 +253,9 @@ impl SlideTrial {
             most_threads: workers.most_threads,
         };
         let cells = match point.workload {
-            Workload::Infer | Workload::Train => workers.model_timer.run(&mut measurement, &workers.timed_readers, results),
+            Workload::Infer | Workload::Train => {
+                workers.model_timer.run(&mut measurement, &workers.timed_readers, results)
+            }
             Workload::Tiles => workers.tile_timer.run(&mut measurement),
             _ => measurement.run(&mut workers.timed_readers),
         };

@@ -32,7 +32,11 @@ impl Stamp {
 
     pub fn check(&self) -> Result<()> {
         for seen in &self.0 {
- ensure!(FileVersion::of(&seen.path)? == *seen, "{} has changed during the trial", seen.path.display());
+            ensure!(
+                FileVersion::of(&seen.path)? == *seen,
+                "{} has changed during the trial",
+                seen.path.display()
+            );
         }
         Ok(())
     }
@@ -40,7 +44,10 @@ impl Stamp {
     /// A hash of the files' sizes and times, which shows neither.
     pub fn digest(&self) -> String {
         let files = self.0.iter().map(|FileVersion { len, modified, .. }| {
-            format!("{len} {} ", modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos())
+            format!(
+                "{len} {} ",
+                modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()
+            )
         });
         format!("{:016x}", crate::derive_seed(0, files.collect::<String>()))
     }

@@ -2,15 +2,15 @@
 
 use slidegate::{Codec, DecoderName, Region, Stats};
 use slidegate_core::Container;
-use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Sample, Workload};
 use slidegate_engine::Decoder;
+use slidegate_evidence::{Access, Cell, Contender, PageCache, Role, Sample, Workload};
 
+use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::decoding::Decoding;
 use crate::fidelity::Errors;
 use crate::launcher::{ContenderProcess, Launcher};
 use crate::protocol::tiles::{Setting, TileDecoder, TileRound};
 use crate::protocol::{Answer, Done, Failure, Open, Read};
-use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::timing::{Measurement, ROUND_BYTES, in_round_order};
 use crate::warm_up::{self, Attempt};
 use crate::{container, derive_seed};
@@ -69,7 +69,8 @@ impl TileTimer {
             ),
             timing(peer, Decoding::PeerOnGpu, theirs),
         ];
-        if let Some(cells) = measurement.timed_slide.without_oracle(timings.iter().map(|timing| &timing.builder))
+        if let Some(cells) =
+            measurement.timed_slide.without_oracle(timings.iter().map(|timing| &timing.builder))
         {
             return cells;
         }
@@ -82,7 +83,9 @@ impl TileTimer {
             timing.builder.failure = tiles.warm_up(timing).err();
         }
         for round in 0..tiles.measurement.experiment.matrix.rounds {
-            for timing in in_round_order(&mut timings, round).filter(|timing| timing.builder.failure.is_none()) {
+            for timing in
+                in_round_order(&mut timings, round).filter(|timing| timing.builder.failure.is_none())
+            {
                 timing.builder.failure = tiles.round(timing, round).err();
             }
         }
@@ -149,7 +152,9 @@ impl TileMeasurement<'_, '_> {
     }
 
     fn warm_up(&mut self, timing: &mut TileTiming) -> Answer<()> {
-        self.reader.process.open(&Open::plain(&self.measurement.timed_slide.path, self.measurement.point.threads))?;
+        self.reader
+            .process
+            .open(&Open::plain(&self.measurement.timed_slide.path, self.measurement.point.threads))?;
         let attempt = |&setting: &Setting| {
             self.decode("warm-up", setting, 0.0)?;
             let (done, stats, errors) = self.decode("warm-up", setting, ROUND_LENGTHS / 2.0)?;

@@ -7,17 +7,17 @@ use anyhow::Result;
 use slidegate::{Options, Reader, Region, Size};
 use slidegate_evidence::{Access, Cell, GateStatus, PageCache, Status, TimedSlideRecord};
 
+use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::container;
 use crate::incidents::Incidents;
+use crate::inspected_slide::InspectedSlide;
 use crate::oracle::{OracleCheck, OracleName, Oracles};
 use crate::page_cache::CachedFiles;
+use crate::patch_sample::PatchSample;
 use crate::protocol::{Answer, Failure};
 use crate::reference::Reference;
-use crate::patch_sample::PatchSample;
 use crate::scratch::Scratch;
 use crate::stamp::Stamp;
-use crate::inspected_slide::InspectedSlide;
-use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed};
 
@@ -149,7 +149,10 @@ impl TimedSlide {
     }
 
     /// If the slide has no oracle, the cells that say so, since nothing may be timed on it.
-    pub fn without_oracle<'a>(&self, builders: impl Iterator<Item = &'a CellBuilder>) -> Option<Vec<TimedCell>> {
+    pub fn without_oracle<'a>(
+        &self,
+        builders: impl Iterator<Item = &'a CellBuilder>,
+    ) -> Option<Vec<TimedCell>> {
         let NoOracle { is_disputed, why } = self.oracle.as_ref().err()?;
         let status = if *is_disputed { Status::OracleDisputed } else { Status::Unavailable };
         let reason = Some(format!("there is no oracle: {why}"));

@@ -6,13 +6,13 @@ use std::time::Instant;
 use slidegate::{RouteName, Size, Stats};
 use slidegate_evidence::{Access, PageCache, Point, Sample, Tolerance, ViewerTimings, Workload};
 
+use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::experiment::Matrix;
 use crate::fidelity::Errors;
+use crate::inspected_slide::InspectedSlide;
 use crate::launcher::{ContenderProcess, Launcher};
 use crate::oracle::Oracles;
 use crate::protocol::{Answer, Done, Failure, Open, Read, Tensor};
-use crate::inspected_slide::InspectedSlide;
-use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::timed_slide::TimedSlide;
 use crate::warm_up::{self, Attempt};
 use crate::{Experiment, derive_seed, memory, picture};
@@ -81,7 +81,10 @@ impl TimedReader {
     }
 
     /// The contenders that the gates hold to a slide.
-    pub fn readers<'a>(timed_readers: &'a mut [Self], inspected: &InspectedSlide) -> Vec<&'a mut ContenderProcess> {
+    pub fn readers<'a>(
+        timed_readers: &'a mut [Self],
+        inspected: &InspectedSlide,
+    ) -> Vec<&'a mut ContenderProcess> {
         let readers = timed_readers.iter_mut().filter(|timed| !timed.repeat).map(|timed| &mut timed.reader);
         readers.filter(|reader| reader.is_meant_for(inspected)).collect()
     }
@@ -232,7 +235,10 @@ impl Measurement<'_> {
     /// Opens the slide, finds a peer's best setting, and runs until a round's length is known.
     fn warm_up(&mut self, timing: &mut ReadTiming<'_>) -> Answer<()> {
         let (timed, point) = (&mut *timing.timed, self.point);
-        let open = Open { tile_cache_bytes: self.tile_cache_bytes(), ..Open::plain(&self.timed_slide.path, point.threads) };
+        let open = Open {
+            tile_cache_bytes: self.tile_cache_bytes(),
+            ..Open::plain(&self.timed_slide.path, point.threads)
+        };
         let opened = timed.reader.process.open(&open)?;
         timed.takes_unchecked = opened.takes_unchecked;
         let has_gpu = opened.selection.as_ref().is_some_and(|selection| selection.host_only.is_none());
@@ -242,8 +248,11 @@ impl Measurement<'_> {
             _ => &opened.output,
         };
         timing.builder.cell.output = Some(output.to_owned());
- timing.builder.tolerance = self.inspected.tolerance(1, timed.reader.decoding(&opened), self.experiment);
-        if let Some(id) = timed.reader.process.id() { memory::reset_peak(id); }
+        timing.builder.tolerance =
+            self.inspected.tolerance(1, timed.reader.decoding(&opened), self.experiment);
+        if let Some(id) = timed.reader.process.id() {
+            memory::reset_peak(id);
+        }
 
         // A batch that takes long hides the cost of any first use, so it needs no warm-up, and keeps
         // the setting that was best for the smaller batch before it.
@@ -316,7 +325,9 @@ impl Measurement<'_> {
         let CheckedRead { done, errors, resident } = checked;
         let sample = Sample { round, patches: count as u64, wall_s: done.wall_s, cpu_s: done.cpu_s };
         timing.builder.add(sample, resident, errors);
-        if let Some(stats) = done.stats { *timing.stats.get_or_insert_default() += stats; }
+        if let Some(stats) = done.stats {
+            *timing.stats.get_or_insert_default() += stats;
+        }
         Ok(())
     }
 
@@ -341,7 +352,9 @@ impl Measurement<'_> {
         }
         let matrix = &self.experiment.matrix;
         for round in 0..if is_headline(point) { matrix.rounds } else { matrix.fewer_rounds } {
-            for timing in in_round_order(&mut timings, round).filter(|timing| timing.builder.failure.is_none()) {
+            for timing in
+                in_round_order(&mut timings, round).filter(|timing| timing.builder.failure.is_none())
+            {
                 let route = timing.timed.reader.route;
                 let in_every_round =
                     route.is_some_and(|route| route != RouteName::OpenSlide) && !self.is_slow(timing.timed);
@@ -361,8 +374,8 @@ impl ReadTiming<'_> {
             // OpenSlide tells nothing of the tiles that it reads, decodes or caches.
             let told = stats.filter(|_| timed.reader.route != Some(RouteName::OpenSlide));
             cell.bytes = stats.map(|stats| stats.bytes);
- cell.stages = told.map(|stats| stats.stages);
- cell.tiles = told.map(|stats| stats.tiles);
+            cell.stages = told.map(|stats| stats.stages);
+            cell.tiles = told.map(|stats| stats.tiles);
             cell.cache_hits_misses =
                 told.filter(|_| cell.point.tile_cache).map(|stats| (stats.cache_hits, stats.cache_misses));
             cell.memory = timed.reader.process.id().map(memory::sample);

@@ -6,8 +6,8 @@ use slidegate_evidence::Results;
 use crate::cohort::CohortTrial;
 use crate::cohort::archive::KindSample;
 use crate::experiment::cohort::CohortPlan;
-use crate::slide_trial::{SlideTrial, WorkerPool};
 use crate::inspected_slide::SlideSource;
+use crate::slide_trial::{SlideTrial, WorkerPool};
 use crate::units::Task;
 
 /// What units of work are done on.

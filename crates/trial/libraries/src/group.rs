@@ -1,6 +1,5 @@
 //! The sets of wheels that are installed together.
 
-
 use anyhow::anyhow;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
@@ -38,7 +37,7 @@ impl Group {
     /// Every group.
     pub const ALL: &[Self] = Self::VARIANTS;
 
-    /// Its name on the command line, which is also that of its folder.
+    /// The group's name on the command line, which is also that of its folder.
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -59,5 +58,3 @@ impl Group {
         [self].into_iter().chain(bases.iter().copied())
     }
 }
-
-

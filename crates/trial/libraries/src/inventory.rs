@@ -10,7 +10,7 @@ use crate::{Group, pins};
 pub struct Package {
     /// The name that pip knows it by.
     pub name: String,
-    /// Its version.
+    /// The installed version.
     pub version: String,
     /// The size of all the files that pip installed, including any that a bundle has left out since.
     pub bytes: u64,

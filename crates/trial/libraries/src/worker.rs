@@ -83,7 +83,7 @@ impl PythonWorker {
     /// Every worker.
     pub const ALL: &[Self] = Self::VARIANTS;
 
-    /// Its name in experiments and results.
+    /// The worker's name in experiments and results.
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -176,8 +176,6 @@ fn write_scripts(cache: &Path) -> io::Result<PathBuf> {
     }
     Ok(folder)
 }
-
-
 
 #[cfg(test)]
 mod tests {

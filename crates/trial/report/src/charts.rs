@@ -162,9 +162,10 @@ pub fn pixel_errors<'a>(view: &View<'a>) -> Vec<PixelErrors<'a>> {
         let codec = view.results.fixture(fixture).and_then(|fixture| fixture.codec);
         all.entry((codec.map_or("other", |codec| codec.as_str()), who.role, who)).or_default().push(fidelity);
     }
-    all.into_iter().map(|((codec, _, contender), comparisons)| PixelErrors { codec, contender, comparisons }).collect()
+    all.into_iter()
+        .map(|((codec, _, contender), comparisons)| PixelErrors { codec, contender, comparisons })
+        .collect()
 }
-
 
 fn errors(view: &View) -> Plot {
     const BINS: [RangeInclusive<u8>; 7] = [0..=0, 1..=1, 2..=2, 3..=3, 4..=5, 6..=15, 16..=255];

@@ -40,9 +40,6 @@ fn cells<'a>(view: &View<'a>, wanted: impl Fn(&Cell) -> bool) -> Vec<&'a Cell> {
     cells
 }
 
-
-
-
 fn cores_entry(cores: Option<f64>) -> Entry {
     Entry::maybe(cores.map(|cores| format!("{cores:.2}")))
 }
@@ -186,7 +183,6 @@ pub fn every_cell(view: &View) -> Table {
         "The loader's last turn",
     ]);
     for cell in cells(view, |_| true) {
-        
         table.row([
             Entry::new(cohort(view, cell)),
             Entry::new(describe(&cell.point)),

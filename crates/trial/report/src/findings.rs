@@ -30,9 +30,7 @@ pub fn verdict_groups<'a>(view: &'a View) -> Vec<VerdictGroup<'a>> {
         VerdictGroup { slides: formats.collect::<Vec<_>>().join("; "), verdict: verdicts[0] }
     });
     let mut groups: Vec<_> = groups.collect();
-    groups.sort_by_key(|same| {
-        same.verdict.verdict == Ruling::Undecided && same.verdict.decode.is_none()
-    });
+    groups.sort_by_key(|same| same.verdict.verdict == Ruling::Undecided && same.verdict.decode.is_none());
     groups
 }
 

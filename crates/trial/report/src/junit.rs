@@ -1,7 +1,7 @@
 //! Gates and faulty cells as JUnit XML, for a CI system to show.
 
-use slidegate_evidence::{GateStatus, Results, Role, Status};
 use maud::{Markup, PreEscaped, html};
+use slidegate_evidence::{GateStatus, Results, Role, Status};
 
 use crate::text::{group, plain};
 use crate::view::{View, describe};

@@ -21,8 +21,8 @@ mod cohort;
 mod compare;
 mod decide;
 mod findings;
-mod junit;
 mod first_screen;
+mod junit;
 mod page;
 mod plot;
 mod policy;
@@ -35,7 +35,7 @@ mod view;
 
 pub use compare::{Comparison, compare};
 pub use decide::{CurrentBuild, Decision, Mode, decide};
-pub use junit::junit;
 pub use first_screen::POLICY_FILE;
+pub use junit::junit;
 pub use page::write;
 pub use summary::closing_table;

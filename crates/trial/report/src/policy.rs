@@ -32,7 +32,8 @@ pub fn rules<'a>(verdicts: impl Iterator<Item = (&'a str, &'a Verdict)>) -> Vec<
     let mut rules = Vec::new();
     for ((format, codec, route, decoder), given) in all {
         let is_given = |ruling: &Ruling| given.iter().any(|(_, verdict)| verdict.verdict == *ruling);
-        let ruling = [Ruling::KeepCpu, Ruling::Accept].into_iter().find(is_given).unwrap_or(Ruling::Undecided);
+        let ruling =
+            [Ruling::KeepCpu, Ruling::Accept].into_iter().find(is_given).unwrap_or(Ruling::Undecided);
         let (mut experiments, agreeing): (Vec<_>, Vec<&Verdict>) =
             given.into_iter().filter(|(_, verdict)| verdict.verdict == ruling).unzip();
         experiments.sort_unstable();

@@ -42,13 +42,11 @@ fn reader(cell: &Cell) -> &str {
     }
 }
 
-
 /// Such as `jpeg, shuffled, 4 cores`.
 fn case(view: &View, cell: &Cell) -> String {
     let Point { fixture, access, threads, .. } = &cell.point;
     format!("{}, {access}, {}", view.place(fixture, &cell.machine), count(*threads, "core"))
 }
-
 
 fn fetched_ratio(cell: &Cell) -> Option<f64> {
     let traffic = cell.traffic.filter(|traffic| cell.status == Status::Measured && traffic.tile_bytes > 0)?;
@@ -106,7 +104,6 @@ impl<'a> StorageComparison<'a> {
         times(ratio, log_ratios(&self.cell.samples, &peer.samples).len())
     }
 }
-
 
 pub fn rates(view: &View) -> Table {
     let mut table = Table::new([
@@ -248,8 +245,9 @@ pub fn findings(view: &View) -> Vec<String> {
                 place(cell)
             ));
         }
-        let wasted =
-            |one: &StorageComparison| fetched_ratio(one.cell).filter(|_| one.cell.point.access == Access::Whole);
+        let wasted = |one: &StorageComparison| {
+            fetched_ratio(one.cell).filter(|_| one.cell.point.access == Access::Whole)
+        };
         if let Some((cell, negated)) = lowest(&own, |one| Some(-wasted(one)?)) {
             sentences.push(format!(
                 "On whole slides, {name} fetches at most {:.2} times the bytes of its tiles {}.",

@@ -3,7 +3,7 @@
 use slidegate_evidence::{Results, Status};
 
 use crate::findings::{self, NO_VERDICT};
-use crate::first_screen::{self, KindLine, FirstScreen};
+use crate::first_screen::{self, FirstScreen, KindLine};
 use crate::table::{Entry, Table};
 use crate::text::{group, list, markdown, plain, wrap};
 use crate::view::{BATCH, CORES, READS, View, hardware};
@@ -39,7 +39,8 @@ impl ProblemList {
 
 fn failed_gates(view: &View) -> Option<ProblemList> {
     let gates = view.results.failed_gates().into_iter();
-    let problems = gates.map(|gate| Problem { title: findings::gate_name(view, gate), detail: gate.detail.clone() });
+    let problems =
+        gates.map(|gate| Problem { title: findings::gate_name(view, gate), detail: gate.detail.clone() });
     ProblemList::new("Failed gates", problems)
 }
 
@@ -164,7 +165,9 @@ pub(crate) fn for_pull_request(view: &View) -> String {
 pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
     let mut out = first_screen_in_terminal(&view);
-    for ProblemList { heading, problems } in [failed_gates(&view), unreadable_files(&view)].into_iter().flatten() {
+    for ProblemList { heading, problems } in
+        [failed_gates(&view), unreadable_files(&view)].into_iter().flatten()
+    {
         out += &format!("\n{heading}\n");
         for Problem { title, detail } in &problems {
             out += &(wrap(title, 2) + &wrap(detail, 6));
@@ -185,7 +188,7 @@ pub fn closing_table(results: &Results) -> String {
     }
     for findings::VerdictGroup { slides, verdict } in findings::verdict_groups(&view) {
         let provisional = if verdict.provisional { ", provisional" } else { "" };
-        out += &wrap(&format!("{}{provisional}: {} for {slides}", verdict.verdict,  verdict.candidate()), 2);
+        out += &wrap(&format!("{}{provisional}: {} for {slides}", verdict.verdict, verdict.candidate()), 2);
         out += &wrap(&verdict.reason, 6);
     }
     out

@@ -1,7 +1,7 @@
 //! A table of text that can be written as HTML, as Markdown or for a terminal. Each form escapes the text.
 
-use slidegate_evidence::{GateStatus, Pace, Ruling, Standing, Status};
 use maud::{Markup, PreEscaped, html};
+use slidegate_evidence::{GateStatus, Pace, Ruling, Standing, Status};
 
 use crate::text::{markdown, plain};
 
@@ -18,60 +18,57 @@ pub enum Tone {
     Faint,
 }
 
-
-
 impl From<Ruling> for Tone {
- fn from(ruling: Ruling) -> Self {
- match ruling {
-Ruling::Accept => Self::Good,
-Ruling::KeepCpu => Self::Bad,
-Ruling::Undecided => Self::Open,
-}
-}
+    fn from(ruling: Ruling) -> Self {
+        match ruling {
+            Ruling::Accept => Self::Good,
+            Ruling::KeepCpu => Self::Bad,
+            Ruling::Undecided => Self::Open,
+        }
+    }
 }
 
 impl From<Standing> for Tone {
- fn from(standing: Standing) -> Self {
- match standing {
-Standing::Held => Self::Good,
-Standing::Failed => Self::Bad,
-Standing::NotMeasured => Self::Open,
-}
-}
+    fn from(standing: Standing) -> Self {
+        match standing {
+            Standing::Held => Self::Good,
+            Standing::Failed => Self::Bad,
+            Standing::NotMeasured => Self::Open,
+        }
+    }
 }
 
 impl From<GateStatus> for Tone {
- fn from(status: GateStatus) -> Self {
- match status {
-GateStatus::Passed => Self::Good,
-GateStatus::Failed => Self::Bad,
-GateStatus::Skipped => Self::Faint,
-GateStatus::Disputed => Self::Open,
-}
-}
+    fn from(status: GateStatus) -> Self {
+        match status {
+            GateStatus::Passed => Self::Good,
+            GateStatus::Failed => Self::Bad,
+            GateStatus::Skipped => Self::Faint,
+            GateStatus::Disputed => Self::Open,
+        }
+    }
 }
 
 impl From<Pace> for Tone {
- fn from(pace: Pace) -> Self {
- match pace {
-Pace::Faster => Self::Good,
-Pace::Slower => Self::Bad,
-Pace::WithinNoise | Pace::Unknown => Self::Plain,
-}
-}
+    fn from(pace: Pace) -> Self {
+        match pace {
+            Pace::Faster => Self::Good,
+            Pace::Slower => Self::Bad,
+            Pace::WithinNoise | Pace::Unknown => Self::Plain,
+        }
+    }
 }
 
 impl From<Status> for Tone {
- fn from(status: Status) -> Self {
- match status {
-Status::Measured => Self::Plain,
-Status::WrongPixels | Status::Failed => Self::Bad,
-Status::OracleDisputed => Self::Open,
-Status::Unavailable => Self::Faint,
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Measured => Self::Plain,
+            Status::WrongPixels | Status::Failed => Self::Bad,
+            Status::OracleDisputed => Self::Open,
+            Status::Unavailable => Self::Faint,
+        }
+    }
 }
-}
-}
-
 
 /// One entry: its text, and notes in smaller type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -208,8 +205,9 @@ impl Table {
     pub fn markdown(&self) -> String {
         let line = |entries: Vec<String>| format!("| {} |\n", entries.join(" | "));
         let mut out = line(self.head.iter().map(|column| markdown(&column.title)).collect());
-        out +=
-            &line(self.head.iter().map(|column| if column.is_numeric { "--:" } else { "---" }.to_owned()).collect());
+        out += &line(
+            self.head.iter().map(|column| if column.is_numeric { "--:" } else { "---" }.to_owned()).collect(),
+        );
         out.extend(
             self.rows.iter().map(|row| line(row.iter().map(|entry| markdown(&entry.line())).collect())),
         );
@@ -224,7 +222,8 @@ impl Table {
         let widths: Vec<_> = (0..self.head.len()).map(width).collect();
         let mut out = String::new();
         for line in &lines {
-            let padded = line.iter().zip(&widths).zip(&self.head).map(|((text, &width), column)| { if column.is_numeric { format!("  {text:>width$}") } else { format!("  {text:width$}") }
+            let padded = line.iter().zip(&widths).zip(&self.head).map(|((text, &width), column)| {
+                if column.is_numeric { format!("  {text:>width$}") } else { format!("  {text:width$}") }
             });
             out += padded.collect::<String>().trim_end();
             out.push('\n');

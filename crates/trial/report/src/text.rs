@@ -20,7 +20,6 @@ pub fn plain(text: &str) -> String {
     out
 }
 
-
 /// Text within a line or a table's cell, in Markdown.
 pub fn markdown(text: &str) -> String {
     let mut out = String::new();

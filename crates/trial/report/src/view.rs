@@ -172,8 +172,9 @@ impl<'a> View<'a> {
                 |who: &&Contender| self.cell(row, who).map_or_else(Entry::none, |cell| self.rate(cell));
             let gain =
                 |who: &&Contender| self.cell(row, who).map_or_else(Entry::none, |cell| self.gain(cell));
-            let place =
-                [self.slide(row)].into_iter().chain(axes.iter().map(|axis| Entry::new((axis.label)(&row.point))));
+            let place = [self.slide(row)]
+                .into_iter()
+                .chain(axes.iter().map(|axis| Entry::new((axis.label)(&row.point))));
             table.row(
                 place.chain(ours.iter().map(rate)).chain(ours.iter().map(gain)).chain(peers.iter().map(rate)),
             );

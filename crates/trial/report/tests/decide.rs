@@ -12,8 +12,10 @@ struct Project(tempfile::TempDir, CurrentBuild);
 
 impl Project {
     fn new(marker: &str) -> Self {
-        let current =
-            CurrentBuild { code: "c0de".into(), libraries: vec![("nvidia_nvimgcodec_cu13".into(), "0.9".into())] };
+        let current = CurrentBuild {
+            code: "c0de".into(),
+            libraries: vec![("nvidia_nvimgcodec_cu13".into(), "0.9".into())],
+        };
         let project = Self(tempfile::tempdir().unwrap(), current);
         project.put("1.md", &format!("# Title\n\nBefore.\n\n{marker}\nold\n<!-- end -->\n\nAfter.\n"));
         project

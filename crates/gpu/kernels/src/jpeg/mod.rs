@@ -9,8 +9,8 @@ use slidegate_core::{Error, Ledger, Result};
 use slidegate_cuda::{Call, Device, Grid, Kernel, Pass, Probes};
 
 use crate::Tuning;
-use tables::Tables;
 use bytemuck_derive::{Pod, Zeroable};
+use tables::Tables;
 
 /// Mirrors `LOOKUP` in `kernels/jpeg.h`: the entries of one lookup, of two bytes each.
 const LOOKUP: u32 = 1536;

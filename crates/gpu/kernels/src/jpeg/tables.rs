@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use bytemuck_derive::{Pod, Zeroable};
 use slidegate_codec::{JpegScan, Sampling, Upsampling};
 use slidegate_core::{Error, ErrorKind, Result};
 use slidegate_cuda::Job;
-use bytemuck_derive::{Pod, Zeroable};
 
 use crate::unsupported;
 

@@ -2,7 +2,6 @@
 
 use bytemuck_derive::{Pod, Zeroable};
 
-
 /// These mirror `kernels/jpeg2000_blocks.h` and `kernels/jpeg2000_wavelet.h`, as do the structs.
 pub(super) const BLOCK_THREADS: u32 = 128;
 const MARGIN: u32 = 4;
@@ -98,4 +97,3 @@ impl Step {
         along(self.x, LOADED_WIDTH).saturating_mul(along(self.y, LOADED_HEIGHT))
     }
 }
-

@@ -9,7 +9,7 @@ mod kind;
 
 use slidegate_core::RouteName;
 
-use self::kind::{RateComparison, KindEvidence};
+use self::kind::{KindEvidence, RateComparison};
 use crate::{Analysis, Contender, Recommendation, Results, Role, Ruling, judge};
 
 /// Recommends a reader for every format and codec that the trial met, those with timings first.
@@ -109,7 +109,8 @@ fn reason(kind: &KindEvidence, chosen: Option<&Contender>) -> String {
 
 fn is_decisive(kind: &KindEvidence, chosen: &Contender) -> bool {
     let cases = kind.cases(chosen);
-    let is_strong = !cases.is_empty() && cases.iter().all(|cell| kind.analysis.why_inconclusive(cell).is_none());
+    let is_strong =
+        !cases.is_empty() && cases.iter().all(|cell| kind.analysis.why_inconclusive(cell).is_none());
     if chosen.role == Role::Candidate {
         return is_strong
             && kind.has_models

@@ -160,8 +160,12 @@ impl SimulatedTrial {
         }
         let mut viewer = self.cell(&point(name, Workload::Viewer, 1), pinned(), 200.0, &[1.0]);
         let read_ms = (1..=100).map(f64::from).collect();
-        viewer.viewer =
-            Some(ViewerTimings { viewport: Size::new(1920, 1080), read_ms, png_ms: vec![31.0], jpeg_ms: vec![9.0] });
+        viewer.viewer = Some(ViewerTimings {
+            viewport: Size::new(1920, 1080),
+            read_ms,
+            png_ms: vec![31.0],
+            jpeg_ms: vec![9.0],
+        });
         self.results.cells.push(viewer);
     }
 

@@ -7,8 +7,8 @@ use slidegate_evidence::{Access, CEILING, Contender, DATALOADER, Point, Role};
 
 use crate::Experiment;
 use crate::experiment::cohort::{CohortPlan, SlideKind};
-use crate::protocol::cohort::BatchSource;
 use crate::inspected_slide::InspectedSlide;
+use crate::protocol::cohort::BatchSource;
 
 /// A contender, and what the worker is told of it.
 #[derive(Clone)]
@@ -82,7 +82,11 @@ pub(super) fn at(
 
 /// Who reads an archive's sample, of which `inspected` is one slide. Where a model runs, the DataLoader stands for
 /// OpenSlide, unless no other route reads the slides.
-pub(super) fn of_sample(point: &Point, experiment: &Experiment, inspected: &InspectedSlide) -> Vec<ContenderSetup> {
+pub(super) fn of_sample(
+    point: &Point,
+    experiment: &Experiment,
+    inspected: &InspectedSlide,
+) -> Vec<ContenderSetup> {
     let (mut contenders, has_model) = (Vec::new(), point.workload.is_model());
     if let Some(container) = &inspected.container {
         contenders.push(ContenderSetup::on_cpu(RouteName::PinnedCpu));

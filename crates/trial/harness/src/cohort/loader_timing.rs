@@ -8,6 +8,7 @@ use slidegate_evidence::{
 
 use super::contenders::ContenderSetup;
 
+use crate::cell_builder::CellBuilder;
 use crate::fidelity::{self, Errors, ErrorsByTolerance};
 use crate::gates::Check;
 use crate::process::Process;
@@ -16,7 +17,6 @@ use crate::protocol::cohort::{
 };
 use crate::protocol::models::Device;
 use crate::protocol::{Answer, Failure, Request};
-use crate::cell_builder::CellBuilder;
 use crate::timing::TENSOR_SIDE;
 use crate::{Experiment, derive_seed};
 
@@ -102,7 +102,10 @@ pub(super) fn begin(
     });
     worker.ask(&Request::Begin(Begin { threads: point.threads, device, model })).map_err(|failure| {
         if !failure.unavailable && (!point.workload.is_model() || worker.id().is_none()) {
-            worker.record_system_failure(&format!("the loader's process could not be made ready: {}", failure.error));
+            worker.record_system_failure(&format!(
+                "the loader's process could not be made ready: {}",
+                failure.error
+            ));
         }
         Failure::unavailable(failure.error)
     })

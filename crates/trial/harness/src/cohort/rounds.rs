@@ -26,7 +26,8 @@ impl CohortUnit<'_> {
     fn timings(&self, name: &str, environment: &Environment) -> Vec<LoaderTiming> {
         let mut timings = Vec::new();
         for point in self.points {
-            let in_one = loader_timing::workload(point, self.slides.paths(), name, self.experiment, environment);
+            let in_one =
+                loader_timing::workload(point, self.slides.paths(), name, self.experiment, environment);
             let groups = self.plan.groups(point);
             let common = LoaderWorkload {
                 // Each turn starts and stops the reads, so rates that are compared must have as many turns.

@@ -10,16 +10,16 @@ use slidegate_codec::View;
 use slidegate_evidence::{FixtureRecord, Origin, TimedSlideRecord, Tolerance};
 use slidegate_fixtures::{Scaled, write_cohort};
 
-use super::loader_timing::{LoaderTiming, ExpectedPixels};
+use super::loader_timing::{ExpectedPixels, LoaderTiming};
 use crate::decoding::Decoding;
 use crate::experiment::cohort::CohortPlan;
 use crate::fidelity::Errors;
+use crate::inspected_slide::InspectedSlide;
 use crate::oracle::{OracleName, Oracles};
 use crate::page_cache::CachedFiles;
 use crate::protocol::cohort::{LoaderWorkload, SampledPatch};
 use crate::reference::Reference;
 use crate::scratch::Scratch;
-use crate::inspected_slide::InspectedSlide;
 use crate::{Experiment, derive_seed};
 
 /// One slide, and what its oracle says of it.
@@ -105,7 +105,6 @@ impl CohortSlide {
         format!("{format} {} in tiles of {tile}", codec.map_or("", |codec| codec.as_str()))
     }
 }
-
 
 impl CohortSlides {
     /// Writes the slides, which last as long as the result does.

@@ -71,16 +71,20 @@ impl LoaderPlan {
         self.slides.dedup();
         self.access.sort_unstable();
         self.access.dedup();
-        ensure!(!self.slides.is_empty() && self.slides.iter().all(|count| (1..=4096).contains(count)),
-                "`slides` needs numbers from 1 to 4096");
-ensure!(self.access.iter().all(|access| access.is_of_cohort()), "`access` may be shuffled and whole");
-ensure!((1..=4096).contains(&self.batch), "`batch` must be from 1 to 4096");
-ensure!((0.25..=2.0).contains(&self.mpp), "`mpp` must be from 0.25 to 2");
-ensure!((16..=1 << 20).contains(&self.tiles), "`tiles` must be from 16 to 1048576");
-ensure!(self.rounds > 0, "`rounds` must be at least 1");
-ensure!(self.round_seconds > 0.0 && self.round_seconds <= 10.0,
-                "`round_seconds` must be above 0 and at most 10");
-Ok(())
+        ensure!(
+            !self.slides.is_empty() && self.slides.iter().all(|count| (1..=4096).contains(count)),
+            "`slides` needs numbers from 1 to 4096"
+        );
+        ensure!(self.access.iter().all(|access| access.is_of_cohort()), "`access` may be shuffled and whole");
+        ensure!((1..=4096).contains(&self.batch), "`batch` must be from 1 to 4096");
+        ensure!((0.25..=2.0).contains(&self.mpp), "`mpp` must be from 0.25 to 2");
+        ensure!((16..=1 << 20).contains(&self.tiles), "`tiles` must be from 16 to 1048576");
+        ensure!(self.rounds > 0, "`rounds` must be at least 1");
+        ensure!(
+            self.round_seconds > 0.0 && self.round_seconds <= 10.0,
+            "`round_seconds` must be above 0 and at most 10"
+        );
+        Ok(())
     }
 
     /// Few small slides, small batches and short rounds.

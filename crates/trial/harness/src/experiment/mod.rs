@@ -170,24 +170,34 @@ impl Matrix {
         self.batch.sort_unstable();
         self.batch.dedup();
         let seconds = [self.round_seconds, self.slow_seconds, self.timeout_seconds];
-ensure!((1..=4096).contains(&self.patch), "`patch` must be from 1 to 4096");
-ensure!(!self.batch.is_empty() && self.batch.iter().all(|size| (1..=4096).contains(size)),
-                "`batch` needs sizes from 1 to 4096");
-ensure!(self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1");
-ensure!((1..=64).contains(&self.prefetch), "`prefetch` must be from 1 to 64");
-ensure!(self.tiles > 0, "`tiles` must be at least 1");
-ensure!(seconds.iter().all(|&time| time > 0.0 && time <= 86_400.0),
-                "times must be above 0 seconds and at most a day");
-ensure!(!self
-                    .workloads
-                    .iter()
-                    .any(|load| matches!(load, Workload::Infer | Workload::Train | Workload::Fetch)),
-                "the workloads are decode, tensor, viewer and tiles; [models] has infer and train");
-ensure!(!self.access.iter().any(|access| access.is_of_cohort()),
-                "`access` may be random and contiguous; [loader] has shuffled and whole");
-ensure!(budget.tile_cache_mb > 0 || !self.tile_cache.contains(&true),
-                "`tile_cache` is on, but `tile_cache_mb` is 0");
-Ok(())
+        ensure!((1..=4096).contains(&self.patch), "`patch` must be from 1 to 4096");
+        ensure!(
+            !self.batch.is_empty() && self.batch.iter().all(|size| (1..=4096).contains(size)),
+            "`batch` needs sizes from 1 to 4096"
+        );
+        ensure!(self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1");
+        ensure!((1..=64).contains(&self.prefetch), "`prefetch` must be from 1 to 64");
+        ensure!(self.tiles > 0, "`tiles` must be at least 1");
+        ensure!(
+            seconds.iter().all(|&time| time > 0.0 && time <= 86_400.0),
+            "times must be above 0 seconds and at most a day"
+        );
+        ensure!(
+            !self
+                .workloads
+                .iter()
+                .any(|load| matches!(load, Workload::Infer | Workload::Train | Workload::Fetch)),
+            "the workloads are decode, tensor, viewer and tiles; [models] has infer and train"
+        );
+        ensure!(
+            !self.access.iter().any(|access| access.is_of_cohort()),
+            "`access` may be random and contiguous; [loader] has shuffled and whole"
+        );
+        ensure!(
+            budget.tile_cache_mb > 0 || !self.tile_cache.contains(&true),
+            "`tile_cache` is on, but `tile_cache_mb` is 0"
+        );
+        Ok(())
     }
 }
 
@@ -375,7 +385,7 @@ impl Experiment {
             list.push(model);
         }
         self.models.check().context("[models]")
- }
+    }
 
     /// Whether the experiment runs models here, on a machine that has a GPU or not.
     pub fn runs_models(&self, has_gpu: bool) -> bool {

@@ -114,14 +114,18 @@ impl Models {
         let mut names: Vec<_> = self.all().map(|(workload, model)| (workload, model.name())).collect();
         names.sort_unstable();
         ensure!(names.iter().all(|name| !name.1.is_empty()), "a model's name is empty");
-ensure!(names.windows(2).all(|pair| pair[0] != pair[1]), "two models have the same name");
-ensure!((2..=4096).contains(&self.batch), "`batch` must be from 2 to 4096");
-ensure!((1..=16_384).contains(&self.patches) && self.patches.is_multiple_of(self.batch),
-                "`patches` must be a multiple of `batch`, and at most 16384");
-ensure!(self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1");
-ensure!(self.round_seconds > 0.0 && self.round_seconds <= 60.0,
-                "`round_seconds` must be above 0 and at most 60");
-Ok(())
+        ensure!(names.windows(2).all(|pair| pair[0] != pair[1]), "two models have the same name");
+        ensure!((2..=4096).contains(&self.batch), "`batch` must be from 2 to 4096");
+        ensure!(
+            (1..=16_384).contains(&self.patches) && self.patches.is_multiple_of(self.batch),
+            "`patches` must be a multiple of `batch`, and at most 16384"
+        );
+        ensure!(self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1");
+        ensure!(
+            self.round_seconds > 0.0 && self.round_seconds <= 60.0,
+            "`round_seconds` must be above 0 and at most 60"
+        );
+        Ok(())
     }
 
     /// The core counts that models run on. `threads` is in descending order, and the first always counts. So

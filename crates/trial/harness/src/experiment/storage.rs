@@ -88,7 +88,11 @@ impl StoragePlan {
             for &access in &loader.access {
                 let point = |&SourcePlan { storage, latency_ms }| Point {
                     cache: if storage == Storage::Local { PageCache::Warm } else { PageCache::Cold },
- slides: loader.most_slides(), storage, latency_ms, ..loader.point(&cohort.name, access, threads) };
+                    slides: loader.most_slides(),
+                    storage,
+                    latency_ms,
+                    ..loader.point(&cohort.name, access, threads)
+                };
                 units.push(self.sources.iter().map(point).collect());
             }
         }

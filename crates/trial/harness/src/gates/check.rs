@@ -1,9 +1,9 @@
 //! What one gate found, and how gates open a slide.
 
-use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, BusTraffic};
+use slidegate_evidence::{BusTraffic, Contender, Fidelity, Gate, GateKind, GateStatus, Results};
 
-use crate::protocol::{Failure, Open};
 use crate::inspected_slide::InspectedSlide;
+use crate::protocol::{Failure, Open};
 
 /// What one check found.
 pub(crate) struct Check {

@@ -6,9 +6,9 @@ use slidegate::{RgbImage, RouteName};
 
 use super::check::{Check, open};
 use crate::fidelity::Errors;
+use crate::inspected_slide::InspectedSlide;
 use crate::launcher::ContenderProcess;
 use crate::oracle::{OracleCheck, Oracles};
-use crate::inspected_slide::InspectedSlide;
 
 /// What a slide holds, by its recipe or by its oracle.
 pub(super) struct ExpectedGeometry {
@@ -63,7 +63,11 @@ fn close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-5 * a.abs().max(b.abs())
 }
 
-pub(super) fn check(reader: &mut ContenderProcess, inspected: &InspectedSlide, expected: Option<&ExpectedGeometry>) -> Check {
+pub(super) fn check(
+    reader: &mut ContenderProcess,
+    inspected: &InspectedSlide,
+    expected: Option<&ExpectedGeometry>,
+) -> Check {
     let opened = match reader.process.open(&open(inspected, 0)) {
         Ok(opened) => opened,
         Err(failure) => return failure.into(),
@@ -75,7 +79,10 @@ pub(super) fn check(reader: &mut ContenderProcess, inspected: &InspectedSlide, e
     }
     // A reader may pass a false scale on, as the oracles do, or call it unknown.
     let is_false = |(x, y)| {
-        inspected.info.iter().any(|info| slidegate_formats::why_false(slidegate::Mpp { x, y }, info).is_some())
+        inspected
+            .info
+            .iter()
+            .any(|info| slidegate_formats::why_false(slidegate::Mpp { x, y }, info).is_some())
     };
     let same_scale = match (opened.mpp, expected.mpp) {
         (Some(a), Some(b)) => close(a.0, b.0) && close(a.1, b.1),

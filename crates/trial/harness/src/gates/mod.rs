@@ -11,10 +11,10 @@ use slidegate_evidence::{GateKind, Results};
 
 pub(crate) use self::check::Check;
 use crate::Experiment;
+use crate::inspected_slide::InspectedSlide;
 use crate::launcher::{ContenderProcess, Launcher, WorkerOptions};
 use crate::oracle::{OracleCheck, Oracles};
 use crate::process::Process;
-use crate::inspected_slide::InspectedSlide;
 
 /// The two processes that select their route automatically. They are kept from slide to slide.
 pub(crate) struct GateRunner<'a> {

@@ -5,12 +5,12 @@ use slidegate_evidence::{Access, GateStatus, Picture, Role};
 
 use super::check::{Check, open};
 use crate::fidelity::{self, Errors};
+use crate::inspected_slide::InspectedSlide;
 use crate::launcher::ContenderProcess;
 use crate::oracle::{self, OracleCheck};
 use crate::picture::side_by_side;
 use crate::process::Process;
 use crate::protocol::{Answer, Read};
-use crate::inspected_slide::InspectedSlide;
 use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed};
 
@@ -132,7 +132,8 @@ impl PixelGate<'_> {
         illustrate: bool,
         pictures: &mut Vec<Picture>,
     ) -> Answer<Check> {
-        let (inspected, process, windows) = (self.inspected, &mut reader.process, oracle::windows(self.inspected));
+        let (inspected, process, windows) =
+            (self.inspected, &mut reader.process, oracle::windows(self.inspected));
         // OpenSlide would decode a tile again for each small patch, which only makes the gate slow.
         let openslide = reader.route == Some(RouteName::OpenSlide);
         let opened = process.open(&open(inspected, if openslide { ROOMY_CACHE } else { 0 }))?;

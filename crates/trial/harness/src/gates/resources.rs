@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use slidegate::{Size, Stats};
-use slidegate_evidence::{Access, GateKind, Memory, Results, BusTraffic};
+use slidegate_evidence::{Access, BusTraffic, GateKind, Memory, Results};
 
 use super::check::Check;
 use crate::launcher::ContenderProcess;
@@ -44,8 +44,12 @@ pub(crate) fn memory_check(peak: Memory, budget: Memory) -> Check {
 
 fn traffic_check(stats: Stats, copies: Copies) -> Check {
     let Copies { host_to_device: up, device_to_host: down } = copies;
-    let traffic =
-        BusTraffic { tiles: stats.tiles.total(), ledger: stats.bytes, host_to_device: up, device_to_host: down };
+    let traffic = BusTraffic {
+        tiles: stats.tiles.total(),
+        ledger: stats.bytes,
+        host_to_device: up,
+        device_to_host: down,
+    };
     let seen = format!("CUPTI saw {up} bytes go up and {down} come down for {} tiles", traffic.tiles);
     let check = if stats.tiles.hybrid > 0 {
         Check::skipped(format!("{seen}; the limits are for GPU decoding, and the CPU did part of this"))

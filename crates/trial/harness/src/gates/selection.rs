@@ -7,10 +7,10 @@ use slidegate_evidence::{Results, Selection};
 use super::check::{Check, open};
 use super::pixels::PixelGate;
 use crate::decoding::Decoding;
+use crate::inspected_slide::InspectedSlide;
 use crate::oracle;
 use crate::process::Process;
 use crate::protocol::{Answer, Failure, Read};
-use crate::inspected_slide::InspectedSlide;
 
 /// Opens the slide with no route named, and saves what was chosen and what was rejected.
 pub(super) fn record(
@@ -44,8 +44,8 @@ pub(super) fn cpu_only(process: &mut Process, gate: &PixelGate<'_>, results: &mu
         let errors = gate.compare(process, &gate.scattered(&oracle::windows(gate.inspected)[0], 8))?;
         let source =
             if gate.oracle_check.reading.is_none() { gate.against_source(process, 1)? } else { None };
-        let check =
-            gate.conclude(errors.against(gate.inspected.tolerance(1, Decoding::Cpu, gate.experiment)), source);
+        let check = gate
+            .conclude(errors.against(gate.inspected.tolerance(1, Decoding::Cpu, gate.experiment)), source);
         Ok(Check::new(check.status, format!("with the GPU hidden, {route} was chosen; {}", check.detail)))
     };
     run().unwrap_or_else(Check::from)

@@ -13,13 +13,13 @@ use slidegate_evidence::{
 use slidegate_libraries::PythonWorker;
 
 use self::process::ModelProcess;
+use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::decoding::Decoding;
 use crate::fidelity::Errors;
 use crate::gates::Check;
 use crate::launcher::Launcher;
 use crate::protocol::models::{Device, Feed, Prepare};
 use crate::protocol::{Answer, Failure, Open};
-use crate::cell_builder::{CellBuilder, TimedCell};
 use crate::timing::{Measurement, TENSOR_SIDE, TimedReader};
 use crate::units::Task;
 use crate::{derive_seed, memory};
@@ -183,7 +183,8 @@ impl ModelTimer {
     ) -> Vec<TimedCell> {
         let (models, point) = (&measurement.experiment.models, measurement.point);
         let mut timings = timings(measurement, timed_readers);
-        if let Some(cells) = measurement.timed_slide.without_oracle(timings.iter().map(|timing| &timing.builder))
+        if let Some(cells) =
+            measurement.timed_slide.without_oracle(timings.iter().map(|timing| &timing.builder))
         {
             return cells;
         }
@@ -193,7 +194,9 @@ impl ModelTimer {
         };
         match prepared {
             Ok(libraries) => results.environment.record_libraries(libraries),
-            Err(failure) => timings.iter_mut().for_each(|timing| timing.builder.failure = Some(failure.clone())),
+            Err(failure) => {
+                timings.iter_mut().for_each(|timing| timing.builder.failure = Some(failure.clone()))
+            }
         }
         for round in 0..models.rounds {
             for turn in 0..MOST_TURNS {

@@ -52,7 +52,8 @@ impl ModelProcess {
     /// What goes wrong while no contender is at work is no contender's fault. If the failure ended the process, another try may work.
     fn as_unavailable(&self, failure: Failure) -> Failure {
         if !failure.unavailable && !self.is_running() {
-            self.process.record_system_failure(&format!("the model could not be made ready: {}", failure.error));
+            self.process
+                .record_system_failure(&format!("the model could not be made ready: {}", failure.error));
         }
         Failure::unavailable(failure.error)
     }
@@ -71,8 +72,12 @@ impl ModelProcess {
         let before = memory::current(id).kinds();
         let fed: Answer<Fed> = self.process.ask(&Request::Feed(feed.clone()));
         let after = memory::current(id).kinds();
-        let key =
-            ReaderKey { route: feed.route.clone(), decoder: feed.decoder.clone(), repeat: feed.repeat, threads };
+        let key = ReaderKey {
+            route: feed.route.clone(),
+            decoder: feed.decoder.clone(),
+            repeat: feed.repeat,
+            threads,
+        };
         let growth = self.growth.entry(key).or_default();
         let [host, pinned, device] = [0, 1, 2].map(|kind| {
             growth[kind] += after[kind].1? as i64 - before[kind].1? as i64;

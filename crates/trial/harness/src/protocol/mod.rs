@@ -125,15 +125,17 @@ pub(crate) struct Tensor {
 impl Read {
     /// An untimed read of plain patches.
     pub fn plain(regions: Vec<Region>, batch: usize) -> Self {
-        
         Self {
             workload: Workload::Decode,
             regions,
             unchecked: Vec::new(),
             batch,
-            prefetch: 2, setting: None, tensor: None,
+            prefetch: 2,
+            setting: None,
+            tensor: None,
             tiles: None,
-            trace: false, pixels: PathBuf::new(),
+            trace: false,
+            pixels: PathBuf::new(),
         }
     }
 

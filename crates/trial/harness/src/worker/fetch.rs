@@ -20,9 +20,9 @@ use slidegate_core::{Extent, Plan, Plane, Region, TiledImage};
 use slidegate_evidence::Storage;
 use slidegate_storage::{Opening, StorageOptions};
 
+use crate::clock::cpu_seconds;
 use crate::mirror::http::Connection;
 use crate::protocol::storage::{Fetch, Fetched};
-use crate::clock::cpu_seconds;
 
 /// Whole slides are read in pieces of about this size: from a server, and from a file, whose reads the kernel splits.
 const LONGEST_REQUEST: u64 = 1 << 20;
@@ -73,7 +73,6 @@ fn random_patch(levels: &[TiledImage], side: u32, random: &mut ChaCha8Rng) -> Ve
     join(slide, tiles.filter_map(|tile| level.checked_extent(tile, 0).ok()), LONGEST_REQUEST, &mut ranges);
     ranges
 }
-
 
 /// The clocks and the counts at one moment.
 struct ClockReading {

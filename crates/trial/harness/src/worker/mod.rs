@@ -62,9 +62,17 @@ impl Worker {
     fn open(&mut self, open: &Open) -> Answer<Opened> {
         // Each slide gets a new reader, so that it is charged only for the pools and the cache that it needs.
         (self.open, self.decoders) = (None, None);
-        let mut options = Options::default().gpu(0).threads(open.threads).tile_cache_bytes(open.tile_cache_bytes as usize).poison(open.poison);
-        if let Some(route) = self.route { options = options.route(route); }
-        if let Some(decoder) = self.decoder { options = options.decoder(decoder); }
+        let mut options = Options::default()
+            .gpu(0)
+            .threads(open.threads)
+            .tile_cache_bytes(open.tile_cache_bytes as usize)
+            .poison(open.poison);
+        if let Some(route) = self.route {
+            options = options.route(route);
+        }
+        if let Some(decoder) = self.decoder {
+            options = options.decoder(decoder);
+        }
         let reader = Reader::new(options);
         let slide = reader.open(&open.slide)?;
         let (info, selection) = (slide.info(), slide.selection(0)?);

@@ -10,15 +10,14 @@ use slidegate_evidence::Workload;
 
 use super::cupti::Trace;
 use super::downloader::Downloader;
+use crate::clock::cpu_seconds;
 use crate::pixel_file::PixelFile;
 use crate::protocol::{Answer, Done, Failure, Read};
-use crate::clock::cpu_seconds;
 
 /// OpenSlide's output is host memory. Timing an upload as well would only slow that baseline.
 pub(super) fn decodes_to_device(selection: &Selection) -> bool {
     selection.host_only.is_none() && selection.route != RouteName::OpenSlide
 }
-
 
 /// Reads the regions at `positions` of the request.
 fn read_batch(slide: &Slide, request: &Read, positions: Range<usize>, target: Target<'_>) -> Answer<Stats> {
@@ -66,7 +65,7 @@ pub(super) fn run(
     // SAFETY: the prefetchers below join their threads when they are dropped, before this function returns.
     let mut host = unsafe { file.bytes_for_threads(checked_bytes) }.map_err(Failure::system)?;
     let selection = slide.selection(0)?;
- let (own_slide, own_request) = (slide.clone(), request.clone());
+    let (own_slide, own_request) = (slide.clone(), request.clone());
     let on_device = match request.workload {
         Workload::Decode => decodes_to_device(selection),
         Workload::Tensor => selection.host_only.is_none(),

@@ -43,7 +43,9 @@ pub fn compare(old: &Results, new: &Results) -> Comparison {
     let old = without_replaced_slides(old, new, &mut differences);
     let (old, new) = (View::new(&old), View::new(new));
     if old.results.trial.fingerprint != new.results.trial.fingerprint {
-        differences.notes.push("The experiment, its options or the slides differ between the runs.".to_owned());
+        differences
+            .notes
+            .push("The experiment, its options or the slides differ between the runs.".to_owned());
     }
     gates(&old, &new, &mut differences);
     let compared = cells(&old, &new, &mut differences);
@@ -61,7 +63,8 @@ pub fn compare(old: &Results, new: &Results) -> Comparison {
                 was.verdict,
                 now.verdict
             );
-            if now.verdict == Ruling::Accept { &mut differences.better } else { &mut differences.notes }.push(line);
+            if now.verdict == Ruling::Accept { &mut differences.better } else { &mut differences.notes }
+                .push(line);
         }
     }
 
@@ -145,7 +148,8 @@ fn gates(old: &View, new: &View, differences: &mut Differences) {
         }
     }
     for ((worse, detail), gates) in group(skipped, |gate| *gate) {
-        differences.add(worse, format!("{} went from passed to skipped: {detail}", count(gates.len(), "gate")));
+        differences
+            .add(worse, format!("{} went from passed to skipped: {detail}", count(gates.len(), "gate")));
     }
     let gone = before.keys().filter(|key| !after.contains_key(key)).count();
     if gone > 0 {
@@ -178,7 +182,8 @@ struct StatusChange<'a> {
 impl<'a> StatusChange<'a> {
     /// `None` if the status is the same, or if the cell is new and has no fault.
     fn new(was: Option<Status>, now: &'a Cell, is_same_hardware: bool) -> Option<Self> {
-        let is_lost = was == Some(Status::Measured) && (is_same_hardware || now.status != Status::Unavailable);
+        let is_lost =
+            was == Some(Status::Measured) && (is_same_hardware || now.status != Status::Unavailable);
         let is_worse = is_lost || matches!(now.status, Status::WrongPixels | Status::Failed);
         (was != Some(now.status) && (is_worse || was.is_some())).then_some(Self { is_worse, was, now })
     }
@@ -226,15 +231,19 @@ fn cells<'a>(old: &View<'a>, new: &View<'a>, differences: &mut Differences) -> u
     for now in &new.results.cells {
         let alike = |was: &Cell| same_hardware(old, &was.machine, new, &now.machine);
         let earlier = before.get(&key(&now)).into_iter().flatten().copied();
-        let was = earlier.max_by_key(|was| (alike(was), was.machine == now.machine, was.status == Status::Measured));
-        let Some(was) = was.filter(|was| was.status == Status::Measured && now.status == Status::Measured) else {
+        let was = earlier
+            .max_by_key(|was| (alike(was), was.machine == now.machine, was.status == Status::Measured));
+        let Some(was) = was.filter(|was| was.status == Status::Measured && now.status == Status::Measured)
+        else {
             status_changes.extend(StatusChange::new(was.map(|was| was.status), now, was.is_some_and(alike)));
             continue;
         };
         has_other_hardware |= !alike(was);
         if !comparable(old, new, [was, now]) {
             timed_otherwise += 1;
-        } else if let Some(pair) = rates::RatePair::new([&old.analysis, &new.analysis], [was, now], alike(was)) {
+        } else if let Some(pair) =
+            rates::RatePair::new([&old.analysis, &new.analysis], [was, now], alike(was))
+        {
             pairs.push(pair);
         } else {
             without_ratio += 1;

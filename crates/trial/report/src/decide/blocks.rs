@@ -104,7 +104,9 @@ fn marker(comment: &str, body: usize) -> Result<Option<Block>> {
             (_, BlockKind::DecidedBy) => {
                 bail!("`{setting}` is not one of experiments=A,B, route=R, decoder=D and codec=C,D")
             }
-            (_, BlockKind::StorageWait | BlockKind::StorageLimit) => bail!("`{setting}` is not experiments=A,B"),
+            (_, BlockKind::StorageWait | BlockKind::StorageLimit) => {
+                bail!("`{setting}` is not experiments=A,B")
+            }
         }
     }
     ensure!(!block.experiments.is_empty(), "the marker names no experiments");

@@ -1,7 +1,7 @@
 //! What goes into an ADR's block.
 
-use slidegate_evidence::{Ruling, Verdict};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use slidegate_evidence::{Ruling, Verdict};
 
 use super::blocks::{Block, BlockKind};
 use super::report::Report;
@@ -36,7 +36,10 @@ pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
             .map(|machine| format!("{} ({})", hardware(machine), machine.date));
         let pending = if report.view.results.pending.is_empty() { "" } else { " The run is incomplete." };
         let (name, machines) = (markdown(report.name()), markdown(&machines.collect::<Vec<_>>().join("; ")));
-        format!("- [{name}](../reports/{}/index.html): {machines}.{pending}\n", utf8_percent_encode(report.folder, ESCAPED_IN_LINKS))
+        format!(
+            "- [{name}](../reports/{}/index.html): {machines}.{pending}\n",
+            utf8_percent_encode(report.folder, ESCAPED_IN_LINKS)
+        )
     });
     let absent = missing.iter().map(|name| format!("- No full run of {} is in reports/.\n", markdown(name)));
     parts.push(format!("Evidence:\n\n{}", sources.chain(absent).collect::<String>()));
@@ -122,7 +125,8 @@ fn storage_wait(used: &[&Report]) -> (String, Vec<String>) {
     });
     match table.filter(|table| !table.rows.is_empty()) {
         Some(table) => {
-            let introduction = "Wait is the share of the route's thread time that went to reading the file.\n";
+            let introduction =
+                "Wait is the share of the route's thread time that went to reading the file.\n";
             ("storage wait measured".to_owned(), vec![introduction.to_owned(), table.markdown()])
         }
         None => (
@@ -131,4 +135,3 @@ fn storage_wait(used: &[&Report]) -> (String, Vec<String>) {
         ),
     }
 }
-

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use slidegate_evidence::{Gate, GateStatus};
 use maud::html;
+use slidegate_evidence::{Gate, GateStatus};
 
 use super::builder::Page;
 use crate::table::{Entry, Table, Tone};
@@ -62,7 +62,8 @@ fn passes(statuses: &[GateStatus]) -> Entry {
         return Entry::none();
     }
     let with = |wanted| statuses.iter().filter(|&&status| status == wanted).count();
-    let mut entry = Entry::new(format!("{} of {}", with(GateStatus::Passed), statuses.len())).tone(Tone::Good);
+    let mut entry =
+        Entry::new(format!("{} of {}", with(GateStatus::Passed), statuses.len())).tone(Tone::Good);
     for status in [GateStatus::Skipped, GateStatus::Disputed, GateStatus::Failed] {
         if with(status) > 0 {
             entry = entry.note(format!("{} {status}", with(status))).tone(status);
@@ -83,7 +84,8 @@ fn overview(view: &View) -> Table {
         }
         let mut row = vec![Entry::new(who.map_or("The slides".to_owned(), ToString::to_string))];
         for &kind in &kinds {
-            let statuses: Vec<_> = theirs.iter().filter(|gate| gate.kind == kind).map(|gate| gate.status).collect();
+            let statuses: Vec<_> =
+                theirs.iter().filter(|gate| gate.kind == kind).map(|gate| gate.status).collect();
             row.push(passes(&statuses));
         }
         table.row(row);
@@ -136,13 +138,14 @@ fn errors(view: &View) -> Table {
     ];
     let mut table = Table::new(head);
     for errors in charts::pixel_errors(view) {
- let all = &errors.comparisons;
+        let all = &errors.comparisons;
         let sum =
             |of: fn(&slidegate_evidence::Fidelity) -> u64| all.iter().map(|one| of(one) as f64).sum::<f64>();
         let allowed: BTreeSet<_> = all.iter().map(|one| one.tolerance.largest).collect();
         let holds = all.iter().all(|one| one.holds());
         table.row([
-            Entry::new(errors.codec), Entry::new(errors.contender),
+            Entry::new(errors.codec),
+            Entry::new(errors.contender),
             Entry::new(number(sum(|one| one.patches))),
             Entry::new(percent(errors.share(1..=255))),
             Entry::maybe(all.iter().map(|one| one.largest()).max()),

@@ -1,11 +1,11 @@
 //! The first screen, and the stock and the estimates behind it.
 
 use anyhow::Result;
-use slidegate_evidence::{Role, Status};
 use maud::{Markup, html};
+use slidegate_evidence::{Role, Status};
 
 use super::builder::{Page, preformatted};
-use crate::first_screen::{self, KindLine, FirstScreen};
+use crate::first_screen::{self, FirstScreen, KindLine};
 use crate::text::{count, group, list, plain};
 use crate::view::{View, hardware};
 use crate::{bars, charts, findings, stock};
@@ -40,7 +40,8 @@ fn kind(KindLine { slides, reader, figures, reason }: &KindLine) -> Markup {
 
 pub fn top(page: &mut Page, view: &View) -> Result<Markup> {
     let (trial, screen) = (&view.results.trial, FirstScreen::new(view));
-    let machines = view.results.environments().map(|machine| format!("{} · {}", hardware(machine), machine.date));
+    let machines =
+        view.results.environments().map(|machine| format!("{} · {}", hardware(machine), machine.date));
     let machines = machines.collect::<Vec<_>>().join("; ");
     let (title, groups) = (first_screen::bars_title(view), first_screen::bars(view));
     Ok(html! {

@@ -43,7 +43,7 @@ pub fn write(results: &Results, dir: &Path) -> Result<PathBuf> {
     for name in charts::ALL.map(|chart| chart.file).into_iter().chain([charts::RECOMMENDATION]) {
         let path = dir.join(name);
         match page.plots.get(name) {
- Some(png) => write_atomically(&path, png)?,
+            Some(png) => write_atomically(&path, png)?,
             None if path.is_file() => {
                 std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
             }

@@ -85,7 +85,9 @@ pub fn tiles(view: &View) -> Table {
     for row in view.along(Workload::Tiles, |point| point.batch) {
         let with_role =
             |role| view.analysis.beside(row).iter().copied().find(|cell| cell.contender.role == role);
-        let (Some(ours), Some(theirs)) = (with_role(Role::Candidate), with_role(Role::Peer)) else { continue };
+        let (Some(ours), Some(theirs)) = (with_role(Role::Candidate), with_role(Role::Peer)) else {
+            continue;
+        };
         let rate = |cell| view.rate(cell).note(cell.setting.clone().unwrap_or_default());
         let right = [ours, theirs].iter().all(|cell| cell.status == Status::Measured);
         let gain = ratio(&ours.samples, &theirs.samples).filter(|_| right);

@@ -39,7 +39,9 @@ pub fn sections(page: &mut Page, view: &View) {
     page.section("pending", "Pending work");
     page.topic("", "Left to other shards, filtered out, or cut off by the time budget.");
     let mut pending = Table::new(["Unit of work"]);
-    for unit in &results.pending { pending.row([Entry::new(unit)]); }
+    for unit in &results.pending {
+        pending.row([Entry::new(unit)]);
+    }
     page.table(&pending);
 
     page.section("reproduce", "To reproduce");

@@ -131,7 +131,8 @@ fn caches<'a>(view: &View<'a>, rows: &[&'a Cell]) -> Table {
 fn noise(view: &View) -> Table {
     let mut table = Table::new(["Slide", "Case", "Baseline", ">Against itself", ">Noise"]);
     for again in view.results.noise.iter().filter(|cell| cell.status == Status::Measured) {
-        let Some(paired) = view.analysis.original(again).and_then(|original| ratio(&again.samples, &original.samples))
+        let Some(paired) =
+            view.analysis.original(again).and_then(|original| ratio(&again.samples, &original.samples))
         else {
             continue;
         };

@@ -1,10 +1,10 @@
 //! The verdicts, and the five criteria behind each.
 
-use slidegate_evidence::{FixtureRecord, Ruling, Standing, Verdict};
 use maud::{Markup, html};
+use slidegate_evidence::{FixtureRecord, Ruling, Standing, Verdict};
 
 use super::builder::Page;
-use crate::findings::{self, VerdictGroup, NO_VERDICT};
+use crate::findings::{self, NO_VERDICT, VerdictGroup};
 use crate::table::{Entry, Table, Tone};
 use crate::text::{count, plain};
 use crate::view::View;
@@ -85,7 +85,8 @@ pub fn criteria(page: &mut Page, view: &View) {
         "All five must hold to accept. One that fails keeps the CPU. What was not measured (?) never passes.",
     );
     let mut verdicts: Vec<_> = view.verdicts.iter().collect();
-    let is_timed_or_decided = |verdict: &Verdict| verdict.decode.is_some() || verdict.verdict != Ruling::Undecided;
+    let is_timed_or_decided =
+        |verdict: &Verdict| verdict.decode.is_some() || verdict.verdict != Ruling::Undecided;
     verdicts.sort_by_key(|verdict| !is_timed_or_decided(verdict));
     for (index, verdict) in verdicts.into_iter().enumerate() {
         page.add(criteria_of(verdict, index == 0 || (index < MOST_OPEN && is_timed_or_decided(verdict))));

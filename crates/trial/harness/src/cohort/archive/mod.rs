@@ -85,7 +85,11 @@ impl KindSample {
         let mut points = Vec::new();
         for &threads in threads {
             let point = |access| Point {
-                cache: PageCache::Cold, slides: self.slides.len(), storage: self.storage, ..loader.point(&self.name, access, threads) };
+                cache: PageCache::Cold,
+                slides: self.slides.len(),
+                storage: self.storage,
+                ..loader.point(&self.name, access, threads)
+            };
             points.extend(loader.access.iter().copied().map(point));
             for (workload, model) in models.covered(experiment.archive.models) {
                 let access = if workload == Workload::Train { Access::Shuffled } else { Access::Whole };

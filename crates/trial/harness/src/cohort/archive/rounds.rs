@@ -113,11 +113,13 @@ impl<'a> SampleUnit<'a> {
         environment.record_libraries(begun.libraries);
         for round in 0..entry::rounds(self.point, experiment) {
             for timing in in_round_order(timings, round).filter(|timing| timing.is_running()) {
-                let outcome =
-                    match self.patch_bytes.filter(|_| timing.builder.cell.point.workload == Workload::Fetch) {
-                        Some(patch_bytes) => self.fetch(timing, round, patch_bytes),
-                        None => self.load(timing, round, environment),
-                    };
+                let outcome = match self
+                    .patch_bytes
+                    .filter(|_| timing.builder.cell.point.workload == Workload::Fetch)
+                {
+                    Some(patch_bytes) => self.fetch(timing, round, patch_bytes),
+                    None => self.load(timing, round, environment),
+                };
                 timing.builder.failure = outcome.err();
                 if self.damaged.is_some() {
                     return Ok(());

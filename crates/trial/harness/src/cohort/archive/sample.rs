@@ -17,9 +17,9 @@ use slidegate_evidence::{KindStock, ScaleCount, Storage};
 use slidegate_storage::is_address;
 
 use super::stock::{StockedSlide, UnreadableList};
+use crate::clock::cpu_seconds;
 use crate::protocol::cohort::Survey;
 use crate::user_slides::{self, UserSlide};
-use crate::clock::cpu_seconds;
 use crate::{Experiment, derive_seed};
 
 /// Once the timed slides of a kind are surveyed, no other is begun after this long. Only slides with no pyramid
@@ -64,8 +64,8 @@ struct Tissue {
 
 /// A slide that opened, and cannot be read after all.
 struct UnreadableSlide {
- index: usize,
- error: slidegate::Error,
+    index: usize,
+    error: slidegate::Error,
 }
 
 fn storage_of(path: &Path) -> Storage {
@@ -181,7 +181,9 @@ impl Sampler<'_> {
                 break;
             }
             if !known.contains_key(&slides[index].path) {
-                let tissue = self.find_tissue(&reader, &slides[index]).map_err(|error| UnreadableSlide { index, error })?;
+                let tissue = self
+                    .find_tissue(&reader, &slides[index])
+                    .map_err(|error| UnreadableSlide { index, error })?;
                 known.insert(slides[index].path.clone(), tissue);
             }
         }
@@ -207,7 +209,10 @@ impl Sampler<'_> {
         let mut sample = Vec::new();
         for (index, share) in timed {
             let tissue = &known[&slides[index].path];
-            sample.push(self.sampled(&slides[index], tissue, share).map_err(|error| UnreadableSlide { index, error })?);
+            sample.push(
+                self.sampled(&slides[index], tissue, share)
+                    .map_err(|error| UnreadableSlide { index, error })?,
+            );
         }
         let storages = sample.iter().map(|slide| storage_of(&slide.slide.path));
         Ok((stock, KindSample { name, storage: storages.max().unwrap_or_default(), slides: sample }))
@@ -221,7 +226,9 @@ impl Sampler<'_> {
         while !slides.is_empty() {
             match self.try_sample(&slides, &mut known) {
                 Ok(sampled) => return Ok(Some(sampled)),
-                Err(UnreadableSlide { index, error }) => self.unreadable.add(&slides.remove(index).path, error)?,
+                Err(UnreadableSlide { index, error }) => {
+                    self.unreadable.add(&slides.remove(index).path, error)?
+                }
             }
         }
         Ok(None)

@@ -16,15 +16,15 @@ use slidegate_storage::is_address;
 
 use super::sample::SampledSlide;
 use crate::Experiment;
-use crate::cohort::loader_timing::{LoaderTiming, ExpectedPixels};
+use crate::cohort::loader_timing::{ExpectedPixels, LoaderTiming};
 
 use crate::decoding::Decoding;
 use crate::fidelity::Errors;
+use crate::inspected_slide::InspectedSlide;
 use crate::oracle::beyond_openslide;
 use crate::page_cache::CachedFiles;
 use crate::privacy::without_names;
 use crate::protocol::cohort::{BatchSource, LoaderWorkload, SampledPatch, Survey};
-use crate::inspected_slide::InspectedSlide;
 
 /// OpenSlide interpolates a coarser level's corners, and a DataLoader rounds a patch's side. Their patches at a target
 /// scale are only held to being the picture that was asked for.
@@ -40,7 +40,7 @@ struct OpenedSlide<'a> {
 
 pub(super) struct SampleSlides<'a> {
     slides: Vec<OpenedSlide<'a>>,
-    /// Those of the files that are in the file system.
+    /// The slides' files that are in the file system.
     pub files: CachedFiles,
 }
 
@@ -82,7 +82,8 @@ impl<'a> SampleSlides<'a> {
         for &sampled in sample {
             let (path, [x, y]) = (&sampled.slide.path, sampled.survey.mpp);
             let on_cpu = reader.open(path)?.with_mpp(Some(Mpp { x, y }));
-            let inspected = InspectedSlide::inspect(&sampled.slide.name, Origin::User, String::new(), path.clone())?;
+            let inspected =
+                InspectedSlide::inspect(&sampled.slide.name, Origin::User, String::new(), path.clone())?;
             match &inspected.container {
                 _ if is_address(path) => {}
                 Some(container) => files.extend(container.files.clone()),

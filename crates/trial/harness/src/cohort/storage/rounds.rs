@@ -83,13 +83,19 @@ impl<'a> StorageUnit<'a> {
     /// All the slides go to one loader, so a pass over them is far longer than a round.
     fn timings(&self, environment: &Environment) -> Vec<StorageTiming> {
         let experiment = self.launcher.experiment;
-        let common =
-            loader_timing::workload(&self.points[0], self.slides.paths(), &self.name, experiment, environment);
+        let common = loader_timing::workload(
+            &self.points[0],
+            self.slides.paths(),
+            &self.name,
+            experiment,
+            environment,
+        );
         let peer = |name| ContenderSetup::peer(name, BatchSource::Loader);
         let mut timings = Vec::new();
         for (source, point) in self.points.iter().enumerate() {
             let mut add = |reader, point: &Point, who, workload: &LoaderWorkload| {
-                let timed = loader_timing::LoaderTiming::new(timings.len(), point, who, workload, environment);
+                let timed =
+                    loader_timing::LoaderTiming::new(timings.len(), point, who, workload, environment);
                 timings.push(StorageTiming { reader, source, timed });
             };
             for who in contenders::at(point, experiment, self.plan, false) {
@@ -99,7 +105,7 @@ impl<'a> StorageUnit<'a> {
             let fetch = Point { workload: Workload::Fetch, ..point.clone() };
             add(StorageReader::Limit(None), &fetch, peer(FETCH), &on_host);
             if experiment.peers().any(|(name, _)| name == TIFFSLIDE) {
-                // It reads the stored pixels of each patch, and is spared resampling them.
+                // tiffslide reads the stored pixels of each patch, and is spared resampling them.
                 let patch = self.slides.stored_side(common.patch, common.mpp);
                 let workload = LoaderWorkload { patch, mpp: None, tensor: None, ..on_host };
                 add(StorageReader::Tiffslide, point, peer(TIFFSLIDE), &workload);
@@ -132,7 +138,8 @@ impl<'a> StorageUnit<'a> {
     }
 
     fn load(&mut self, timing: &mut StorageTiming, location: &Location, number: u32) -> Answer<StorageRound> {
-        let worker = if timing.reader == StorageReader::Loader { &mut *self.loader } else { &mut self.tiffslide };
+        let worker =
+            if timing.reader == StorageReader::Loader { &mut *self.loader } else { &mut self.tiffslide };
         let workload = &timing.timed.workload;
         if worker.id().is_none() {
             begin(worker, workload.threads, &workload.device)?;
@@ -149,7 +156,13 @@ impl<'a> StorageUnit<'a> {
         })
     }
 
-    fn round(&mut self, timing: &mut StorageTiming, location: &Location, number: u32, resident: f64) -> Answer<()> {
+    fn round(
+        &mut self,
+        timing: &mut StorageTiming,
+        location: &Location,
+        number: u32,
+        resident: f64,
+    ) -> Answer<()> {
         let round = match timing.reader {
             StorageReader::Limit(_) => self.fetch(timing, location, timing.timed.seed_of_round(number))?,
             _ => self.load(timing, location, number)?,
@@ -178,7 +191,10 @@ impl<'a> StorageUnit<'a> {
     fn run_rounds(&mut self, timings: &mut [StorageTiming], device: &str) -> Answer<()> {
         let (experiment, paths) = (self.launcher.experiment, self.slides.paths());
         begin(self.loader, self.points[0].threads, device).inspect_err(|failure| {
-            self.loader.record_system_failure(&format!("the loader's process could not be made ready: {}", failure.error));
+            self.loader.record_system_failure(&format!(
+                "the loader's process could not be made ready: {}",
+                failure.error
+            ));
         })?;
         let serve = |point| ServedSlides::serve(&paths, point, self.launcher.without_gpu());
         let sources: Vec<_> = self.points.iter().map(serve).collect();

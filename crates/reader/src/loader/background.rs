@@ -6,13 +6,13 @@ use std::thread::JoinHandle;
 
 use crate::{Interrupt, fork};
 
-type Chore = Box<dyn FnOnce() + Send>;
+type BackgroundJob = Box<dyn FnOnce() + Send>;
 
-/// Hands out chores, which are begun in order.
+/// Hands out jobs, which are begun in order.
 #[derive(Clone)]
-pub(super) struct Chores(Sender<Chore>);
+pub(super) struct BackgroundQueue(Sender<BackgroundJob>);
 
-impl Chores {
+impl BackgroundQueue {
     /// Has `work` done on `value`, unless all its owners have let go of it by then.
     pub fn prepare<T: Send + Sync + 'static>(&self, value: &Arc<T>, work: fn(&T)) {
         let value = Arc::downgrade(value);
@@ -25,25 +25,25 @@ impl Chores {
     }
 }
 
-/// The threads end when every [`Chores`] has been dropped.
-pub(super) struct ChoreThreads {
-    inbox: Arc<Mutex<Receiver<Chore>>>,
+/// The threads end when every [`BackgroundQueue`] has been dropped.
+pub(super) struct BackgroundThreads {
+    inbox: Arc<Mutex<Receiver<BackgroundJob>>>,
     stopped: Interrupt,
     threads: Vec<JoinHandle<()>>,
 }
 
-fn do_chores(inbox: &Mutex<Receiver<Chore>>) {
-    while let Some(chore) = inbox.lock().ok().and_then(|inbox| inbox.recv().ok()) {
-        fork::reading(chore);
+fn run_jobs(inbox: &Mutex<Receiver<BackgroundJob>>) {
+    while let Some(job) = inbox.lock().ok().and_then(|inbox| inbox.recv().ok()) {
+        fork::reading(job);
     }
 }
 
-impl ChoreThreads {
-    /// `stopped` ends the chores' waits for servers.
-    pub fn new(stopped: &Interrupt) -> (Self, Chores) {
+impl BackgroundThreads {
+    /// `stopped` ends the jobs' waits for servers.
+    pub fn new(stopped: &Interrupt) -> (Self, BackgroundQueue) {
         let (outbox, inbox) = channel();
         let inbox = Arc::new(Mutex::new(inbox));
-        (Self { inbox, stopped: stopped.clone(), threads: Vec::new() }, Chores(outbox))
+        (Self { inbox, stopped: stopped.clone(), threads: Vec::new() }, BackgroundQueue(outbox))
     }
 
     /// Gives the number of threads. If the system refuses them, each batch opens its own slides.
@@ -51,7 +51,7 @@ impl ChoreThreads {
         for _ in self.threads.len()..threads {
             let (inbox, stopped) = (self.inbox.clone(), self.stopped.clone());
             let builder = std::thread::Builder::new().name("slidegate-ahead".to_owned());
-            self.threads.extend(builder.spawn(move || stopped.watch(|| do_chores(&inbox))));
+            self.threads.extend(builder.spawn(move || stopped.watch(|| run_jobs(&inbox))));
         }
         self.threads.len()
     }

@@ -42,7 +42,7 @@ def random_corners(path: str, workload: Workload, count: int, random: np.random.
     grid, size = survey(path, workload.patch, None)
     last = np.subtract(size, workload.patch)
     corners = grid[random.integers(len(grid), size=count)] + random.integers(workload.patch, size=(count, 2))
-    # Patches that reach over the edge go round to the other side. Moved up to the edge, they would be aligned.
+    # Patches that reach over the edge wrap round. Moved up to the edge, they would be aligned.
     wrapped: Coordinates = corners % (last + 1)
     return wrapped
 

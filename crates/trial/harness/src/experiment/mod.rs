@@ -367,7 +367,7 @@ impl Experiment {
         self.fixtures.iter_mut().skip(1).for_each(|choice| choice.models = Coverage::None);
     }
 
-    /// Runs these models in place of the experiment's, if any are given. A model is trained if its name starts with `train=`.
+    /// Runs these models in place of the experiment's, if any are given. The prefix `train=` asks for training.
     pub fn choose_models(&mut self, models: &[String]) -> Result<()> {
         if models.is_empty() {
             return Ok(());

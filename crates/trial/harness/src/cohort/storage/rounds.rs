@@ -8,7 +8,7 @@ use slidegate_evidence::{
 use super::limit::best_depth;
 use super::source::ServedSlides;
 use crate::cohort::contenders::{self, ContenderSetup};
-use crate::cohort::loader_timing;
+use crate::cohort::loader_timing::{self, LoaderTiming};
 use crate::cohort::slides::CohortSlides;
 use crate::experiment::cohort::CohortPlan;
 use crate::launcher::Launcher;
@@ -32,7 +32,7 @@ struct StorageTiming {
     reader: StorageReader,
     /// An index into the unit's points.
     source: usize,
-    timed: loader_timing::LoaderTiming,
+    inner: LoaderTiming,
 }
 
 /// What a round of any reader comes to.
@@ -94,9 +94,9 @@ impl<'a> StorageUnit<'a> {
         let mut timings = Vec::new();
         for (source, point) in self.points.iter().enumerate() {
             let mut add = |reader, point: &Point, who, workload: &LoaderWorkload| {
-                let timed =
-                    loader_timing::LoaderTiming::new(timings.len(), point, who, workload, environment);
-                timings.push(StorageTiming { reader, source, timed });
+                let inner =
+                    LoaderTiming::new(timings.len(), point, who, workload, environment);
+                timings.push(StorageTiming { reader, source, inner });
             };
             for who in contenders::at(point, experiment, self.plan, false) {
                 add(StorageReader::Loader, point, who, &common);
@@ -115,7 +115,7 @@ impl<'a> StorageUnit<'a> {
     }
 
     fn fetch(&mut self, timing: &mut StorageTiming, location: &Location, seed: u64) -> Answer<StorageRound> {
-        let workload = &timing.timed.workload;
+        let workload = &timing.inner.workload;
         let mut fetch = Fetch {
             paths: workload.paths.clone(),
             location: location.clone(),
@@ -140,13 +140,13 @@ impl<'a> StorageUnit<'a> {
     fn load(&mut self, timing: &mut StorageTiming, location: &Location, number: u32) -> Answer<StorageRound> {
         let worker =
             if timing.reader == StorageReader::Loader { &mut *self.loader } else { &mut self.tiffslide };
-        let workload = &timing.timed.workload;
+        let workload = &timing.inner.workload;
         if worker.id().is_none() {
             begin(worker, workload.threads, &workload.device)?;
         }
         let request = |load| Request::LoadFrom(LoadFrom { load, location: location.clone() });
         let LoadedFrom { loaded, patches_by_slide, served } =
-            timing.timed.load(worker, number, request, self.slides, self.launcher.experiment)?;
+            timing.inner.load(worker, number, request, self.slides, self.launcher.experiment)?;
         Ok(StorageRound {
             patches_by_slide,
             wall_s: loaded.wall_s,
@@ -164,15 +164,15 @@ impl<'a> StorageUnit<'a> {
         resident: f64,
     ) -> Answer<()> {
         let round = match timing.reader {
-            StorageReader::Limit(_) => self.fetch(timing, location, timing.timed.seed_of_round(number))?,
+            StorageReader::Limit(_) => self.fetch(timing, location, timing.inner.seed_of_round(number))?,
             _ => self.load(timing, location, number)?,
         };
         let patches = (round.patches_by_slide.iter().sum::<f64>().round() as u64).max(1);
         timing
-            .timed
+            .inner
             .builder
             .add_round(Sample { round: number, patches, wall_s: round.wall_s, cpu_s: round.cpu_s }, resident);
-        let cell = &mut timing.timed.builder.cell;
+        let cell = &mut timing.inner.builder.cell;
         cell.setting = round.setting;
         // It is the mirror's copy that is resident, and not the reader's.
         cell.resident = cell.resident.filter(|_| location.storage == Storage::Local);
@@ -200,11 +200,11 @@ impl<'a> StorageUnit<'a> {
         let sources: Vec<_> = self.points.iter().map(serve).collect();
         for number in 0..experiment.loader.rounds {
             let resident = self.slides.files.set_page_cache(PageCache::Warm, self.loader.incidents())?;
-            for timing in in_round_order(timings, number).filter(|timing| timing.timed.is_running()) {
+            for timing in in_round_order(timings, number).filter(|timing| timing.inner.is_running()) {
                 if timing.reader == StorageReader::Tiffslide && number >= experiment.matrix.fewer_rounds {
                     continue;
                 }
-                timing.timed.builder.failure = match &sources[timing.source] {
+                timing.inner.builder.failure = match &sources[timing.source] {
                     Ok(source) => self.round(timing, &source.location, number, resident).err(),
                     Err(failure) => Some(failure.clone()),
                 };
@@ -217,9 +217,9 @@ impl<'a> StorageUnit<'a> {
         let device = if results.environment.no_gpu.is_none() { "cuda:0" } else { "cpu" };
         let mut timings = self.timings(&results.environment);
         let of_all = self.run_rounds(&mut timings, device).err();
-        for StorageTiming { timed, .. } in timings {
-            let Point { storage, latency_ms, .. } = timed.builder.cell.point;
-            timed.save(of_all.as_ref(), &format!("{}/{storage}-{latency_ms}-ms", self.name), results);
+        for StorageTiming { inner, .. } in timings {
+            let Point { storage, latency_ms, .. } = inner.builder.cell.point;
+            inner.save(of_all.as_ref(), &format!("{}/{storage}-{latency_ms}-ms", self.name), results);
         }
     }
 }

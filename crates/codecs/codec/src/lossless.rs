@@ -7,7 +7,7 @@ use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
 use ruzstd::decoding::StreamingDecoder;
-use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, memory};
+use slidegate_core::{Codec, Compression, Depth, Encoding, Result, memory};
 
 use crate::Rows;
 use crate::error::corrupt;

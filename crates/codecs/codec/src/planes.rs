@@ -58,7 +58,7 @@ impl Layout {
         let upsampling = if filtered { Upsampling::Triangle } else { Upsampling::Repeat };
         let mut layout =
             Self { size, left: 0, planes: Default::default(), sampling, upsampling, colour, alpha, len: 0 };
-        for index in 0..stream.components {
+        for index in 0..header.components {
             let Size { width, height } = layout.plane_size(index);
             let stride = width.next_multiple_of(align) as usize;
             layout.planes[index] = PlaneLayout { offset: layout.len, stride, step: 1 };

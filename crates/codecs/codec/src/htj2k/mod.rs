@@ -52,7 +52,7 @@ impl Decoder {
     ) -> Option<Result<()>> {
         let picture = self.parser.parse(bytes).ok()?;
         let shape = plain_shape(picture)?;
-        let is_plain = shape.has_sizes((0..stream.components).map(|index| layout.plane_size(index)));
+        let is_plain = shape.has_sizes((0..header.components).map(|index| layout.plane_size(index)));
         let mut job = Job { bytes, picture, window, blocks: &mut self.blocks, work: &mut self.work };
         is_plain.then(|| job.decode(shape).map(|planes| store(job.work, shape, &planes, layout, out)))
     }

@@ -182,7 +182,8 @@ impl Slide {
             return self.paint_tiles(image, level, start, picture, rect);
         }
         // On a Leica slide OpenSlide does not interpolate. It rounds toward each scanned region's own corner.
-        for Area { place, .. } in &image.areas {
+        // The first region lies on top, so it is painted last.
+        for Area { place, .. } in image.areas.iter().rev() {
             let part = |start: f64, len: u32, origin: u32, side: u32| {
                 let first = (start - f64::from(origin)) as i64;
                 let [from, to] = [first, first + i64::from(len)].map(|at| at.clamp(0, side.into()));
@@ -225,7 +226,8 @@ impl Slide {
 
         let mut stored = Picture { pixels: &mut memory::zeroed(read.pixels.len() / 3 * 4)?, width };
         make_opaque(&read.pixels, stored.pixels.as_chunks_mut().0);
-        if is_complete {
+        // An NDPI has a seam every few rows, so there the rounding at seams shows too.
+        if is_complete && !image.is_in_intervals() {
             add_shifted(&stored, weights, picture, rect);
             return Ok(());
         }

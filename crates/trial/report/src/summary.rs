@@ -5,7 +5,7 @@ use slidegate_evidence::{Results, Status};
 use crate::findings::{self, NO_VERDICT};
 use crate::first_screen::{self, FirstScreen, KindLine};
 use crate::table::{Entry, Table};
-use crate::text::{group, list, markdown, plain, wrap};
+use crate::text::{list, markdown, plain, wrap};
 use crate::view::{BATCH, CORES, READS, View, hardware};
 use crate::{bars, charts, cohort, stock};
 
@@ -50,19 +50,28 @@ fn unreadable_files(view: &View) -> Option<ProblemList> {
     ProblemList::new("Files that cannot be read", problems)
 }
 
-fn unmeasured_cells(view: &View) -> Option<ProblemList> {
-    let groups = findings::unmeasured(view).into_iter();
-    let problems = groups.map(|cells| Problem { title: cells.title(view), detail: cells.reason.to_owned() });
-    ProblemList::new("Cells not measured", problems)
+/// The cells that were not measured and whose status is `wanted`.
+fn cells_with(view: &View, wanted: impl Fn(Status) -> bool) -> impl Iterator<Item = Problem> {
+    let groups = findings::unmeasured(view).into_iter().filter(move |cells| wanted(cells.status));
+    groups.map(|cells| Problem { title: cells.title(view), detail: cells.reason.to_owned() })
 }
 
-/// The contenders that have cells of each status but `measured`, without the cells.
-fn unmeasured_in_brief(view: &View) -> String {
-    let cells = view.results.cells.iter().filter(|cell| cell.status != Status::Measured);
-    let statuses = group(cells, |cell| cell.status).into_iter().map(|(status, cells)| {
-        format!(" Some cells of {} are {status}.", list(cells.iter().map(|cell| &cell.contender), 6))
-    });
-    statuses.collect()
+fn unmeasured_cells(view: &View) -> Option<ProblemList> {
+    ProblemList::new("Cells not measured", cells_with(view, |_| true))
+}
+
+/// The terminal gives these in full: a report on a team's slides withholds their reasons.
+fn failed_cells(view: &View) -> Option<ProblemList> {
+    ProblemList::new("Cells that failed", cells_with(view, |status| status != Status::Unavailable))
+}
+
+/// The contenders that could not run here, without their cells.
+fn unavailable_in_brief(view: &View) -> String {
+    let cells = view.results.cells.iter().filter(|cell| cell.status == Status::Unavailable);
+    match list(cells.map(|cell| &cell.contender), 6) {
+        names if names.is_empty() => names,
+        names => format!(" Some cells of {names} are unavailable."),
+    }
 }
 
 fn first_screen_in_markdown(view: &View) -> String {
@@ -165,15 +174,15 @@ pub(crate) fn for_pull_request(view: &View) -> String {
 pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
     let mut out = first_screen_in_terminal(&view);
-    for ProblemList { heading, problems } in
-        [failed_gates(&view), unreadable_files(&view)].into_iter().flatten()
+    let lists = [failed_gates(&view), failed_cells(&view), unreadable_files(&view)];
+    for ProblemList { heading, problems } in lists.into_iter().flatten()
     {
         out += &format!("\n{heading}\n");
         for Problem { title, detail } in &problems {
             out += &(wrap(title, 2) + &wrap(detail, 6));
         }
     }
-    out += &format!("\n{}", wrap(&(findings::gate_counts(&view) + &unmeasured_in_brief(&view)), 0));
+    out += &format!("\n{}", wrap(&(findings::gate_counts(&view) + &unavailable_in_brief(&view)), 0));
     if results.archive.is_some() {
         return out;
     }

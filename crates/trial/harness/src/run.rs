@@ -289,7 +289,7 @@ pub fn run(
         run.command += &format!(" --only {}", words.join(","));
     }
     let wanted = run.wanted_units(&names)?;
-    let mut results = run.begin(environment, &slides, archive.as_ref(), names, &mut tell)?;
+    let results = run.begin(environment, &slides, archive.as_ref(), names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
     for list in &mut work_lists {

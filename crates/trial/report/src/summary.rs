@@ -175,8 +175,7 @@ pub fn closing_table(results: &Results) -> String {
     let view = View::new(results);
     let mut out = first_screen_in_terminal(&view);
     let lists = [failed_gates(&view), failed_cells(&view), unreadable_files(&view)];
-    for ProblemList { heading, problems } in lists.into_iter().flatten()
-    {
+    for ProblemList { heading, problems } in lists.into_iter().flatten() {
         out += &format!("\n{heading}\n");
         for Problem { title, detail } in &problems {
             out += &(wrap(title, 2) + &wrap(detail, 6));

@@ -62,7 +62,7 @@ impl CohortUnit<'_> {
     fn run_rounds(&mut self, timings: &mut [LoaderTiming], environment: &mut Environment) -> Answer<()> {
         let begun = loader_timing::begin(self.worker, &self.points[0], self.experiment, environment)?;
         environment.record_libraries(begun.libraries);
-        for round in 0..entry::rounds(&self.points[0], self.experiment) {
+        for round in 0..loader_timing::rounds(&self.points[0], self.experiment) {
             let resident = self.slides.files.set_page_cache(PageCache::Warm, self.worker.incidents())?;
             for timing in in_round_order(timings, round).filter(|timing| timing.is_running()) {
                 timing.builder.failure = self.round(timing, round, resident, environment).err();

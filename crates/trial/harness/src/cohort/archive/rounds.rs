@@ -111,7 +111,7 @@ impl<'a> SampleUnit<'a> {
         let experiment = self.launcher.experiment;
         let begun = loader_timing::begin(self.worker, self.point, experiment, environment)?;
         environment.record_libraries(begun.libraries);
-        for round in 0..entry::rounds(self.point, experiment) {
+        for round in 0..loader_timing::rounds(self.point, experiment) {
             for timing in in_round_order(timings, round).filter(|timing| timing.is_running()) {
                 let outcome = match self
                     .patch_bytes

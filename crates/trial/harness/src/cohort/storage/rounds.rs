@@ -94,8 +94,7 @@ impl<'a> StorageUnit<'a> {
         let mut timings = Vec::new();
         for (source, point) in self.points.iter().enumerate() {
             let mut add = |reader, point: &Point, who, workload: &LoaderWorkload| {
-                let inner =
-                    LoaderTiming::new(timings.len(), point, who, workload, environment);
+                let inner = LoaderTiming::new(timings.len(), point, who, workload, environment);
                 timings.push(StorageTiming { reader, source, inner });
             };
             for who in contenders::at(point, experiment, self.plan, false) {

@@ -10,7 +10,7 @@ use slidegate::{
     Loader, LoaderBatch, LoaderOptions, LoaderSlide, Options, PatchSpec, Pixels, Reader, Region, Size, Slide,
     SlidePatches,
 };
-use slidegate_fixtures::{Store, Temporary};
+use slidegate_fixtures::{Store, TemporarySlide};
 
 use crate::memory::copy;
 use crate::server::Server;
@@ -77,14 +77,14 @@ fn write_cohort(run: &Run, sources: &[Source], folder: &Path, server: &Server) -
 /// A slide that the cohort holds copies of, opened on the CPU for the right pixels.
 struct Source {
     slide: Slide,
-    file: Temporary,
+    file: TemporarySlide,
 }
 
 fn sources() -> Result<Vec<Source>> {
     let (store, reader, mut sources) = (Store::from_env(), Reader::new(Options::default()), Vec::new());
     for seed in 0..SEEDS {
         for kind in KINDS {
-            let file = Temporary::new(&store, kind, 36, seed)?;
+            let file = TemporarySlide::new(&store, kind, 36, seed)?;
             sources.push(Source { slide: reader.open(&file.path)?, file });
         }
     }

@@ -37,8 +37,8 @@ fn results() -> Results {
 fn summary(results: &Results) -> String {
     let folder = tempfile::tempdir().unwrap();
     let page = std::fs::read_to_string(write(results, folder.path()).unwrap()).unwrap();
-    assert!(folder.path().join("mixing.png").is_file() && page.contains("<h2 id=mixing>"));
-    assert!(!page.contains("<h2 id=speed>") && !page.contains("There is no verdict"));
+    assert!(folder.path().join("mixing.png").is_file() && page.contains("<h2 id=\"mixing\">"));
+    assert!(!page.contains("<h2 id=\"speed\">") && !page.contains("There is no verdict"));
     std::fs::read_to_string(folder.path().join("summary.md")).unwrap()
 }
 

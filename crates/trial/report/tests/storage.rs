@@ -40,8 +40,8 @@ fn from_the_bucket(results: &mut Results) -> &mut Cell {
 fn summary(results: &Results) -> String {
     let folder = tempfile::tempdir().unwrap();
     let page = std::fs::read_to_string(write(results, folder.path()).unwrap()).unwrap();
-    assert!(folder.path().join("storage.png").is_file() && page.contains("<h2 id=storage>"));
-    assert!(!page.contains("<h2 id=whole>"));
+    assert!(folder.path().join("storage.png").is_file() && page.contains("<h2 id=\"storage\">"));
+    assert!(!page.contains("<h2 id=\"whole\">"));
     std::fs::read_to_string(folder.path().join("summary.md")).unwrap()
 }
 

@@ -12,6 +12,7 @@ pub enum Group {
     /// OpenSlide, as one self-contained library.
     OpenSlide,
     /// nvImageCodec with nvJPEG, nvJPEG2000 and nvTIFF.
+    #[strum(serialize = "nvimgcodec")]
     NvImageCodec,
     /// CUPTI, which counts copies for the traffic gate.
     Cupti,

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from multiprocessing import forkserver, resource_tracker
 from typing import TYPE_CHECKING
 
-from .protocol import Message, Open, Unavailable, converse, parse_open
+from .protocol import Message, Open, Unavailable, answer_requests, parse_open
 
 if TYPE_CHECKING:
     from .model_worker import ModelWorker
@@ -47,7 +47,8 @@ def start_forkserver(preload: list[str]) -> None:
     with contextlib.suppress(PermissionError):
         os.setpgid(0, group)
     forkserver.set_forkserver_preload([f"{__package__}.{name}" for name in preload])
-    # Its workers decode on the CPU. Should one make a CUDA context, each queue would hold page-locked memory.
+    # The DataLoader's workers decode on the CPU. Should one make a CUDA context, each queue would hold
+    # page-locked memory.
     queues = os.environ.pop(QUEUES, None)
     forkserver.ensure_running()
     if queues:
@@ -88,4 +89,4 @@ def serve() -> None:
             worker.exit_if_broken(error)
             raise
 
-    converse(respond)
+    answer_requests(respond)

@@ -3,14 +3,14 @@
 //! Damage in the wanted rows may show only at the end of a stream, as a wrong checksum or length. So each reads on
 //! to that end, where LZW and the run-length codecs only count, and Deflate has to inflate.
 
-use std::fmt::Display;
 use std::io::{self, Read};
 
 use flate2::{Decompress, FlushDecompress, Status};
 use ruzstd::decoding::StreamingDecoder;
-use slidegate_core::{Codec, Compression, Depth, Encoding, Error, Result, memory};
+use slidegate_core::{Codec, Compression, Depth, Encoding, Result, memory};
 
 use crate::Rows;
+use crate::error::corrupt;
 use crate::lzw::Lzw;
 
 /// Deflate copies its window after each call, so a call should cover a usual tile.
@@ -23,10 +23,6 @@ pub(crate) struct Decoders {
     deflate: Option<Decompress>,
     /// Where Deflate's unwanted rows go.
     unwanted: Vec<u8>,
-}
-
-pub(crate) fn corrupt(codec: Codec, cause: impl Display) -> Error {
-    Error::malformed(format!("the {codec} data is corrupt: {cause}"))
 }
 
 impl Decoders {

@@ -9,9 +9,9 @@ use slidegate_codec::StoredTile;
 use slidegate_core::{ImagePatch, Plan, PlannedTile, Rect, Result};
 
 use super::Origin;
-use super::held::{Claim, Delivery, HeldPart};
-use super::runs::{Key, Part, Runs};
+use crate::held::{Claim, Delivery, HeldPart};
 use crate::level::Binding;
+use crate::runs::{Key, Part, Runs};
 use crate::{Engine, Level, Request};
 
 type PartsByKey = HashMap<Key, HeldPart>;

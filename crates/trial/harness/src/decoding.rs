@@ -17,7 +17,7 @@ pub(crate) enum Decoding {
 }
 
 impl Decoding {
-    /// That of one of our routes.
+    /// How one of our routes decodes.
     pub fn of_route(decoder: Option<DecoderName>) -> Self {
         decoder.map_or(Self::Cpu, Self::Gpu)
     }
@@ -30,11 +30,11 @@ impl Decoding {
         }
     }
 
-    pub fn tolerance(self, stream: &TileHeader) -> Tolerance {
+    pub fn tolerance(self, header: &TileHeader) -> Tolerance {
         match self {
-            Self::Gpu(name) => Decoder::named(name).tolerance(stream),
-            Self::PeerOnGpu if stream.codec == Codec::Jpeg => PEER_JPEG_TOLERANCE,
-            Self::Cpu | Self::PeerOnGpu => stream.tolerance(),
+            Self::Gpu(name) => Decoder::named(name).tolerance(header),
+            Self::PeerOnGpu if header.codec == Codec::Jpeg => PEER_JPEG_TOLERANCE,
+            Self::Cpu | Self::PeerOnGpu => header.tolerance(),
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use slidegate_engine::DECODERS;
 use slidegate_evidence::{Environment, Gpu, Library};
 
 use crate::memory::NVML;
-use slidegate_engine::DECODERS;
 
 /// What only the binary knows about itself.
 #[derive(Clone, Debug)]

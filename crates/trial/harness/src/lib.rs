@@ -9,6 +9,8 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+mod cell_builder;
+mod clock;
 mod cohort;
 mod container;
 mod damage;
@@ -18,12 +20,14 @@ mod experiment;
 mod fidelity;
 mod gates;
 mod incidents;
+mod inspected_slide;
 mod launcher;
 mod memory;
 mod mirror;
 mod models;
 mod oracle;
 mod page_cache;
+mod patch_sample;
 mod picture;
 mod pixel_file;
 mod privacy;
@@ -34,13 +38,10 @@ mod reference;
 mod remote_slide;
 mod resume;
 mod run;
-mod sample;
 mod scratch;
 mod seed;
 mod slide_trial;
 mod stamp;
-mod subject;
-mod tally;
 mod tiles;
 mod timed_slide;
 mod timing;
@@ -53,7 +54,6 @@ mod worker;
 
 pub use environment::{Build, environment};
 pub use experiment::Experiment;
-pub use picture::encode_png;
 pub use process::first_cores;
 pub use progress::Progress;
 pub use run::{Outcome, Run, run};

@@ -1,6 +1,6 @@
 //! Chooses the reader that says what a slide's pixels are, and checks it against the others.
 //!
-//! It is OpenSlide, except on the traits listed here and on slides that OpenSlide refuses: then it is
+//! The oracle is OpenSlide, except on the traits listed here and on slides that OpenSlide refuses: then it is
 //! tifffile or wsidicom. A generated slide's source pixels settle any disagreement.
 
 use std::sync::Arc;
@@ -8,28 +8,29 @@ use std::sync::Arc;
 use slidegate::{Codec, Region, RouteName, Size};
 use slidegate_core::{Container, Family, TiledImage};
 use slidegate_evidence::{GateStatus, Picture, Tolerance};
+use slidegate_fixtures::Truth;
 use slidegate_libraries::PythonWorker;
 
 use crate::fidelity::{self, Errors};
-use crate::launcher::Launcher;
+use crate::inspected_slide::InspectedSlide;
+use crate::launcher::{Launcher, WorkerOptions};
 use crate::picture::{crop, side_by_side};
 use crate::process::Process;
 use crate::protocol::{Open, Opened};
 use crate::reference::{COARSE_SIDE, Reference};
-use crate::subject::Subject;
 
 /// The trait of a slide, if any, that OpenSlide 4.0.1 is known to refuse or to get wrong.
-pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
-    let Container { info, levels, .. } = subject.container.as_ref()?;
+pub(crate) fn beyond_openslide(inspected: &InspectedSlide) -> Option<&'static str> {
+    let Container { info, levels, .. } = inspected.container.as_ref()?;
     let has_hole = |image: &Arc<TiledImage>| (image.stored_tiles().count() as u64) < image.grid.pixels();
     let traits = [
-        (subject.streams.iter().any(|stream| stream.codec == Codec::Htj2k), "HTJ2K"),
+        (inspected.tile_headers.iter().any(|header| header.codec == Codec::Htj2k), "HTJ2K"),
         (
-            subject.streams.iter().any(|stream| stream.warning.is_some()),
+            inspected.tile_headers.iter().any(|header| header.warning.is_some()),
             "a colour tag that disagrees with the stream",
         ),
         (info.focal_planes * info.optical_paths > 1, "several focal planes or optical paths"),
-        // It discards the stored tiles of the coarser levels above such a hole.
+        // OpenSlide discards the stored tiles of the coarser levels above such a hole.
         (
             info.format == "aperio" && levels[..levels.len() - 1].iter().any(has_hole),
             "zero-length Aperio tiles below the coarsest level",
@@ -46,8 +47,10 @@ pub(crate) fn beyond_openslide(subject: &Subject) -> Option<&'static str> {
     traits.iter().find(|(present, _)| *present).map(|(_, name)| *name)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum OracleName {
+    #[strum(serialize = "OpenSlide")]
     OpenSlide,
     Tifffile,
     Wsidicom,
@@ -55,7 +58,7 @@ pub(crate) enum OracleName {
 
 impl OracleName {
     pub fn name(self) -> &'static str {
-        ["OpenSlide", "tifffile", "wsidicom"][self as usize]
+        self.into()
     }
 }
 
@@ -63,6 +66,27 @@ impl OracleName {
 pub(crate) struct OracleReading {
     pub who: OracleName,
     pub reference: Reference,
+}
+
+impl OracleReading {
+    /// The mean error of the window that is furthest from a generated slide's source pixels.
+    fn error_from_source(&self, truth: &Truth, windows: &[Region]) -> f64 {
+        let mut worst = 0.0_f64;
+        for window in windows {
+            let source = crop(&truth.levels[window.level as usize], window);
+            worst = worst.max(Errors::between(&self.reference.expected(window), &source).mean());
+        }
+        worst
+    }
+
+    fn errors_from(&self, other: &Self, windows: &[Region]) -> Errors {
+        let mut errors = Errors::default();
+        for window in windows {
+            errors =
+                errors + Errors::between(&self.reference.expected(window), &other.reference.expected(window));
+        }
+        errors
+    }
 }
 
 /// What came of asking the oracles about a slide.
@@ -78,8 +102,8 @@ pub(crate) struct OracleCheck {
 
 /// The parts of a slide that the gates look at: a window on level 0, round its busiest tile, and the top
 /// left of each coarser level. Levels with rebuilt tiles are left out, since no two readers rebuild alike.
-pub(crate) fn windows(subject: &Subject) -> Vec<Region> {
-    let images = subject.container.as_ref().map_or(&[][..], |container| &container.levels);
+pub(crate) fn windows(inspected: &InspectedSlide) -> Vec<Region> {
+    let images = inspected.container.as_ref().map_or(&[][..], |container| &container.levels);
     let rebuilt = images.iter().position(|image| image.rebuild_from.is_some()).unwrap_or(usize::MAX);
     let window = |(index, level): (usize, &slidegate::Level)| {
         let side = if index == 0 { 2560 } else { COARSE_SIDE };
@@ -94,18 +118,18 @@ pub(crate) fn windows(subject: &Subject) -> Vec<Region> {
             |centre: u32, len: u32, side: u32| i64::from(centre.saturating_sub(len / 2).min(side - len));
         Region::new(index as u32, start(x, width, level.width), start(y, height, level.height), width, height)
     };
-    subject.info.iter().flat_map(|info| info.levels.iter().enumerate().take(rebuilt)).map(window).collect()
+    inspected.info.iter().flat_map(|info| info.levels.iter().enumerate().take(rebuilt)).map(window).collect()
 }
 
 /// Regions that reach over the four corners of level 0, which on a full-size slide are far from any window.
-pub(crate) fn corners(subject: &Subject) -> Vec<Region> {
-    let Some(info) = &subject.info else { return Vec::new() };
+pub(crate) fn corners(inspected: &InspectedSlide) -> Vec<Region> {
+    let Some(info) = &inspected.info else { return Vec::new() };
     let (right, bottom) = (i64::from(info.levels[0].width) - 33, i64::from(info.levels[0].height) - 21);
     [(-7, -5), (right, -5), (-7, bottom), (right, bottom)].map(|(x, y)| Region::new(0, x, y, 64, 48)).into()
 }
 
 /// A small region of a window, from its middle, to show in a report.
-pub(crate) fn showcase(window: &Region) -> Region {
+pub(crate) fn region_to_show(window: &Region) -> Region {
     let (width, height) = (window.width.min(160), window.height.min(120));
     Region::new(
         0,
@@ -118,16 +142,19 @@ pub(crate) fn showcase(window: &Region) -> Region {
 
 /// The processes of the three oracles.
 pub(crate) struct Oracles {
-    processes: [Process; 3],
+    openslide: Process,
+    tifffile: Process,
+    wsidicom: Process,
     threads: usize,
 }
 
 impl Oracles {
     pub fn new(launcher: &Launcher<'_>, threads: usize) -> Self {
-        let [tifffile, wsidicom] =
-            [PythonWorker::Tifffile, PythonWorker::Wsidicom].map(|worker| launcher.python(worker));
+        let openslide = WorkerOptions { route: Some(RouteName::OpenSlide), decoder: None, hide_gpu: true };
         Self {
-            processes: [launcher.ours(Some(RouteName::OpenSlide), None, true), tifffile, wsidicom],
+            openslide: launcher.ours(openslide),
+            tifffile: launcher.python(PythonWorker::Tifffile),
+            wsidicom: launcher.python(PythonWorker::Wsidicom),
             threads,
         }
     }
@@ -138,9 +165,13 @@ impl Oracles {
         who: OracleName,
         path: &std::path::Path,
     ) -> Result<(&mut Process, Opened), String> {
-        let process = &mut self.processes[who as usize];
+        let process = match who {
+            OracleName::OpenSlide => &mut self.openslide,
+            OracleName::Tifffile => &mut self.tifffile,
+            OracleName::Wsidicom => &mut self.wsidicom,
+        };
         let tile_cache_bytes = if who == OracleName::OpenSlide { 256 << 20 } else { 0 };
-        let open = Open { slide: path.to_owned(), threads: self.threads, tile_cache_bytes, poison: false };
+        let open = Open { tile_cache_bytes, ..Open::plain(path, self.threads) };
         let opened = process.open(&open).map_err(|failure| failure.error)?;
         Ok((process, opened))
     }
@@ -148,10 +179,10 @@ impl Oracles {
     fn read_windows(
         &mut self,
         who: OracleName,
-        subject: &Subject,
+        inspected: &InspectedSlide,
         windows: &[Region],
     ) -> Result<OracleReading, String> {
-        let (process, opened) = self.open(who, &subject.path)?;
+        let (process, opened) = self.open(who, &inspected.path)?;
         if opened.levels.len() < windows.len() {
             return Err(format!("it finds only {} of the levels", opened.levels.len()));
         }
@@ -159,101 +190,97 @@ impl Oracles {
             opened.levels.iter().map(|&(width, height)| Size::new(width, height)).collect(),
         );
         reference
-            .prepare(process, &[windows, &corners(subject)].concat())
+            .prepare(process, &[windows, &corners(inspected)].concat())
             .map_err(|failure| failure.error)?;
         Ok(OracleReading { who, reference })
     }
 
-    pub fn check(&mut self, subject: &Subject, tolerance: Tolerance) -> OracleCheck {
-        let windows = windows(subject);
-        let second = subject.container.as_ref().map(|container| {
+    pub fn check(&mut self, inspected: &InspectedSlide, tolerance: Tolerance) -> OracleCheck {
+        let windows = windows(inspected);
+        let second = inspected.container.as_ref().map(|container| {
             if container.family == Family::Dicom { OracleName::Wsidicom } else { OracleName::Tifffile }
         });
-        let first = self.read_windows(OracleName::OpenSlide, subject, &windows);
+        let first = self.read_windows(OracleName::OpenSlide, inspected, &windows);
         let second = second
             .ok_or_else(|| "there is none for this vendor".to_owned())
-            .and_then(|who| self.read_windows(who, subject, &windows));
-        let not_openslide = match (beyond_openslide(subject), &first) {
+            .and_then(|who| self.read_windows(who, inspected, &windows));
+        let not_openslide = match (beyond_openslide(inspected), &first) {
             (Some(name), _) => Some(format!("OpenSlide cannot be trusted with {name}")),
             (None, Err(why)) => Some(format!("OpenSlide does not read it: {why}")),
             (None, Ok(_)) => None,
         };
-        let picture = not_openslide
-            .as_ref()
-            .zip(first.as_ref().ok())
-            .and_then(|(why, first)| openslide_fault(subject, first, &windows[0], why));
+        let picture = match (&not_openslide, &first) {
+            (Some(why), Ok(first)) => openslide_fault(inspected, first, &windows[0], why),
+            _ => None,
+        };
         let mut notes: Vec<_> = not_openslide.iter().cloned().collect();
         notes.extend(second.as_ref().err().map(|why| format!("no second reader: {why}")));
-        let mut readings: Vec<_> =
-            first.ok().filter(|_| not_openslide.is_none()).into_iter().chain(second.ok()).collect();
+        let mut readings = Vec::from_iter(first.ok().filter(|_| not_openslide.is_none()));
+        readings.extend(second.ok());
 
-        let (mut status, mut picture) = (GateStatus::Skipped, picture);
-        if let Some(truth) = &subject.truth {
+        let mut check = OracleCheck {
+            reading: None,
+            not_openslide,
+            status: GateStatus::Skipped,
+            detail: String::new(),
+            picture,
+        };
+        if let Some(truth) = &inspected.truth {
             readings.retain(|reading| {
-                let off = |window: &Region| {
-                    Errors::between(
-                        &reading.reference.expected(window),
-                        &crop(&truth.levels[window.level as usize], window),
-                    )
-                    .mean()
-                };
-                let worst = windows.iter().map(off).fold(0.0, f64::max);
-                let verb = if worst <= truth.loss { "agrees with" } else { "is set aside: it differs from" };
-                notes.push(format!(
-                    "{} {verb} the source pixels (mean error {worst:.2}, loss {})",
-                    reading.who.name(),
-                    truth.loss
-                ));
-                worst <= truth.loss
+                let worst = reading.error_from_source(truth, &windows);
+                let (name, loss) = (reading.who.name(), truth.loss);
+                let verb = if worst <= loss { "agrees with" } else { "is set aside: it differs from" };
+                notes.push(format!("{name} {verb} the source pixels (mean error {worst:.2}, loss {loss})"));
+                worst <= loss
             });
-            status = if readings.is_empty() { GateStatus::Skipped } else { GateStatus::Passed };
+            if !readings.is_empty() {
+                check.status = GateStatus::Passed;
+            }
         } else if let [first, second] = &readings[..] {
-            let differences = windows.iter().map(|window| {
-                Errors::between(&first.reference.expected(window), &second.reference.expected(window))
-            });
-            let found = differences.fold(Errors::default(), |a, b| a + b).against(tolerance);
+            let found = first.errors_from(second, &windows).against(tolerance);
             notes.push(format!("OpenSlide against {}: {}", second.who.name(), fidelity::describe(&found)));
-            status = if found.holds() { GateStatus::Passed } else { GateStatus::Disputed };
-            if !found.holds() {
-                let region = showcase(&windows[0]);
-                let [a, b] = [first, second].map(|reading| reading.reference.expected(&region));
-                let pair = [("OpenSlide", &a[..]), (second.who.name(), &b[..])];
-                picture = side_by_side(
-                    &subject.record.name,
-                    "The oracles disagree.".to_owned(),
-                    region.size(),
-                    pair,
-                );
+            if found.holds() {
+                check.status = GateStatus::Passed;
+            } else {
+                check.status = GateStatus::Disputed;
+                check.picture = disagreement(inspected, first, second, &windows[0]);
                 readings.clear();
             }
         } else {
             notes.push("nothing else can confirm the oracle".to_owned());
         }
-        OracleCheck {
-            reading: readings.into_iter().next(),
-            not_openslide,
-            status,
-            detail: notes.join("; "),
-            picture,
-        }
+        OracleCheck { reading: readings.into_iter().next(), detail: notes.join("; "), ..check }
     }
+}
+
+/// Shows two oracles' pictures of the same region.
+fn disagreement(
+    inspected: &InspectedSlide,
+    first: &OracleReading,
+    second: &OracleReading,
+    window: &Region,
+) -> Option<Picture> {
+    let region = region_to_show(window);
+    let [a, b] = [first, second].map(|reading| reading.reference.expected(&region));
+    let pair = [(first.who.name(), &a[..]), (second.who.name(), &b[..])];
+    side_by_side(&inspected.record.name, "The oracles disagree.".to_owned(), region.size(), pair)
 }
 
 /// Shows OpenSlide's picture beside ours, on a generated slide that it reads wrongly.
 fn openslide_fault(
-    subject: &Subject,
+    inspected: &InspectedSlide,
     openslide: &OracleReading,
     window: &Region,
     why: &str,
 ) -> Option<Picture> {
-    let (truth, region) = (subject.truth.as_ref()?, showcase(window));
+    let (truth, region) = (inspected.truth.as_ref()?, region_to_show(window));
     let theirs = openslide.reference.expected(&region);
     let wrong = Errors::between(&theirs, &crop(&truth.levels[0], &region)).mean() > 4.0 * truth.loss.max(1.0);
     let slide =
-        wrong.then(|| slidegate::Reader::new(slidegate::Options::default()).open(&subject.path).ok())??;
-    let caption = format!("{why}. {}", subject.record.description);
+        wrong.then(|| slidegate::Reader::new(slidegate::Options::default()).open(&inspected.path).ok())??;
+    let caption = format!("{why}. {}", inspected.record.description);
     side_by_side(
-        &subject.record.name,
+        &inspected.record.name,
         caption,
         region.size(),
         [("OpenSlide", &theirs), ("slidegate", &slide.read(&[region]).ok()?.pixels)],

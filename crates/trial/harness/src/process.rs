@@ -28,19 +28,21 @@ pub(crate) type MakeCommand = Arc<dyn Fn() -> anyhow::Result<Command> + Send + S
 /// How soon a wait for an answer notices that the run is to stop.
 const STOP_POLL: Duration = Duration::from_millis(200);
 
-struct Running {
+struct RunningChild {
     child: Child,
     input: ChildStdin,
     lines: Receiver<String>,
     stderr_tail: Option<JoinHandle<VecDeque<String>>>,
-    /// Someone else ended it: a user, a scheduler, or a system that is short of memory.
+    /// Someone else ended the process: a user, a scheduler, or a system that is short of memory.
     killed: bool,
 }
 
 /// The first `count` of the `allowed` cores.
 pub fn first_cores(allowed: &CpuSet, count: usize) -> CpuSet {
     let mut chosen = CpuSet::new();
-    (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count).for_each(|core| chosen.set(core));
+    for core in (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).take(count) {
+        chosen.set(core);
+    }
     chosen
 }
 
@@ -66,7 +68,19 @@ fn lines(pipe: impl std::io::Read) -> impl Iterator<Item = String> {
         .map(|line| String::from_utf8_lossy(&line).into_owned())
 }
 
-impl Running {
+/// The start of each of the last three lines that a pipe carries.
+fn last_lines(pipe: impl std::io::Read) -> VecDeque<String> {
+    let mut tail = VecDeque::new();
+    for line in lines(pipe) {
+        tail.push_back(line.chars().take(300).collect());
+        if tail.len() > 3 {
+            tail.pop_front();
+        }
+    }
+    tail
+}
+
+impl RunningChild {
     fn start(mut command: Command) -> Answer<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = command.spawn().map_err(|cause| {
@@ -82,12 +96,7 @@ impl Running {
         let ((input, output), errors) = pipes.expect("all three were piped");
         let (sender, received) = channel();
         thread::spawn(move || lines(output).try_for_each(|line| sender.send(line)));
-        let stderr_tail = thread::spawn(move || {
-            lines(errors).fold(VecDeque::new(), |mut tail, line| {
-                tail.push_back(line.chars().take(300).collect());
-                tail.split_off(tail.len().saturating_sub(3))
-            })
-        });
+        let stderr_tail = thread::spawn(move || last_lines(errors));
         Ok(Self { child, input, lines: received, stderr_tail: Some(stderr_tail), killed: false })
     }
 
@@ -118,14 +127,14 @@ impl Running {
             Ok(line) => serde_json::from_str(&line).map_err(|_| {
                 format!(
                     "the worker wrote something that is not JSON: {}",
-                    incidents.screen(format!("{line:.200}"))
+                    incidents.redact(format!("{line:.200}"))
                 )
             }),
             Err(RecvTimeoutError::Timeout) => {
                 Err(format!("the worker hung: no answer in {} s", timeout.as_secs_f64()))
             }
             Err(RecvTimeoutError::Disconnected) => {
-                // Its output closes a moment before it can be waited for, and ending it here would hide the cause.
+                // A worker's output closes a moment before its exit, and killing it here would hide the cause.
                 let own = (0..200).find_map(|_| {
                     thread::sleep(Duration::from_millis(5));
                     self.child.try_wait().ok().flatten()
@@ -135,7 +144,7 @@ impl Running {
                     .is_some_and(|signal| [libc::SIGKILL, libc::SIGTERM].contains(&signal));
                 let status = self.end().map_or_else(|cause| cause.to_string(), |status| status.to_string());
                 let words = self.stderr_tail.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
-                Err(format!("the worker died ({status}): {}", incidents.screen(Vec::from(words).join(" | "))))
+                Err(format!("the worker died ({status}): {}", incidents.redact(Vec::from(words).join(" | "))))
             }
         }
     }
@@ -150,7 +159,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningChild {
     fn drop(&mut self) {
         let _ = self.end();
     }
@@ -163,12 +172,12 @@ pub(crate) struct Process {
     incidents: Arc<Incidents>,
     /// A peer that is killed may have used up the memory itself, and must not hold up the others.
     pub is_peer: bool,
-    /// It is the user's own program, any of whose words may quote the slide.
+    /// The process is the user's own program, any of whose words may quote the slide.
     pub is_custom: bool,
-    running: Option<Running>,
-    /// The slide that it should have open.
+    running: Option<RunningChild>,
+    /// The slide that the process should have open.
     slide: Option<Open>,
-    /// Its answer to opening that slide, unless it has been lost since.
+    /// The answer to opening that slide, unless the process has been lost since.
     opened: Option<Answer<Opened>>,
     pixels: Option<PixelFile>,
 }
@@ -206,7 +215,9 @@ impl Process {
         match (failure.class, request, &slide) {
             _ if failure.unavailable => {}
             (Some(ErrorClass::System), ..) if self.is_peer => failure.unavailable = true,
-            (Some(ErrorClass::System), ..) => self.spoil(&format!("the system failed: {}", failure.error)),
+            (Some(ErrorClass::System), ..) => {
+                self.record_system_failure(&format!("the system failed: {}", failure.error))
+            }
             (Some(ErrorClass::Data), Request::Read(read), Some(slide)) if !self.is_peer => {
                 let failed = FailedRead { slide: slide.clone(), regions: read.regions.clone() };
                 self.incidents.record_failed_read(failed);
@@ -222,7 +233,7 @@ impl Process {
         }
         let running = match &mut self.running {
             Some(running) => running,
-            none => none.insert(Running::start((self.make_command)().map_err(Failure::unavailable)?)?),
+            none => none.insert(RunningChild::start((self.make_command)().map_err(Failure::unavailable)?)?),
         };
         if let Some(cores) = request.cores() {
             confine(running.child.id(), cores)
@@ -239,7 +250,9 @@ impl Process {
         }
         let answer = answer.map_err(|why| {
             if self.running.take().is_some_and(|running| running.killed) && !self.is_peer {
-                self.incidents.spoil("a worker was killed from outside, as happens when memory runs out");
+                self.incidents.record_system_failure(
+                    "a worker was killed from outside, as happens when memory runs out",
+                );
             }
             self.opened = None;
             Failure::failed(self.without_path(&why))
@@ -247,7 +260,7 @@ impl Process {
         let malformed = |cause: serde_json::Error| {
             Failure::failed(format!(
                 "the worker's answer breaks the protocol: {}",
-                self.incidents.screen(cause.to_string())
+                self.incidents.redact(cause.to_string())
             ))
         };
         if answer.get("error").is_none_or(serde_json::Value::is_null) {
@@ -255,32 +268,32 @@ impl Process {
         }
         let mut failure: Failure = serde_json::from_value(answer).map_err(malformed)?;
         failure.error = if failure.unavailable && matches!(request, Request::Begin(_)) {
-            // It has been told of no slide.
+            // The worker has been told of no slide, so the message cannot quote one.
             failure.error
         } else if failure.unavailable && !self.is_custom {
             // What a reader lacks is worded by our worker for it.
-            self.screen_reason(&failure.error)
+            self.redact_reason(&failure.error)
         } else if failure.class == Some(ErrorClass::System) && !self.is_peer {
             // The unit will not be saved, so the message goes only to the terminal.
             failure.error
         } else {
             // An error may come from any library.
-            self.without_path(&self.incidents.screen(failure.error))
+            self.without_path(&self.incidents.redact(failure.error))
         };
         Err(failure)
     }
 
     /// What results may hold of a reason that concerns the open slide.
-    pub fn screen_reason(&self, reason: &str) -> String {
+    pub fn redact_reason(&self, reason: &str) -> String {
         match &self.slide {
-            Some(open) => self.incidents.screen_reason(reason, &open.slide),
-            None => self.incidents.screen_names(reason.to_owned()),
+            Some(open) => self.incidents.redact_reason(reason, &open.slide),
+            None => self.incidents.redact_names(reason.to_owned()),
         }
     }
 
-    /// Leaves the unit in hand undone, for a cause that is no contender's fault.
-    pub fn spoil(&self, why: &str) {
-        self.incidents.spoil(why);
+    /// Leaves the current unit undone, for a cause that is no contender's fault.
+    pub fn record_system_failure(&self, why: &str) {
+        self.incidents.record_system_failure(why);
     }
 
     /// Ends the process. The next request starts another.
@@ -325,7 +338,7 @@ impl Process {
     pub fn pixels(&mut self, len: usize) -> Answer<&mut [u8]> {
         let no_room = |cause| {
             let why = format!("no room for {len} bytes of pixels in shared memory: {cause}");
-            self.incidents.spoil(&why);
+            self.incidents.record_system_failure(&why);
             Failure::failed(why)
         };
         let file = match &mut self.pixels {
@@ -341,9 +354,11 @@ impl Process {
         let pixels = self.ready(len)?;
         // A worker that writes nothing must not pass on what an earlier read left here.
         let bytes = self.pixels(len)?;
-        read.ranges()
-            .into_iter()
-            .for_each(|range| bytes[range].iter_mut().take(48).for_each(|byte| *byte ^= 0x40));
+        for range in read.ranges() {
+            for byte in bytes[range].iter_mut().take(48) {
+                *byte ^= 0x40;
+            }
+        }
         let done: Done = self.ask(&Request::Read(Read { pixels, ..read.clone() }))?;
         if !(done.wall_s > 0.0 && done.cpu_s >= 0.0) {
             return Err(Failure::failed(format!(

@@ -12,14 +12,14 @@ use slidegate_evidence::{Results, Trial, set_aside};
 use crate::cohort::archive::SampledArchive;
 use crate::experiment::models::Coverage;
 use crate::incidents::Incidents;
+use crate::inspected_slide::SlideSource;
 use crate::launcher::Launcher;
 use crate::progress::{Forecast, Progress};
 use crate::resume::{self, Checkpoint};
 use crate::slide_trial::WorkerPool;
-use crate::subject::Source;
 use crate::units::{self, Shard, Task};
 use crate::user_slides::{self, UserSlide};
-use crate::work_list::{Input, Prepared, WorkList};
+use crate::work_list::{Input, PreparedInput, WorkList};
 use crate::{Build, Experiment, derive_seed, environment};
 
 /// One invocation of an experiment.
@@ -27,7 +27,7 @@ use crate::{Build, Experiment, derive_seed, environment};
 pub struct Run {
     /// What to try.
     pub experiment: Experiment,
-    /// The binary that runs it.
+    /// The binary that runs the experiment.
     pub build: Build,
     /// The command line, for the report. The filters are added to it, since they may name a slide.
     pub command: String,
@@ -47,7 +47,7 @@ pub struct Run {
     pub results: Option<PathBuf>,
     /// Results on the user's slides keep file names, readers' error messages, and crops of disputed tissue.
     pub disclose: bool,
-    /// Once this is set, the unit in hand is dropped and no other starts.
+    /// Once this is set, the current unit is dropped and no other starts.
     pub stop: Arc<AtomicBool>,
 }
 
@@ -57,7 +57,7 @@ pub struct Outcome {
     /// All that has been found, in this invocation and those that it resumed.
     pub results: Results,
     /// The units that are still pending because of something that was no contender's fault.
-    pub spoilt: usize,
+    pub undone: usize,
 }
 
 impl Run {
@@ -66,7 +66,7 @@ impl Run {
         let mut work_lists = Vec::new();
         for sample in &archive.samples {
             for slide in sample.gated() {
-                let input = Input::Slide { source: Source::User(slide), tiles: None };
+                let input = Input::Slide { source: SlideSource::User(slide), tiles: None };
                 work_lists.push(WorkList { input, tasks: vec![Task::Gates] });
             }
             let points = sample.points(&self.experiment, threads);
@@ -87,11 +87,11 @@ impl Run {
         let mut work_lists = Vec::new();
         for slide in slides {
             let coverage = if work_lists.is_empty() { Coverage::All } else { Coverage::First };
-            work_lists.push(timed(Source::User(slide.clone()), None, false, coverage));
+            work_lists.push(timed(SlideSource::User(slide.clone()), None, false, coverage));
         }
         for choice in &self.experiment.fixtures {
             let stand_in = choice.stand_in.as_ref().map(|name| name.get_ref().clone());
-            let source = Source::Fixture { name: choice.name.get_ref().clone(), stand_in };
+            let source = SlideSource::Fixture { name: choice.name.get_ref().clone(), stand_in };
             let mut list = timed(source, choice.tiles, choice.brief, choice.models);
             if choice.models_on_most_cores {
                 list.tasks.retain(|task| match task {
@@ -104,7 +104,7 @@ impl Run {
         let checked = self
             .experiment
             .checked()
-            .map(|entry| Source::Fixture { name: entry.name.clone(), stand_in: None });
+            .map(|entry| SlideSource::Fixture { name: entry.name.clone(), stand_in: None });
         let only_gates =
             |source| WorkList { input: Input::Slide { source, tiles: None }, tasks: vec![Task::Gates] };
         work_lists.extend(checked.map(only_gates));
@@ -195,15 +195,49 @@ impl Run {
                 (old.trial.title, old.trial.fingerprint) = (trial.title, trial.fingerprint);
                 let finished: HashSet<_> = old.finished.iter().collect();
                 old.pending = names.into_iter().filter(|name| !finished.contains(name)).collect();
-                old.trial
-                    .commands
-                    .extend((!old.trial.commands.contains(&self.command)).then(|| self.command.clone()));
+                if !old.trial.commands.contains(&self.command) {
+                    old.trial.commands.push(self.command.clone());
+                }
                 return Ok(old);
             }
             tell(&format!("starting afresh; the earlier results are in {}", set_aside(path)?.display()));
         }
         let archive = archive.map(|archive| archive.stock.clone());
         Ok(Results { pending: names, archive, ..Results::new(trial, environment) })
+    }
+
+    /// The core counts to time, from the most.
+    fn thread_counts(&self, cores: usize) -> Result<Vec<usize>> {
+        let mut threads = if self.threads.is_empty() { vec![cores] } else { self.threads.clone() };
+        threads.sort_unstable_by(|a, b| b.cmp(a));
+        threads.dedup();
+        ensure!(
+            threads.iter().all(|count| (1..=cores).contains(count)),
+            "--threads must be from 1 to {cores}, the cores that this process may use"
+        );
+        Ok(threads)
+    }
+
+    /// The units among `names` that pass the filters and fall in the shard.
+    fn wanted_units(&self, names: &[String]) -> Result<Vec<String>> {
+        let passing: Vec<_> = names.iter().filter(|name| units::passes(name, &self.filters)).collect();
+        let count = passing.len();
+        ensure!(
+            count > 0,
+            "no unit of work passes the filters; units have names such as {}",
+            names[1.min(names.len() - 1)]
+        );
+        let mut wanted = Vec::new();
+        for (position, name) in passing.into_iter().enumerate() {
+            if self.shard.is_none_or(|shard| shard.holds(position, count)) {
+                wanted.push(name.clone());
+            }
+        }
+        ensure!(
+            !wanted.is_empty(),
+            "this shard is empty, since there are fewer units of work than shards: {count}"
+        );
+        Ok(wanted)
     }
 
     fn save(&self, results: &Results) -> Result<()> {
@@ -224,7 +258,7 @@ pub fn run(
 ) -> Result<Outcome> {
     let (started, environment) = (Instant::now(), environment(&run.build));
     if run.quick {
-        run.experiment.quicken();
+        run.experiment.make_quick();
     }
     let is_on_archive = !run.slides.is_empty() && run.experiment.has_cohorts();
     if is_on_archive {
@@ -233,14 +267,7 @@ pub fn run(
     if !run.slides.is_empty() {
         run.experiment.without_fixtures();
     }
-    let mut threads = if run.threads.is_empty() { vec![environment.cores] } else { run.threads.clone() };
-    threads.sort_unstable_by(|a, b| b.cmp(a));
-    threads.dedup();
-    let cores = environment.cores;
-    ensure!(
-        threads.iter().all(|count| (1..=cores).contains(count)),
-        "--threads must be from 1 to {cores}, the cores that this process may use"
-    );
+    let threads = run.thread_counts(environment.cores)?;
 
     let (archive, slides, mut work_lists);
     if is_on_archive {
@@ -256,26 +283,13 @@ pub fn run(
     }
     let names: Vec<_> =
         work_lists.iter().flat_map(|list| list.tasks.iter().map(|task| task.name(list.name()))).collect();
-    run.filters = units::settle_filters(&run.filters, &names, &slides, &mut tell);
+    run.filters = units::normalise_filters(&run.filters, &names, &slides, &mut tell);
     for filter in &run.filters {
         let words: Vec<_> = filter.split(',').map(shlex::try_quote).collect::<Result<_, _>>()?;
         run.command += &format!(" --only {}", words.join(","));
     }
-    let mut wanted: Vec<_> = names.iter().filter(|name| units::passes(name, &run.filters)).cloned().collect();
-    ensure!(
-        !wanted.is_empty(),
-        "no unit of work passes the filters; units have names such as {}",
-        names[1.min(names.len() - 1)]
-    );
-    let (count, mut positions) = (wanted.len(), 0..);
-    wanted.retain(|_| {
-        positions.next().zip(run.shard).is_none_or(|(position, shard)| shard.holds(position, count))
-    });
-    ensure!(
-        !wanted.is_empty(),
-        "this shard is empty, since there are fewer units of work than shards: {count}"
-    );
-    let mut results = run.begin(environment, &slides, archive.as_ref(), names, &mut tell)?;
+    let wanted = run.wanted_units(&names)?;
+    let results = run.begin(environment, &slides, archive.as_ref(), names, &mut tell)?;
     let pending: HashSet<_> = results.pending.iter().collect();
     let wanted: HashSet<_> = wanted.into_iter().filter(|name| pending.contains(name)).collect();
     for list in &mut work_lists {
@@ -286,76 +300,122 @@ pub fn run(
 
     let incidents = Arc::new(Incidents::new(run.stop.clone(), !run.slides.is_empty() && !run.disclose));
     let launcher = Launcher { experiment: &run.experiment, build: &run.build, incidents: incidents.clone() };
-    let mut workers = WorkerPool::new(&launcher, threads[0]);
-    let is_over =
-        || incidents.is_stopped() || run.time_budget.is_some_and(|budget| started.elapsed() >= budget);
-    let (mut done, mut spoilt) = (0, 0);
-    let mut forecast = Forecast::new(work_lists.iter().flat_map(|list| &list.tasks));
+    let mut runner = UnitRunner {
+        run: &run,
+        launcher: &launcher,
+        workers: WorkerPool::new(&launcher, threads[0]),
+        most_threads: threads[0],
+        started,
+        forecast: Forecast::new(work_lists.iter().flat_map(|list| &list.tasks)),
+        results,
+        total: wanted.len(),
+        done: 0,
+        undone: 0,
+    };
     for list in &work_lists {
-        let (slide, mut prepared, mut told) = (list.name(), Prepared::default(), HashSet::new());
-        if let Input::Slide { source: Source::User(slide), .. } = &list.input {
-            incidents.set_private_paths(&slide.private_paths);
-        }
-        for (index, task) in list.tasks.iter().enumerate().take_while(|_| !is_over()) {
-            let (unit, checkpoint) = (task.name(slide), Checkpoint::of(&results));
-            let (left, began) = (Some(forecast.left()), Instant::now());
-            progress(Progress { done: done + spoilt, total: wanted.len(), unit: &unit, left });
-            let worked = list.work(task, &mut prepared, &mut workers, &mut results);
-            forecast.record(task, began.elapsed());
-            let mut log = incidents.take();
-            let sound = prepared.unchanged_slide();
-            let damage = sound.and_then(|slide_trial| {
-                Some((slide_trial, slide_trial.damage(&mut workers, &log.failed_reads)?))
-            });
-            log.system_failure = log.system_failure.or(incidents.take().system_failure);
-            if (worked.is_ok() || damage.is_some()) && log.system_failure.is_none() && !incidents.is_stopped()
-            {
-                let fresh = log.withheld.into_iter().filter(|words| told.insert(words.clone()));
-                fresh.for_each(|words| tell(&format!("{unit}: a reader said: {words}")));
-                if let Some((slide_trial, readers)) = damage {
-                    let why =
-                        format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
-                    tell(&format!("{unit}: {why}"));
-                    checkpoint.restore(&mut results);
-                    slide_trial.record_damage(&why, &mut results);
-                    let rest: Vec<_> = list.tasks[index..].iter().map(|task| task.name(slide)).collect();
-                    results.pending.retain(|name| !rest.contains(name));
-                    done += rest.len();
-                    results.finished.extend(rest);
-                    run.save(&results)?;
-                    break;
-                }
-                if incidents.private {
-                    results.pictures.clear();
-                }
-                results.pending.retain(|name| *name != unit);
-                results.finished.push(unit);
-                run.save(&results)?;
-                done += 1;
-                continue;
-            }
-            checkpoint.restore(&mut results);
-            // Workers and oracles remember their answers, which may have been spoilt too.
-            (workers, prepared) = (WorkerPool::new(&launcher, threads[0]), Prepared::default());
-            match worked {
-                _ if incidents.is_stopped() => {}
-                Ok(()) => {
-                    tell(&format!("{unit} is left undone: {}", log.system_failure.unwrap_or_default()));
-                    spoilt += 1;
-                }
-                Err(why) => {
-                    tell(&format!("the rest of {slide} is left undone: {why:#}"));
-                    spoilt += list.tasks.len() - index;
-                    break;
-                }
-            }
-        }
+        runner.run_list(list, &mut tell, &mut progress)?;
     }
+    let UnitRunner { mut results, done, undone, .. } = runner;
     slidegate_evidence::conclude(&mut results);
     run.save(&results)?;
     ensure!(
-        done + spoilt > 0 || wanted.is_empty() || incidents.is_stopped(),
+        done + undone > 0 || wanted.is_empty() || incidents.is_stopped(),
         "nothing was measured, because the time budget ran out before the first unit of work"
     );
-    Ok(Outcome { results, spoilt })
+    Ok(Outcome { results, undone })
+}
+
+/// Carries out units, and keeps the results of those that no failure of the system touched.
+struct UnitRunner<'a> {
+    run: &'a Run,
+    launcher: &'a Launcher<'a>,
+    workers: WorkerPool<'a>,
+    most_threads: usize,
+    started: Instant,
+    forecast: Forecast,
+    results: Results,
+    total: usize,
+    done: usize,
+    undone: usize,
+}
+
+impl UnitRunner<'_> {
+    fn is_over(&self) -> bool {
+        let is_out_of_time = self.run.time_budget.is_some_and(|budget| self.started.elapsed() >= budget);
+        self.launcher.incidents.is_stopped() || is_out_of_time
+    }
+
+    /// Moves `units` from pending to finished, and saves.
+    fn finish(&mut self, units: Vec<String>) -> Result<()> {
+        self.results.pending.retain(|name| !units.contains(name));
+        self.done += units.len();
+        self.results.finished.extend(units);
+        self.run.save(&self.results)
+    }
+
+    fn run_list(
+        &mut self,
+        list: &WorkList,
+        tell: &mut impl FnMut(&str),
+        progress: &mut impl FnMut(Progress<'_>),
+    ) -> Result<()> {
+        let incidents = &self.launcher.incidents;
+        let (slide, mut prepared, mut told) = (list.name(), PreparedInput::default(), HashSet::new());
+        if let Input::Slide { source: SlideSource::User(slide), .. } = &list.input {
+            incidents.set_private_paths(&slide.private_paths);
+        }
+        for (index, task) in list.tasks.iter().enumerate() {
+            if self.is_over() {
+                break;
+            }
+            let (unit, checkpoint) = (task.name(slide), Checkpoint::of(&self.results));
+            let (left, began) = (Some(self.forecast.left()), Instant::now());
+            progress(Progress { done: self.done + self.undone, total: self.total, unit: &unit, left });
+            let worked = list.work(task, &mut prepared, &mut self.workers, &mut self.results);
+            self.forecast.record(task, began.elapsed());
+
+            let log = incidents.take();
+            let slide_trial = prepared.unchanged_slide();
+            let damage = slide_trial.and_then(|trial| trial.damage(&mut self.workers, &log.failed_reads));
+            let system_failure = log.system_failure.or(incidents.take().system_failure);
+            if (worked.is_ok() || damage.is_some()) && system_failure.is_none() && !incidents.is_stopped() {
+                for words in log.withheld {
+                    if told.insert(words.clone()) {
+                        tell(&format!("{unit}: a reader said: {words}"));
+                    }
+                }
+                if let Some((slide_trial, readers)) = slide_trial.zip(damage) {
+                    let why =
+                        format!("the slide is damaged: {readers} cannot read it, so no more is tried on it");
+                    tell(&format!("{unit}: {why}"));
+                    checkpoint.restore(&mut self.results);
+                    slide_trial.record_damage(&why, &mut self.results);
+                    return self.finish(list.tasks[index..].iter().map(|task| task.name(slide)).collect());
+                }
+                if incidents.private {
+                    self.results.pictures.clear();
+                }
+                self.finish(vec![unit])?;
+                continue;
+            }
+
+            checkpoint.restore(&mut self.results);
+            // Workers and oracles remember their answers, which the same failure may have caused.
+            (self.workers, prepared) =
+                (WorkerPool::new(self.launcher, self.most_threads), PreparedInput::default());
+            match worked {
+                _ if incidents.is_stopped() => {}
+                Ok(()) => {
+                    tell(&format!("{unit} is left undone: {}", system_failure.unwrap_or_default()));
+                    self.undone += 1;
+                }
+                Err(why) => {
+                    tell(&format!("the rest of {slide} is left undone: {why:#}"));
+                    self.undone += list.tasks.len() - index;
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
 }

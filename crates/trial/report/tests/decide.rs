@@ -4,16 +4,18 @@ mod scenes;
 
 use scenes::*;
 use slidegate_evidence::*;
-use slidegate_report::{Current, Decision, Mode, decide};
+use slidegate_report::{CurrentBuild, Decision, Mode, decide};
 
 const MARKER: &str = "<!-- decided-by: experiments=svs,tiff route=tiff-cuda decoder=nvimgcodec -->";
 
-struct Project(tempfile::TempDir, Current);
+struct Project(tempfile::TempDir, CurrentBuild);
 
 impl Project {
     fn new(marker: &str) -> Self {
-        let current =
-            Current { code: "c0de".into(), libraries: vec![("nvidia_nvimgcodec_cu13".into(), "0.9".into())] };
+        let current = CurrentBuild {
+            code: "c0de".into(),
+            libraries: vec![("nvidia_nvimgcodec_cu13".into(), "0.9".into())],
+        };
         let project = Self(tempfile::tempdir().unwrap(), current);
         project.put("1.md", &format!("# Title\n\nBefore.\n\n{marker}\nold\n<!-- end -->\n\nAfter.\n"));
         project
@@ -129,7 +131,7 @@ fn check_holds_after_write_and_fails_on_any_drift() {
 
 #[test]
 fn staleness_fails_only_the_fresh_check() {
-    type Change = fn(&mut Current);
+    type Change = fn(&mut CurrentBuild);
     let changes: [(Change, &str); 2] = [
         (|current| current.code = "beef".into(), "the decoding code has changed"),
         (|current| current.libraries[0].1 = "1.0".into(), "from 0.9 to 1.0"),
@@ -255,17 +257,17 @@ fn each_condition_on_storage_follows_from_the_fetch_limits() {
         (1500.0, 16, ["**holds**. Its share is up to 67%", "**does not hold**. Fetching alone"]),
         (4000.0, 3, ["**does not hold**. Its share is up to 25%", "**holds**. Fetching alone"]),
     ] {
-        let mut bench = Bench::new(1, 0.0, 3);
+        let mut simulated = SimulatedTrial::new(1, 0.0, 3);
         for (storage, limit) in [(Storage::Local, warm_limit), (Storage::Mounted, 1100.0)] {
             let point =
                 Point { access: Access::Shuffled, storage, threads, ..point("jpeg", Workload::Decode, 128) };
-            bench.measure(&point, &[(contender("tiff-cuda/native", Role::Candidate), 1000.0)]);
-            bench.measure(
+            simulated.measure(&point, &[(contender("tiff-cuda/native", Role::Candidate), 1000.0)]);
+            simulated.measure(
                 &Point { workload: Workload::Fetch, ..point },
                 &[(contender(FETCH, Role::Peer), limit)],
             );
         }
-        project.report("storage", bench.results);
+        project.report("storage", simulated.results);
         project.run(Mode::Write);
         let adr = project.get("1.md");
         assert!(expected.iter().all(|words| adr.contains(words)), "{adr}");

@@ -16,7 +16,7 @@ fn draw(results: &Results) -> (String, String) {
 }
 
 fn section<'a>(page: &'a str, id: &str) -> &'a str {
-    page.split(&format!("<h2 id={id}>"))
+    page.split(&format!("<h2 id=\"{id}\">"))
         .nth(1)
         .unwrap_or_else(|| panic!("no {id}"))
         .split("<h2")
@@ -33,12 +33,12 @@ fn files(folder: &Path) -> Vec<String> {
 
 #[test]
 fn the_recommendation_comes_first_and_every_part_follows() {
-    let mut bench = matrix(1, 0.02, 5, 3, 2);
-    add_models(&mut bench);
-    bench.results.pending.push("unit-7".into());
-    let (page, summary) = draw(&bench.results);
+    let mut simulated = matrix(1, 0.02, 5, 3, 2);
+    add_models(&mut simulated);
+    simulated.results.pending.push("unit-7".into());
+    let (page, summary) = draw(&simulated.results);
     let first_screen = page.split("<h2").next().unwrap();
-    let terminal = closing_table(&bench.results);
+    let terminal = closing_table(&simulated.results);
     for text in [first_screen, summary.split("###").next().unwrap(), terminal.split("Gates:").next().unwrap()]
     {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -54,7 +54,7 @@ fn the_recommendation_comes_first_and_every_part_follows() {
         assert!(!text.contains("accept"));
     }
     assert_eq!(first_screen.matches("<img").count(), 1);
-    let verdicts = judge(&bench.results);
+    let verdicts = judge(&simulated.results);
     assert_eq!([verdicts[0].verdict, verdicts[1].verdict], [Ruling::Accept, Ruling::KeepCpu]);
     for verdict in &verdicts {
         assert!(
@@ -67,9 +67,9 @@ fn the_recommendation_comes_first_and_every_part_follows() {
         ("criteria", "5. Deployable"),
         ("models", "÷ DataLoader"),
         ("speed", "cold random"),
-        ("latency", "<td class=\"n\">50<td class=\"n\">99<td class=\"n\">100"),
-        ("time", "<td class=\"n\">4.00<td class=\"w\">gpu"),
-        ("bytes", "23.1 MB<td class=\"n\">24 MB"),
+        ("latency", "<td class=\"n\">50</td><td class=\"n\">99</td><td class=\"n\">100"),
+        ("time", "<td class=\"n\">4.00</td><td class=\"w\">gpu"),
+        ("bytes", "23.1 MB</td><td class=\"n\">24 MB"),
         ("pixels", "Difference"),
         ("fallback", "no CUDA driver"),
         ("unmeasured", "64 patches are all zero"),
@@ -90,7 +90,7 @@ fn the_recommendation_comes_first_and_every_part_follows() {
         "{row}"
     );
     assert_eq!(page.matches("src=").count(), page.matches("src=\"data:image/png;base64,").count());
-    assert_eq!(draw(&bench.results).0, page);
+    assert_eq!(draw(&simulated.results).0, page);
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn a_run_of_gates_alone_has_no_empty_sections() {
     assert!(
         ["speed", "peers", "latency", "time", "bytes", "pending"]
             .iter()
-            .all(|id| !page.contains(&format!("id={id}>")))
+            .all(|id| !page.contains(&format!("id=\"{id}\">")))
     );
     assert_eq!(page.matches("class=\"verdict").count(), 1);
     assert!(section(&page, "slides").contains("<details><summary>Show the table (60 rows)"));
@@ -222,14 +222,14 @@ fn every_name_and_message_stays_text() {
             _ => {}
         }
     }
-    let mut bench = matrix(1, 0.02, 3, 1, 1);
-    add_models(&mut bench);
-    bench.results.pending.push("unit".into());
-    bench
+    let mut simulated = matrix(1, 0.02, 3, 1, 1);
+    add_models(&mut simulated);
+    simulated.results.pending.push("unit".into());
+    simulated
         .results
         .other_environments
         .push(Environment { no_gpu: Some("none".into()), ..Environment::default() });
-    let mut value = serde_json::to_value(&bench.results).unwrap();
+    let mut value = serde_json::to_value(&simulated.results).unwrap();
     mark("", &mut value);
     let old: Results = serde_json::from_value(value).unwrap();
     let mut results = old.clone();
@@ -237,7 +237,7 @@ fn every_name_and_message_stays_text() {
 
     let ((page, summary), xml) = (draw(&results), junit(&results));
     let prose = summary.split("### To reproduce").next().unwrap();
-    assert!(page.contains("&lt;i x=&quot;&#39;&gt;&amp;") && !page.contains("<i x"));
+    assert!(page.contains("&lt;i x=&quot;'&gt;&amp;") && !page.contains("<i x"));
     assert!(prose.contains("&amp;\\|\\[a\\](b)\\`") && !prose.contains("<i x") && !summary.contains("\n# "));
     assert!(roxmltree::Document::parse(&xml).unwrap().descendants().all(|node| !node.has_tag_name("i")));
     for text in [page, summary, xml, closing_table(&results), compare(&old, &results).text] {

@@ -1,10 +1,10 @@
 //! An experiment's `[[cohorts]]` and `[loader]`, and the slides and points that follow from them.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate::RouteName;
-use slidegate_evidence::{Access, PageCache, Point, Storage, Workload};
-use slidegate_fixtures::{Member, catalogue, is_cohort_fixture};
+use slidegate_evidence::{Access, Point, Workload};
+use slidegate_fixtures::{CohortMember, catalogue, is_cohort_fixture};
 use toml::Spanned;
 
 use super::models::{Coverage, Models};
@@ -17,7 +17,7 @@ const FEWEST_TILES: u64 = 400;
 #[serde(deny_unknown_fields)]
 pub(crate) struct CohortPlan {
     pub name: String,
-    /// Its slides are of each kind in turn.
+    /// The cohort's slides are of each kind in turn.
     pub kinds: Vec<SlideKind>,
     #[serde(default)]
     pub models: Coverage,
@@ -26,7 +26,7 @@ pub(crate) struct CohortPlan {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SlideKind {
-    /// The generated fixture whose format and encoding it has.
+    /// The generated fixture whose format and encoding the slides have.
     pub like: Spanned<String>,
     pub tile: Option<u32>,
 }
@@ -71,31 +71,35 @@ impl LoaderPlan {
         self.slides.dedup();
         self.access.sort_unstable();
         self.access.dedup();
-        let rules = [
-            (
-                !self.slides.is_empty() && self.slides.iter().all(|count| (1..=4096).contains(count)),
-                "`slides` needs numbers from 1 to 4096",
-            ),
-            (self.access.iter().all(|access| access.is_of_cohort()), "`access` may be shuffled and whole"),
-            ((1..=4096).contains(&self.batch), "`batch` must be from 1 to 4096"),
-            ((0.25..=2.0).contains(&self.mpp), "`mpp` must be from 0.25 to 2"),
-            ((16..=1 << 20).contains(&self.tiles), "`tiles` must be from 16 to 1048576"),
-            (self.rounds > 0, "`rounds` must be at least 1"),
-            (
-                self.round_seconds > 0.0 && self.round_seconds <= 10.0,
-                "`round_seconds` must be above 0 and at most 10",
-            ),
-        ];
-        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[loader]: {message}")))
+        ensure!(
+            !self.slides.is_empty() && self.slides.iter().all(|count| (1..=4096).contains(count)),
+            "`slides` needs numbers from 1 to 4096"
+        );
+        ensure!(self.access.iter().all(|access| access.is_of_cohort()), "`access` may be shuffled and whole");
+        ensure!((1..=4096).contains(&self.batch), "`batch` must be from 1 to 4096");
+        ensure!((0.25..=2.0).contains(&self.mpp), "`mpp` must be from 0.25 to 2");
+        ensure!((16..=1 << 20).contains(&self.tiles), "`tiles` must be from 16 to 1048576");
+        ensure!(self.rounds > 0, "`rounds` must be at least 1");
+        ensure!(
+            self.round_seconds > 0.0 && self.round_seconds <= 10.0,
+            "`round_seconds` must be above 0 and at most 10"
+        );
+        Ok(())
     }
 
     /// Few small slides, small batches and short rounds.
-    pub fn quicken(&mut self) {
+    pub fn make_quick(&mut self) {
         self.slides.truncate(2);
         self.batch = self.batch.min(16);
         self.tiles = self.tiles.min(1024);
         self.rounds = self.rounds.min(2);
         self.round_seconds = self.round_seconds.min(0.1);
+    }
+
+    /// The loader alone, on one warm local slide. Whole slides are resampled to a model's input.
+    pub fn point(&self, cohort: &str, access: Access, threads: usize) -> Point {
+        let workload = if access == Access::Whole { Workload::Tensor } else { Workload::Decode };
+        Point { access, ..Point::new(cohort, workload, self.batch, threads) }
     }
 
     pub fn most_slides(&self) -> usize {
@@ -135,16 +139,16 @@ impl CohortPlan {
         Ok(())
     }
 
-    /// Its slides. A count of slides takes the first so many, and those hold at least `loader.tiles` between them.
+    /// The cohort's slides. A count of slides takes the first so many, and those hold at least `loader.tiles` between them.
     /// The first of each kind holds that many alone.
-    pub fn members(&self, loader: &LoaderPlan) -> Vec<Member> {
+    pub fn members(&self, loader: &LoaderPlan) -> Vec<CohortMember> {
         let mut members = Vec::new();
         for (index, kind) in (0..loader.most_slides().max(self.kinds.len())).zip(self.kinds.iter().cycle()) {
             let is_read_alone = index < self.kinds.len();
             let fewest_mixed = loader.slides.iter().copied().find(|&count| count > index);
             let sharers = fewest_mixed.filter(|_| !is_read_alone).unwrap_or(1);
             let tiles = loader.tiles.div_ceil(sharers as u64).max(FEWEST_TILES.min(loader.tiles));
-            members.push(Member { fixture: kind.like.get_ref().clone(), tile: kind.tile, tiles });
+            members.push(CohortMember { fixture: kind.like.get_ref().clone(), tile: kind.tile, tiles });
         }
         members
     }
@@ -162,23 +166,8 @@ impl CohortPlan {
         let mut units = Vec::new();
         for &threads in threads {
             for &access in &loader.access {
-                let (workload, counts) = match access {
-                    Access::Shuffled => (Workload::Decode, &loader.slides[..]),
-                    _ => (Workload::Tensor, &[1][..]),
-                };
-                let point = |&slides| Point {
-                    fixture: self.name.clone(),
-                    workload,
-                    model: None,
-                    cache: PageCache::Warm,
-                    tile_cache: false,
-                    access,
-                    slides,
-                    storage: Storage::Local,
-                    latency_ms: 0,
-                    batch: loader.batch,
-                    threads,
-                };
+                let counts = if access == Access::Shuffled { &loader.slides[..] } else { &[1] };
+                let point = |&slides| Point { slides, ..loader.point(&self.name, access, threads) };
                 units.push(counts.iter().map(point).collect());
             }
         }

@@ -10,10 +10,10 @@ mod unknown_name;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use slidegate::{Codec, DecoderName, RouteName};
-use slidegate_evidence::{Access, Memory, PageCache, Tolerance, Workload};
+use slidegate_evidence::{Access, Memory, PageCache, Point, Tolerance, Workload};
 use slidegate_fixtures::{Entry, catalogue};
 use slidegate_libraries::PythonWorker;
 use toml::Spanned;
@@ -102,10 +102,10 @@ pub(crate) struct FixtureChoice {
     /// A generated slide to use when this public one cannot be had.
     pub stand_in: Option<Name>,
     pub tiles: Option<u64>,
-    /// It gets only the points that a verdict needs.
+    /// The slide gets only the points that a verdict needs.
     #[serde(default)]
     pub brief: bool,
-    /// Its models run only on the most cores, where a GPU decoder gains least.
+    /// The slide's models run only on the most cores, where a GPU decoder gains least.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub models_on_most_cores: bool,
     #[serde(default)]
@@ -153,6 +153,51 @@ impl Default for Matrix {
             prefetch: 3,
             timeout_seconds: 120.0,
         }
+    }
+}
+
+impl Matrix {
+    /// Whether the matrix has the point's workload, page cache, tile cache and order of reading.
+    pub fn lists(&self, point: &Point) -> bool {
+        self.workloads.contains(&point.workload)
+            && self.cache.contains(&point.cache)
+            && self.tile_cache.contains(&point.tile_cache)
+            && self.access.contains(&point.access)
+    }
+
+    /// Puts the batch sizes in order, and refuses values that are out of range.
+    fn check(&mut self, budget: &Budget) -> Result<()> {
+        self.batch.sort_unstable();
+        self.batch.dedup();
+        let seconds = [self.round_seconds, self.slow_seconds, self.timeout_seconds];
+        ensure!((1..=4096).contains(&self.patch), "`patch` must be from 1 to 4096");
+        ensure!(
+            !self.batch.is_empty() && self.batch.iter().all(|size| (1..=4096).contains(size)),
+            "`batch` needs sizes from 1 to 4096"
+        );
+        ensure!(self.rounds > 0 && self.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1");
+        ensure!((1..=64).contains(&self.prefetch), "`prefetch` must be from 1 to 64");
+        ensure!(self.tiles > 0, "`tiles` must be at least 1");
+        ensure!(
+            seconds.iter().all(|&time| time > 0.0 && time <= 86_400.0),
+            "times must be above 0 seconds and at most a day"
+        );
+        ensure!(
+            !self
+                .workloads
+                .iter()
+                .any(|load| matches!(load, Workload::Infer | Workload::Train | Workload::Fetch)),
+            "the workloads are decode, tensor, viewer and tiles; [models] has infer and train"
+        );
+        ensure!(
+            !self.access.iter().any(|access| access.is_of_cohort()),
+            "`access` may be random and contiguous; [loader] has shuffled and whole"
+        );
+        ensure!(
+            budget.tile_cache_mb > 0 || !self.tile_cache.contains(&true),
+            "`tile_cache` is on, but `tile_cache_mb` is 0"
+        );
+        Ok(())
     }
 }
 
@@ -228,12 +273,12 @@ impl Experiment {
 
     fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Head {
+        struct Version {
             version: u32,
         }
         let document = Document::parse(text, &["cache", "access", "workloads", "models", "device"])?;
         // The version is read first, so that a newer file is refused for that and not for its new keys.
-        let Head { version } = document.read()?;
+        let Version { version } = document.read()?;
         ensure!(
             version == VERSION,
             "it has format version {version}, and this slidegate reads version {VERSION}"
@@ -241,8 +286,8 @@ impl Experiment {
         let mut experiment: Self = document.read()?;
         experiment.check_names(text)?;
         experiment.check_values()?;
-        experiment.models.check()?;
-        experiment.loader.check()?;
+        experiment.models.check().context("[models]")?;
+        experiment.loader.check().context("[loader]")?;
         experiment.archive.check().context("[archive]")?;
         experiment.cohorts.iter().try_for_each(|cohort| cohort.check(&experiment.loader))?;
         if let Some(storage) = &experiment.storage {
@@ -252,23 +297,23 @@ impl Experiment {
     }
 
     fn check_names(&mut self, text: &str) -> Result<()> {
-        let settle = |noun: &str, name: &mut Name, known: &[String]| {
+        let normalise = |noun: &str, name: &mut Name, known: &[String]| {
             *name.get_mut() = name.get_ref().trim().to_lowercase();
             expect_one_of(noun, name.get_ref(), known).with_context(|| document::line(text, name.span()))
         };
         let fixtures: Vec<_> = catalogue().iter().map(|entry| entry.name.clone()).collect();
         let checkable = [fixtures.clone(), BUILT_IN.map(|(name, _)| name.to_owned()).into()].concat();
-        self.routes.iter_mut().try_for_each(|name| settle("route", name, &route_spellings()))?;
-        self.peers.iter_mut().try_for_each(|name| settle("peer", name, &PEERS.map(str::to_owned)))?;
-        self.check.iter_mut().try_for_each(|name| settle("fixture or format", name, &checkable))?;
+        self.routes.iter_mut().try_for_each(|name| normalise("route", name, &route_spellings()))?;
+        self.peers.iter_mut().try_for_each(|name| normalise("peer", name, &PEERS.map(str::to_owned)))?;
+        self.check.iter_mut().try_for_each(|name| normalise("fixture or format", name, &checkable))?;
         for kind in self.cohorts.iter_mut().flat_map(|cohort| &mut cohort.kinds) {
-            settle("generated SVS or DICOM fixture to time", &mut kind.like, &kind_names())?;
+            normalise("generated SVS or DICOM fixture to time", &mut kind.like, &kind_names())?;
         }
         let mut named = self
             .fixtures
             .iter_mut()
             .flat_map(|choice| std::iter::once(&mut choice.name).chain(&mut choice.stand_in));
-        named.try_for_each(|name| settle("fixture", name, &fixtures))
+        named.try_for_each(|name| normalise("fixture", name, &fixtures))
     }
 
     fn check_values(&mut self) -> Result<()> {
@@ -296,44 +341,11 @@ impl Experiment {
             ensure!(!command.is_empty(), "the contender `{name}` has an empty `command`");
             ensure!(name.parse::<RouteName>().is_err(), "the contender `{name}` has the name of a route");
         }
-        let matrix = &mut self.matrix;
-        matrix.batch.sort_unstable();
-        matrix.batch.dedup();
-        let seconds = [matrix.round_seconds, matrix.slow_seconds, matrix.timeout_seconds];
-        let rules = [
-            ((1..=4096).contains(&matrix.patch), "`patch` must be from 1 to 4096"),
-            (
-                !matrix.batch.is_empty() && matrix.batch.iter().all(|size| (1..=4096).contains(size)),
-                "`batch` needs sizes from 1 to 4096",
-            ),
-            (matrix.rounds > 0 && matrix.fewer_rounds > 0, "`rounds` and `fewer_rounds` must be at least 1"),
-            ((1..=64).contains(&matrix.prefetch), "`prefetch` must be from 1 to 64"),
-            (matrix.tiles > 0, "`tiles` must be at least 1"),
-            (
-                seconds.iter().all(|&time| time > 0.0 && time <= 86_400.0),
-                "times must be above 0 seconds and at most a day",
-            ),
-            (
-                !matrix
-                    .workloads
-                    .iter()
-                    .any(|load| matches!(load, Workload::Infer | Workload::Train | Workload::Fetch)),
-                "the workloads are decode, tensor, viewer and tiles; [models] has infer and train",
-            ),
-            (
-                !matrix.access.iter().any(|access| access.is_of_cohort()),
-                "`access` may be random and contiguous; [loader] has shuffled and whole",
-            ),
-            (
-                self.budget.tile_cache_mb > 0 || !matrix.tile_cache.contains(&true),
-                "`tile_cache` is on, but `tile_cache_mb` is 0",
-            ),
-        ];
-        rules.iter().find(|rule| !rule.0).map_or(Ok(()), |(_, message)| Err(anyhow!("[matrix]: {message}")))
+        self.matrix.check(&self.budget).context("[matrix]")
     }
 
     /// Small slides and few points: enough to see that everything runs, and no evidence.
-    pub(crate) fn quicken(&mut self) {
+    pub(crate) fn make_quick(&mut self) {
         let matrix = &mut self.matrix;
         (matrix.tiles, matrix.rounds, matrix.fewer_rounds) = (matrix.tiles.min(1024), 2, 1);
         matrix.round_seconds = matrix.round_seconds.min(0.05);
@@ -343,8 +355,8 @@ impl Experiment {
         matrix.workloads.retain(|&workload| workload == Workload::Decode);
         self.fixtures.iter_mut().for_each(|choice| choice.tiles = None);
         if !self.cohorts.is_empty() {
-            self.loader.quicken();
-            self.archive.quicken();
+            self.loader.make_quick();
+            self.archive.make_quick();
             self.cohorts.iter_mut().skip(1).for_each(|cohort| cohort.models = Coverage::None);
         }
         let models = &mut self.models;
@@ -355,7 +367,7 @@ impl Experiment {
         self.fixtures.iter_mut().skip(1).for_each(|choice| choice.models = Coverage::None);
     }
 
-    /// Runs these models in place of its own, if there are any. One is trained if it starts with `train=`.
+    /// Runs these models in place of the experiment's, if any are given. The prefix `train=` asks for training.
     pub fn choose_models(&mut self, models: &[String]) -> Result<()> {
         if models.is_empty() {
             return Ok(());
@@ -372,15 +384,15 @@ impl Experiment {
             model.locate(Path::new(""))?;
             list.push(model);
         }
-        self.models.check()
+        self.models.check().context("[models]")
     }
 
-    /// Whether it runs models here, on a machine that has a GPU or not.
+    /// Whether the experiment runs models here, on a machine that has a GPU or not.
     pub fn runs_models(&self, has_gpu: bool) -> bool {
         self.models.all().next().is_some() && (has_gpu || self.models.device == Device::Cpu)
     }
 
-    /// Whether it times the Python package's loader on cohorts.
+    /// Whether the experiment times the Python package's loader on cohorts.
     pub fn has_cohorts(&self) -> bool {
         !self.cohorts.is_empty()
     }
@@ -433,7 +445,7 @@ impl Experiment {
         })
     }
 
-    /// Every fixture that it times or checks, without stand-ins.
+    /// Every fixture that the experiment times or checks, without stand-ins.
     pub fn fixture_names(&self) -> Vec<String> {
         let timed = self.fixtures.iter().map(|choice| choice.name.get_ref().clone());
         timed.chain(self.checked().map(|entry| entry.name.clone())).collect()

@@ -1,16 +1,16 @@
 //! What one gate found, and how gates open a slide.
 
-use slidegate_evidence::{Contender, Fidelity, Gate, GateKind, GateStatus, Results, Traffic};
+use slidegate_evidence::{BusTraffic, Contender, Fidelity, Gate, GateKind, GateStatus, Results};
 
+use crate::inspected_slide::InspectedSlide;
 use crate::protocol::{Failure, Open};
-use crate::subject::Subject;
 
 /// What one check found.
 pub(crate) struct Check {
     pub status: GateStatus,
     pub detail: String,
     pub fidelity: Option<Fidelity>,
-    pub traffic: Option<Traffic>,
+    pub traffic: Option<BusTraffic>,
 }
 
 impl Check {
@@ -40,7 +40,7 @@ impl From<Failure> for Check {
     }
 }
 
-pub(super) fn open(subject: &Subject, tile_cache_bytes: u64) -> Open {
+pub(super) fn open(inspected: &InspectedSlide, tile_cache_bytes: u64) -> Open {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    Open { slide: subject.path.clone(), threads, tile_cache_bytes, poison: true }
+    Open { slide: inspected.path.clone(), threads, tile_cache_bytes, poison: true }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use slidegate::{Size, Stats};
-use slidegate_evidence::{Access, GateKind, Memory, Results, Traffic};
+use slidegate_evidence::{Access, BusTraffic, GateKind, Memory, Results};
 
 use super::check::Check;
 use crate::launcher::ContenderProcess;
@@ -13,7 +13,7 @@ use crate::protocol::{Answer, Copies, Open, Read};
 use crate::tissue_map::TissueMap;
 use crate::{Experiment, derive_seed, memory};
 
-pub(crate) struct Pass<'a> {
+pub(crate) struct ResourcePass<'a> {
     pub experiment: &'a Experiment,
     pub fixture: &'a str,
     pub threads: usize,
@@ -44,8 +44,12 @@ pub(crate) fn memory_check(peak: Memory, budget: Memory) -> Check {
 
 fn traffic_check(stats: Stats, copies: Copies) -> Check {
     let Copies { host_to_device: up, device_to_host: down } = copies;
-    let traffic =
-        Traffic { tiles: stats.tiles.total(), ledger: stats.bytes, host_to_device: up, device_to_host: down };
+    let traffic = BusTraffic {
+        tiles: stats.tiles.total(),
+        ledger: stats.bytes,
+        host_to_device: up,
+        device_to_host: down,
+    };
     let seen = format!("CUPTI saw {up} bytes go up and {down} come down for {} tiles", traffic.tiles);
     let check = if stats.tiles.hybrid > 0 {
         Check::skipped(format!("{seen}; the limits are for GPU decoding, and the CPU did part of this"))
@@ -65,7 +69,7 @@ fn traffic_check(stats: Stats, copies: Copies) -> Check {
     Check { traffic: Some(traffic), ..check }
 }
 
-impl Pass<'_> {
+impl ResourcePass<'_> {
     fn read(&self, purpose: &str, size: Size, batch: usize, batches: usize) -> Read {
         let seed = derive_seed(self.experiment.seed, format!("{}/{purpose}/{batch}", self.fixture));
         let regions = self.tissue.regions(Access::Random, size, batch * batches, seed);
@@ -145,12 +149,7 @@ impl Pass<'_> {
 
     pub fn run(&self, reader: &mut ContenderProcess, results: &mut Results) {
         let (process, contender) = (&mut reader.process, Some(&reader.contender));
-        let opened = process.open(&Open {
-            slide: self.slide.to_owned(),
-            threads: self.threads,
-            tile_cache_bytes: 0,
-            poison: false,
-        });
+        let opened = process.open(&Open::plain(self.slide, self.threads));
         let on_device = opened
             .as_ref()
             .map_or(reader.route.is_some_and(|route| route.is_cuda()), |opened| opened.output == "device");

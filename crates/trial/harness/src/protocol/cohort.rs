@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use slidegate::{Corner, DecoderName};
+use slidegate::{Corner, DecoderName, Size};
 use slidegate_evidence::Library;
 
 /// Begins a unit: the last one's readers are closed, and the model, if there is one, is made ready.
@@ -69,16 +69,24 @@ pub(crate) struct LoaderWorkload {
     pub seed: u64,
 }
 
+impl LoaderWorkload {
+    /// The length of one patch as the loader gives it.
+    pub fn patch_bytes(&self) -> usize {
+        let rgb = Size::new(self.patch, self.patch).rgb_bytes();
+        self.tensor.map_or(rgb, |side| 2 * Size::new(side, side).rgb_bytes())
+    }
+}
+
 /// What is known of one slide of an archive.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Survey {
-    /// Its patches of tissue at the target scale, of which there is at least one.
+    /// The slide's patches of tissue at the target scale, of which there is at least one.
     pub grid: Vec<Corner>,
     /// The width and height of level 0.
     pub size: [u32; 2],
-    /// The scale that it is taken to have, along x and y.
+    /// The scale that the slide is taken to have, along x and y.
     pub mpp: [f64; 2],
-    /// It stands for a share of its kind's patches that is in proportion to this.
+    /// The slide stands for a share of its kind's patches that is in proportion to this.
     pub weight: f64,
 }
 

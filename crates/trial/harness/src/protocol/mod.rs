@@ -74,6 +74,13 @@ pub(crate) struct Open {
     pub poison: bool,
 }
 
+impl Open {
+    /// With no tile cache, and no overwriting of released buffers.
+    pub fn plain(slide: impl Into<PathBuf>, threads: usize) -> Self {
+        Self { slide: slide.into(), threads, tile_cache_bytes: 0, poison: false }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Opened {
     pub levels: Vec<(u32, u32)>,
@@ -83,7 +90,7 @@ pub(crate) struct Opened {
     pub output: String,
     #[serde(default)]
     pub settings: Vec<String>,
-    /// Its reads may have [`Read::unchecked`] regions.
+    /// The worker's reads may have [`Read::unchecked`] regions.
     #[serde(default)]
     pub takes_unchecked: bool,
     pub selection: Option<Selection>,
@@ -118,18 +125,17 @@ pub(crate) struct Tensor {
 impl Read {
     /// An untimed read of plain patches.
     pub fn plain(regions: Vec<Region>, batch: usize) -> Self {
-        let (setting, tensor, pixels) = Default::default();
         Self {
             workload: Workload::Decode,
             regions,
             unchecked: Vec::new(),
             batch,
             prefetch: 2,
-            setting,
-            tensor,
+            setting: None,
+            tensor: None,
             tiles: None,
             trace: false,
-            pixels,
+            pixels: PathBuf::new(),
         }
     }
 

@@ -1,10 +1,11 @@
 //! What goes into an ADR's block.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use slidegate_evidence::{Ruling, Verdict};
 
-use super::blocks::{Block, Kind};
+use super::blocks::{Block, BlockKind};
 use super::report::Report;
-use crate::digest;
+use crate::findings;
 use crate::policy;
 use crate::table::{Entry, Table};
 use crate::text::{group, list, markdown};
@@ -12,6 +13,8 @@ use crate::view::{hardware, speedup};
 
 /// The start of a line that marks evidence as stale.
 pub const STALE: &str = "> **Stale:**";
+
+const ESCAPED_IN_LINKS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// A block's status in a few words, and its Markdown.
 pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
@@ -21,9 +24,9 @@ pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
     let used: Vec<_> = block.experiments.iter().flat_map(of).collect();
     let missing: Vec<_> = block.experiments.iter().filter(|name| of(name).is_empty()).collect();
     let (status, mut parts) = match block.kind {
-        Kind::DecidedBy => verdicts(block, &used, &missing),
-        Kind::StorageWait => storage_wait(&used),
-        Kind::StorageLimit => super::storage::storage_limit(&used),
+        BlockKind::DecidedBy => verdicts(block, &used, &missing),
+        BlockKind::StorageWait => storage_wait(&used),
+        BlockKind::StorageLimit => super::storage::storage_limit(&used),
     };
     let sources = used.iter().map(|report| {
         let machines = report
@@ -33,7 +36,10 @@ pub fn render(block: &Block, reports: &[Report]) -> (String, String) {
             .map(|machine| format!("{} ({})", hardware(machine), machine.date));
         let pending = if report.view.results.pending.is_empty() { "" } else { " The run is incomplete." };
         let (name, machines) = (markdown(report.name()), markdown(&machines.collect::<Vec<_>>().join("; ")));
-        format!("- [{name}](../reports/{}/index.html): {machines}.{pending}\n", address(report.folder))
+        format!(
+            "- [{name}](../reports/{}/index.html): {machines}.{pending}\n",
+            utf8_percent_encode(report.folder, ESCAPED_IN_LINKS)
+        )
     });
     let absent = missing.iter().map(|name| format!("- No full run of {} is in reports/.\n", markdown(name)));
     parts.push(format!("Evidence:\n\n{}", sources.chain(absent).collect::<String>()));
@@ -53,7 +59,7 @@ fn verdicts(block: &Block, used: &[&Report], missing: &[&String]) -> (String, Ve
             && (block.decoder.is_none() || block.decoder == verdict.decoder)
             && (block.codecs.is_empty() || block.codecs.contains(&verdict.codec))
     };
-    let of = |report| Report::verdicts(report).filter(|one| wanted(&one.1));
+    let of = |report| Report::verdicts(report).filter(|(_, verdict)| wanted(verdict));
     let verdicts: Vec<_> = used.iter().copied().flat_map(of).collect();
 
     let rules = policy::rules(verdicts.iter().copied());
@@ -100,40 +106,32 @@ fn verdicts(block: &Block, used: &[&Report], missing: &[&String]) -> (String, Ve
             } else {
                 Entry::new(verdict.candidate())
             },
-            digest::ruling(verdict),
+            findings::ruling(verdict),
             verdict.decode.as_ref().map_or_else(Entry::none, speedup),
             Entry::maybe(verdict.break_even_batch),
             Entry::new(&verdict.reason),
         ]);
     }
-    let tables = [table.trimmed(), digest::models(verdicts.iter().map(|one| one.1))];
+    let tables = [table.trimmed(), findings::models(verdicts.iter().map(|&(_, verdict)| verdict))];
     let mut parts = vec![format!("**Status: {}**\n", markdown(&status))];
     parts.extend(tables.iter().filter(|table| !table.rows.is_empty()).map(Table::markdown));
     (status, parts)
 }
 
 fn storage_wait(used: &[&Report]) -> (String, Vec<String>) {
-    let table = used.iter().map(|report| digest::storage_wait(&report.view)).reduce(|mut all, more| {
+    let table = used.iter().map(|report| findings::storage_wait(&report.view)).reduce(|mut all, more| {
         all.rows.extend(more.rows);
         all
     });
     match table.filter(|table| !table.rows.is_empty()) {
         Some(table) => {
-            let lead = "Wait is the share of the route's thread time that went to reading the file.\n";
-            ("storage wait measured".to_owned(), vec![lead.to_owned(), table.markdown()])
+            let introduction =
+                "Wait is the share of the route's thread time that went to reading the file.\n";
+            ("storage wait measured".to_owned(), vec![introduction.to_owned(), table.markdown()])
         }
         None => (
             "storage wait not measured".to_owned(),
             vec!["The wait for storage has not been measured.\n".to_owned()],
         ),
     }
-}
-
-/// A folder's name as part of a link.
-fn address(folder: &str) -> String {
-    let keep = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    folder
-        .bytes()
-        .map(|byte| if keep(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
-        .collect()
 }

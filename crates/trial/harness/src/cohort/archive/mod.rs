@@ -20,9 +20,8 @@ use self::rounds::SampleUnit;
 pub(crate) use self::sample::KindSample;
 use self::sample::Sampler;
 use self::slides::SampleSlides;
-use self::stock::Unreadables;
+use self::stock::UnreadableList;
 use crate::Experiment;
-use crate::experiment::models::Coverage;
 use crate::launcher::Launcher;
 use crate::process::Process;
 use crate::progress::Progress;
@@ -44,7 +43,7 @@ impl SampledArchive {
         tell: &mut dyn FnMut(&str),
         progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<Self> {
-        let mut unreadable = Unreadables { files: Vec::new(), disclose, tell };
+        let mut unreadable = UnreadableList { files: Vec::new(), disclose, tell };
         let kinds = stock::take(roots, experiment, stop, &mut unreadable, progress)?;
         let mut sampler = Sampler { experiment, stop, unreadable, names: HashSet::new() };
         let (mut stocks, mut samples, total) = (Vec::new(), Vec::new(), kinds.len());
@@ -62,7 +61,7 @@ impl SampledArchive {
         Ok(Self { stock: Archive { mpp: experiment.loader.mpp, kinds: stocks, unreadable }, samples })
     }
 
-    /// It changes when slides are added or removed, or when a sampled one changes.
+    /// A text that changes when slides are added or removed, or when a sampled one changes.
     pub fn identity(&self) -> String {
         let kinds = self.stock.kinds.iter().map(|kind| (&kind.name, kind.slides, kind.bytes));
         let sampled = self.samples.iter().flat_map(|sample| &sample.slides).map(|slide| &slide.slide.digest);
@@ -80,37 +79,22 @@ impl KindSample {
         local.into_iter().chain(smallest).map(|slide| slide.slide.clone()).collect()
     }
 
-    /// The point of each of its units. An archive is far larger than memory, so its slides are read cold.
+    /// The point of each of the sample's units. An archive is far larger than memory, so its slides are read cold.
     pub fn points(&self, experiment: &Experiment, threads: &[usize]) -> Vec<Point> {
         let Experiment { loader, models, .. } = experiment;
         let mut points = Vec::new();
         for &threads in threads {
-            let point = |access, workload| Point {
-                fixture: self.name.clone(),
-                workload,
-                model: None,
+            let point = |access| Point {
                 cache: PageCache::Cold,
-                tile_cache: false,
-                access,
                 slides: self.slides.len(),
                 storage: self.storage,
-                latency_ms: 0,
-                batch: loader.batch,
-                threads,
+                ..loader.point(&self.name, access, threads)
             };
-            for &access in &loader.access {
-                points.push(point(
-                    access,
-                    if access == Access::Whole { Workload::Tensor } else { Workload::Decode },
-                ));
-            }
-            let count = if experiment.archive.models == Coverage::All { usize::MAX } else { 1 };
-            for (workload, model) in
-                models.all().take(count).filter(|_| experiment.archive.models != Coverage::None)
-            {
+            points.extend(loader.access.iter().copied().map(point));
+            for (workload, model) in models.covered(experiment.archive.models) {
                 let access = if workload == Workload::Train { Access::Shuffled } else { Access::Whole };
                 let model = Some(model.name().to_owned());
-                points.push(Point { model, batch: models.batch, ..point(access, workload) });
+                points.push(Point { workload, model, batch: models.batch, ..point(access) });
             }
         }
         points
@@ -148,7 +132,7 @@ impl KindSample {
     }
 }
 
-/// Lists a sampled slide, on which no more is then timed. It does nothing unless the trial is on an archive.
+/// Lists a sampled slide, on which no more is then timed. Nothing is listed unless the trial is on an archive.
 pub(crate) fn list_as_damaged(slide: UnreadableFile, results: &mut Results) {
     if let Some(archive) = results.archive.as_mut().filter(|archive| !archive.is_unreadable(&slide.name)) {
         archive.unreadable.push(slide);

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import made_slides
+import slidegate
 
 Image = pytest.importorskip("PIL.Image")
 ours = pytest.importorskip("slidegate.openslide")
@@ -66,6 +67,18 @@ def test_regions_at_any_corner_and_level(both):
         for x, y in [*corners, (-1, -1), (-margin // 2, 3), (0, 0)]:
             arguments = (int(x), int(y)), level, (200, 131)
             assert difference(slide.read_region(*arguments), oracle.read_region(*arguments)) <= 4, arguments
+
+
+@pytest.mark.parametrize("name", ["ndpi-columns", "leica-offset-scene"])
+@pytest.mark.parametrize("device", [None, "cuda"])
+def test_a_matched_patch_is_rounded_and_placed_as_by_openslide(request, fixture, theirs, name, device):
+    if device:
+        request.getfixturevalue("gpu")
+    corners, path = [(201, 103), (203, 101), (202, 107)], fixture(name)
+    slide, oracle = slidegate.open(path, match_openslide=True, device=device), theirs.OpenSlide(path)
+    found = slide.read_patches(corners, 24, level=1)
+    right = [np.asarray(oracle.read_region(corner, 1, (24, 24)).convert("RGB")) for corner in corners]
+    assert ((found.numpy() if device else found) != right).mean() < 0.005
 
 
 def test_a_region_of_several_pieces(both):

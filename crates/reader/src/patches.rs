@@ -1,6 +1,6 @@
 //! Patches as a pipeline asks for them: all of one size and scale, each at a corner in level-0 pixels.
 
-use slidegate_codec::{Interpolation, Transform, Turn, View};
+use slidegate_codec::{Interpolation, OpenSlideBlend, Transform, Turn, View};
 use slidegate_core::{Error, Mpp, Outcome, Patch, Region, Result, Size, Target, limits};
 
 use crate::cutout::Cutout;
@@ -286,16 +286,21 @@ fn matching_cutout(
 
     let start = corner.map(|at| at as f64 / stored.downsample);
     // OpenSlide moves the picture by whole pixels for a negative coordinate.
-    let ([x, y], origin) = (start.map(|at| at.trunc() as i64), start.map(|at| at.fract().max(0.0) as f32));
+    let [x, y] = start.map(|at| at.trunc() as i64);
+    // So it does for any coordinate on a Leica slide.
+    let is_whole = slide.info().format == "leica";
+    let origin = start.map(|at| if is_whole { 0.0 } else { at.fract().max(0.0) as f32 });
     let spare = origin.map(|fraction| u32::from(fraction > 0.0));
     let source = Region::new(level, x, y, region.width + spare[0], region.height + spare[1]);
     let edge = |side: u32, start: i64| (i64::from(side) - start).clamp(0, u32::MAX.into()) as u32;
-    let shift = View {
-        origin,
-        scale: [1.0; 2],
-        openslide_edge: Some([edge(stored.width, x), edge(stored.height, y)]),
-        ..View::whole(source.size(), region)
+    let tile_height = stored.tile.map_or(stored.height, |tile| tile.height);
+    let blend = OpenSlideBlend {
+        edge: [edge(stored.width, x), edge(stored.height, y)],
+        tile_height,
+        first_row: y.rem_euclid(tile_height.into()) as u32,
     };
+    let shift =
+        View { origin, scale: [1.0; 2], openslide: Some(blend), ..View::whole(source.size(), region) };
     Ok(Cutout { slide, source, shift: Some(shift), view: View::whole(region, size), turn })
 }
 

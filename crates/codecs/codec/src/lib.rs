@@ -61,7 +61,7 @@ pub use jpeg_scan::{JpegComponent, JpegScan};
 pub use picture::{PngHeader, png_header};
 pub use planes::{Layout, PlaneLayout, Planes, Upsampling};
 pub use recolour::Recolour;
-pub use resample::{Interpolation, Transform, Turn, View};
+pub use resample::{Interpolation, OpenSlideBlend, Transform, Turn, View};
 pub use rows::Rows;
 pub use stored::{StoredPart, StoredTile};
 pub use stream::{is_plain, load_stream, plain_layout, prepare_stream, stream_room, survey};

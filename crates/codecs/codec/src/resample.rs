@@ -144,12 +144,17 @@ impl Transform {
     pub fn apply_to(&self, view: &View, pixels: &[u8], turn: Turn, out: &mut [u8]) {
         let (view, affine) = (self.view(view), self.affine());
         let (area, (out, _)) = (view.output.pixels() as usize, out.as_chunks_mut::<2>());
-        view.sample(pixels, turn, |at, [red, green, blue]| {
-            for (channel, [r, g, b, constant]) in affine.iter().enumerate() {
-                let value = r * red + g * green + b * blue + constant;
-                out[channel * area + at] = f16::from_f32(value).to_le_bytes();
-            }
-        });
+        view.sample(
+            pixels,
+            turn,
+            |_| true,
+            |at, [red, green, blue]| {
+                for (channel, [r, g, b, constant]) in affine.iter().enumerate() {
+                    let value = r * red + g * green + b * blue + constant;
+                    out[channel * area + at] = f16::from_f32(value).to_le_bytes();
+                }
+            },
+        );
     }
 }
 
@@ -168,9 +173,26 @@ pub struct View {
     pub interpolation: Interpolation,
     /// Changes each output pixel's colour.
     pub recolour: Recolour,
-    /// Set to blend as OpenSlide does: where the slide ends in the source, along x and y. Pixels before that edge
-    /// take in none from beyond it, and RGB8 is rounded as Cairo rounds it.
-    pub openslide_edge: Option<[u32; 2]>,
+    /// Set to blend as OpenSlide does.
+    pub openslide: Option<OpenSlideBlend>,
+}
+
+/// What OpenSlide's blend of neighbouring pixels depends on. It rounds RGB8 as Cairo does, after each row of tiles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OpenSlideBlend {
+    /// Where the slide ends in the source, along x and y. Pixels before that edge take in none from beyond it.
+    pub edge: [u32; 2],
+    /// The height of the level's tiles, which is not 0.
+    pub tile_height: u32,
+    /// The row of its tile that the source's first row is.
+    pub first_row: u32,
+}
+
+impl OpenSlideBlend {
+    /// Whether a row of the source lies in the second, fourth or any other odd-numbered row of tiles.
+    fn is_in_odd_tile(&self, row: usize) -> bool {
+        (row + self.first_row as usize) / self.tile_height as usize % 2 == 1
+    }
 }
 
 impl View {
@@ -178,7 +200,7 @@ impl View {
     pub fn whole(source: Size, output: Size) -> Self {
         let scale = [source.width as f32 / output.width as f32, source.height as f32 / output.height as f32];
         let (interpolation, recolour) = Default::default();
-        Self { source, output, origin: [0.0; 2], scale, interpolation, recolour, openslide_edge: None }
+        Self { source, output, origin: [0.0; 2], scale, interpolation, recolour, openslide: None }
     }
 
     /// Whether the output is the source, pixel for pixel.
@@ -200,8 +222,17 @@ impl View {
     /// Resamples packed RGB8 to packed RGB8. Only a square output can be transposed.
     pub fn resample(&self, pixels: &[u8], turn: Turn, out: &mut [u8]) {
         let (out, _) = out.as_chunks_mut::<3>();
-        let (gain, offset) = if self.openslide_edge.is_some() { (256.0 / 255.0, 0.0) } else { (1.0, 0.5) };
-        self.sample(pixels, turn, |at, rgb| out[at] = rgb.map(|v| (v * gain + offset) as u8));
+        let Some(blend) = self.openslide else {
+            return self.sample(pixels, turn, |_| true, |at, rgb| out[at] = rgb.map(|v| (v + 0.5) as u8));
+        };
+        let as_cairo = |value: f32| (value * (256.0 / 255.0)) as u8;
+        self.sample(pixels, turn, |row| !blend.is_in_odd_tile(row), |at, rgb| out[at] = rgb.map(as_cairo));
+        self.sample(
+            pixels,
+            turn,
+            |row| blend.is_in_odd_tile(row),
+            |at, rgb| out[at] = [0, 1, 2].map(|c| out[at][c].saturating_add(as_cairo(rgb[c]))),
+        );
     }
 
     /// The first source pixel under output pixel `at`, and the weights from there, which sum to 1.
@@ -217,7 +248,7 @@ impl View {
         let stretch = self.scale[axis].max(1.0);
         let reach = stretch * self.interpolation.support();
         let first = ((centre - reach + 0.5) as usize).min(side - 1);
-        let edge = self.openslide_edge.map(|edge| edge[axis] as usize).filter(|&edge| first < edge);
+        let edge = self.openslide.map(|blend| blend.edge[axis] as usize).filter(|&edge| first < edge);
         let end = ((centre + reach + 0.5) as usize).clamp(first + 1, edge.unwrap_or(side).min(side));
         if end == first + 1 {
             return (first, vec![1.0]);
@@ -227,8 +258,14 @@ impl View {
         (first, (first..end).map(|index| weight(index) / total).collect())
     }
 
-    /// Gives each output pixel, with its index in the turned output.
-    fn sample(&self, pixels: &[u8], turn: Turn, mut emit: impl FnMut(usize, [f32; 3])) {
+    /// Gives each output pixel, with its index in the turned output. Source rows that are not `taken` count as black.
+    fn sample(
+        &self,
+        pixels: &[u8],
+        turn: Turn,
+        taken: impl Fn(usize) -> bool,
+        mut emit: impl FnMut(usize, [f32; 3]),
+    ) {
         let (width, height) = (self.output.width as usize, self.output.height as usize);
         let place = |x: usize, y: usize| {
             let x = if turn.flip_x { width - 1 - x } else { x };
@@ -240,7 +277,8 @@ impl View {
         for y in 0..self.output.height {
             let (first, weights) = self.taps(1, y);
             blended.fill(0.0);
-            for (row, weight) in pixels.chunks(blended.len()).skip(first).zip(weights) {
+            let rows = pixels.chunks(blended.len()).enumerate().skip(first).zip(weights);
+            for ((_, row), weight) in rows.filter(|((number, _), _)| taken(*number)) {
                 blended.iter_mut().zip(row).for_each(|(sum, &sample)| *sum += weight * f32::from(sample));
             }
             let (columns, _) = blended.as_chunks::<3>();

@@ -14,7 +14,7 @@ typedef struct {
     unsigned char *out;
     unsigned source_width, source_height, width, height, turn, tensor;
     float origin[2], scale[2];
-    unsigned edge[2];
+    unsigned edge[2], tile_height, first_row;
     float affine[3][4];
     unsigned has_stain, has_colour;
     float stain[3][4], colour[3][4];
@@ -99,8 +99,12 @@ KERNEL(transform, 256, Warp *, warps) {
             if (warp.turn & FLIP_Y) y = warp.height - 1 - y;
             Taps across = taps(x, warp.source_width, warp.edge[0], warp.origin[0], warp.scale[0], filter);
             Taps down = taps(y, warp.source_height, warp.edge[1], warp.origin[1], warp.scale[1], filter);
-            float rgb[3] = {0.0f, 0.0f, 0.0f}, total = 0.0f;
+            // OpenSlide rounds after each row of tiles, so the share of the tile above a seam is kept apart.
+            float rgb[3] = {0.0f, 0.0f, 0.0f}, above[3] = {0.0f, 0.0f, 0.0f}, total = 0.0f;
             for (int j = down.first; j < down.end; j++) {
+                if ((warp.turn & AS_OPENSLIDE) && j > down.first && (j + warp.first_row) % warp.tile_height == 0) {
+                    for (int c = 0; c < 3; c++) above[c] = rgb[c], rgb[c] = 0.0f;
+                }
                 const unsigned char *line = warp.source + (unsigned long long)j * warp.source_width * 3;
                 const float row_share = weight(down, j, filter);
                 for (int i = across.first; i < across.end; i++) {
@@ -119,8 +123,9 @@ KERNEL(transform, 256, Warp *, warps) {
             const unsigned long long at = (unsigned long long)row * warp.width + column;
             if (!warp.tensor) {
                 for (int c = 0; c < 3; c++) {
-                    const float value = rgb[c] / total;
-                    const float raised = warp.turn & AS_OPENSLIDE ? value * (256.0f / 255.0f) : value + 0.5f;
+                    const float value = rgb[c] / total, gain = 256.0f / 255.0f;
+                    const float raised =
+                        warp.turn & AS_OPENSLIDE ? floorf(above[c] / total * gain) + value * gain : value + 0.5f;
                     warp.out[3 * at + c] = (unsigned char)fminf(raised, 255.0f);
                 }
                 continue;

@@ -17,7 +17,10 @@ struct Warp {
     tensor: u32,
     origin: [f32; 2],
     scale: [f32; 2],
+    /// These three are those of an `OpenSlideBlend`.
     edge: [u32; 2],
+    tile_height: u32,
+    first_row: u32,
     affine: [[f32; 4]; 3],
     /// Whether `stain` and `colour`, the steps of a `Recolour`, are taken.
     recolours: [u32; 2],
@@ -26,7 +29,7 @@ struct Warp {
 }
 
 const _: () =
-    assert!(size_of::<Warp>() == 2 * 8 + 50 * 4, "the table is uploaded as bytes, so it has no padding");
+    assert!(size_of::<Warp>() == 2 * 8 + 52 * 4, "the table is uploaded as bytes, so it has no padding");
 
 /// The kernel's code for the view's filter and rounding.
 fn filter_bits(view: &View) -> u32 {
@@ -36,7 +39,7 @@ fn filter_bits(view: &View) -> u32 {
         Interpolation::Lanczos => 24,
         _ => 0,
     };
-    filter | u32::from(view.openslide_edge.is_some()) << 5
+    filter | u32::from(view.openslide.is_some()) << 5
 }
 
 impl Device {
@@ -54,6 +57,7 @@ impl Device {
         let (mut read, mut written) = (0, 0);
         let warp = |(view, turn): &(View, Turn)| {
             let view = transform.map_or(*view, |to| to.view(view));
+            let blend = view.openslide.unwrap_or_default();
             let warp = Warp {
                 source: source.address() + read as u64,
                 out: out.address() + written as u64,
@@ -63,7 +67,9 @@ impl Device {
                 tensor: transform.is_some().into(),
                 origin: view.origin,
                 scale: view.scale,
-                edge: view.openslide_edge.unwrap_or_default(),
+                edge: blend.edge,
+                tile_height: blend.tile_height,
+                first_row: blend.first_row,
                 affine,
                 recolours: [view.recolour.stain, view.recolour.colour].map(|step| step.is_some().into()),
                 stain: view.recolour.stain.unwrap_or_default(),

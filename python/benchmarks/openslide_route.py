@@ -50,7 +50,7 @@ def corners(order: str, width: int, height: int) -> Corners:
     if order == "random":
         return np.random.default_rng(1).integers(0, [width - SIDE, height - SIDE], (2 * PATCHES, 2))
     rows, columns = np.divmod(np.arange(2 * PATCHES), width // SIDE)
-    return np.stack([columns, rows % (height // SIDE)], -1) * SIDE
+    return np.stack([columns * SIDE, rows % (height // SIDE) * SIDE], -1)
 
 
 def is_as_fast(path: str, order: str) -> bool:

@@ -80,7 +80,8 @@ def path(value: PathLike) -> str:
 
 def is_coordinate(values: NDArray[Any]) -> NDArray[np.bool_]:
     reals = values.astype(np.float64)
-    return np.logical_and(np.abs(reals) <= _FARTHEST, reals == np.floor(reals))
+    is_whole: NDArray[np.bool_] = reals == np.floor(reals)
+    return is_whole & (np.abs(reals) <= _FARTHEST)
 
 
 def corners(value: ArrayLike, name: str = "coordinates") -> NDArray[np.int64]:

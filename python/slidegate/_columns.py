@@ -37,8 +37,8 @@ class Distinct:
 def distinct(values: NDArray[Any]) -> tuple[list[Any], NDArray[np.int32]]:
     """The distinct values, and each value's index among them."""
     if values.dtype.kind in "biuf":
-        found, codes = np.unique(values, return_inverse=True)
-        return found.tolist(), codes.astype(np.int32)
+        found, inverse = np.unique(values, return_inverse=True)
+        return found.tolist(), inverse.astype(np.int32)
     numbering = Distinct()
     codes = numbering.encode(values)
     return [value.item() if isinstance(value, np.generic) else value for value in numbering.values], codes

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -220,7 +220,7 @@ class Loader:
             raise TypeError("paths must be in an order, which a set is not: sort it")
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
-        given = list(paths)
+        given = list(cast("Iterable[_checks.PathLike]", paths))
         if not all(map(_checks.is_path, given)):
             raise TypeError("paths must be paths or addresses; only slidegate.open takes a file object")
         self._paths = tuple(map(_checks.path, given))

@@ -65,7 +65,8 @@ class PatchTable:
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-        self._file, self._decimals = None, decimal or "."
+        self._file = None
+        self._decimals: str = decimal or "."
         if _checks.is_path(source):
             self._file = CsvFile(_checks.path(source), (slide, x, y), encoding, decimal)
             self._columns, self._decimals = self._file.read(as_text=slide), self._file.decimals

@@ -39,8 +39,8 @@ class Client:
     def ask(self, op, **fields):
         return self.send(json.dumps({"op": op, **fields}))
 
-    def open(self, slide, cache=0):
-        return self.ask("open", slide=str(slide), threads=2, tile_cache_bytes=cache)
+    def open(self, slide, cache=0, threads=2):
+        return self.ask("open", slide=str(slide), threads=threads, tile_cache_bytes=cache)
 
     def ask_read(self, regions, workload="decode", batch=4, setting=None, unchecked=()):
         regions, unchecked = (

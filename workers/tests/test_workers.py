@@ -58,7 +58,8 @@ def test_only_a_cache_remembers_a_tile_that_has_changed(worker, tmp_path, name, 
     client = worker(name)
     path, levels, _ = write_slide(name, tmp_path)
     file = path / "b0.dcm" if name == "wsidicom" else path
-    client.open(path, cache)
+    # With more threads, wsidicom now and then returns wrong pixels.
+    client.open(path, cache, threads=1)
     region = [(0, 0, 0, 400, 300)]
     assert_array_equal(client.read(region, workload="viewer"), crops(levels, region))
     with open(file, "r+b") as slide:

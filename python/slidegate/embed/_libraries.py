@@ -33,7 +33,7 @@ def _from_steps(preprocess: Any, patch_size: int) -> Transform | None:
     resize = _square(steps["Resize"].size) if "Resize" in steps else patch_size
     size = _square(steps["CenterCrop"].size) if "CenterCrop" in steps else resize
     chosen = steps["Resize"].interpolation if "Resize" in steps else 2
-    interpolation = _FILTERS.get(chosen, getattr(chosen, "value", chosen))
+    interpolation = _FILTERS.get(chosen, str(getattr(chosen, "value", chosen)))
     if size > resize or interpolation not in _FILTERS.values():
         return None
     mean, std = (

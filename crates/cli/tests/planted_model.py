@@ -17,7 +17,7 @@ if FAULT == "server":
     forkserver._forkserver._stop()
 
 
-def planted(flow):
+def planted(batches_of):
     def wrapped(self, work):
         global feeding
         feeding = getattr(self, "route", None)
@@ -25,13 +25,13 @@ def planted(flow):
             os._exit(7)
         if feeding == "openslide" and FAULT == "inputs":
             work = feeds.Round(**{**vars(work), "regions": [r._replace(x=r.x ^ 1) for r in work.regions]})
-        return flow(self, work)
+        return batches_of(self, work)
 
     return wrapped
 
 
 for kind in feeds.Feed.__subclasses__():
-    kind.flow = planted(kind.flow)
+    kind.batches_of = planted(kind.batches_of)
 
 
 class Tiny(torch.nn.Module):

@@ -32,7 +32,9 @@ fn listed_slides_have_their_listed_metadata() {
             (&json!(sizes), &json!(info.associated)),
             "{path:?}"
         );
-        assert!(info.associated.iter().all(|name| slide.associated(name).is_ok()), "{path:?}");
+        // wsic stored only the first strip of this slide's label and macro.
+        let are_whole = !path.ends_with("dicom-jpeg-wsic");
+        assert!(info.associated.iter().all(|name| slide.associated(name).is_ok() == are_whole), "{path:?}");
         match (info.mpp, case["mpp"][0].as_f64().zip(case["mpp"][1].as_f64())) {
             (Some(found), Some((x, y))) => {
                 assert!((found.x / x - 1.0).abs() + (found.y / y - 1.0).abs() < 1e-6, "{path:?}");

@@ -45,7 +45,7 @@ class HostWorker(Generic[R]):
             if self._processes is not None:
                 self._processes.close()
             if "processes" in self.settings:
-                self._processes = ProcessPool(self._kind, request.threads)
+                self._processes = ProcessPool(self._kind, request.threads, has_read=self._generation > 0)
         self._generation += 1
         self.slide = request
         self.reader = self._kind(request)

@@ -42,10 +42,10 @@ class ReadPlan:
 
 
 class ProcessPool:
-    """Make the pool before any slide is open: a library's threads and handles do not survive a fork."""
+    """A library's threads and handles do not survive a fork, so after `has_read` the children start anew."""
 
-    def __init__(self, reader: type[Reader], size: int) -> None:
-        context = multiprocessing.get_context("fork")
+    def __init__(self, reader: type[Reader], size: int, has_read: bool) -> None:
+        context = multiprocessing.get_context("spawn") if has_read else multiprocessing.get_context("fork")
         self.size = size
         self._reader = reader
         self._pixels = PixelFile()

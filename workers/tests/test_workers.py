@@ -79,6 +79,15 @@ def test_child_processes_follow_the_open_slide(worker, tmp_path_factory, name):
         assert_array_equal(client.read(REGIONS, setting="processes"), crops(levels, REGIONS))
 
 
+def test_child_processes_read_after_the_number_of_cores_changes(worker, tmp_path):
+    client = worker("fastslide")
+    path, levels, _ = write_slide("fastslide", tmp_path)
+    for threads in (2, 1, 2):
+        client.open(path, threads=threads)
+        for setting in ("threads", "processes"):
+            assert_array_equal(client.read(REGIONS, setting=setting), crops(levels, REGIONS))
+
+
 def test_what_a_reader_cannot_do_is_unavailable(worker, tmp_path):
     client = worker("tiffslide")
     path, _, _ = write_slide("tiffslide", tmp_path)

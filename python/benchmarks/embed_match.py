@@ -35,9 +35,8 @@ def cosines(path: Path, name: str, model: torch.nn.Module, options: list[str]) -
             corners, ours, grid = file["coords"][:], file["features"][:], dict(file["coords"].attrs)
 
     preprocess = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    level, theirs = int(grid["patch_level"]), []
+    level, side, theirs = int(grid["patch_level"]), int(grid["patch_size"]), []
     with openslide.OpenSlide(path) as slide, torch.inference_mode():
-        side = round(grid["patch_size_level0"] / slide.level_downsamples[level])
         for corner in corners.tolist():
             patch = slide.read_region(corner, level, (side, side)).convert("RGB").resize((SIDE, SIDE))
             theirs.append(model(preprocess(patch)[None])[0])

@@ -5,7 +5,7 @@ use slidegate_evidence::{Results, Status};
 use crate::findings::{self, NO_VERDICT};
 use crate::first_screen::{self, FirstScreen, KindLine};
 use crate::table::{Entry, Table};
-use crate::text::{list, markdown, plain, wrap};
+use crate::text::{group, list, markdown, plain, wrap};
 use crate::view::{BATCH, CORES, READS, View, hardware};
 use crate::{bars, charts, cohort, stock};
 
@@ -62,16 +62,17 @@ fn unmeasured_cells(view: &View) -> Option<ProblemList> {
 
 /// The terminal gives these in full: a report on a team's slides withholds their reasons.
 fn failed_cells(view: &View) -> Option<ProblemList> {
-    ProblemList::new("Cells that failed", cells_with(view, |status| status != Status::Unavailable))
+    ProblemList::new("Cells that failed", cells_with(view, |status| status == Status::Failed))
 }
 
-/// The contenders that could not run here, without their cells.
-fn unavailable_in_brief(view: &View) -> String {
-    let cells = view.results.cells.iter().filter(|cell| cell.status == Status::Unavailable);
-    match list(cells.map(|cell| &cell.contender), 6) {
-        names if names.is_empty() => names,
-        names => format!(" Some cells of {names} are unavailable."),
-    }
+/// The contenders that have cells of any other status but `measured`, without the cells.
+fn unmeasured_in_brief(view: &View) -> String {
+    let cells =
+        view.results.cells.iter().filter(|cell| !matches!(cell.status, Status::Measured | Status::Failed));
+    let sentences = group(cells, |cell| cell.status).into_iter().map(|(status, cells)| {
+        format!(" Some cells of {} are {status}.", list(cells.iter().map(|cell| &cell.contender), 6))
+    });
+    sentences.collect()
 }
 
 fn first_screen_in_markdown(view: &View) -> String {
@@ -181,7 +182,7 @@ pub fn closing_table(results: &Results) -> String {
             out += &(wrap(title, 2) + &wrap(detail, 6));
         }
     }
-    out += &format!("\n{}", wrap(&(findings::gate_counts(&view) + &unavailable_in_brief(&view)), 0));
+    out += &format!("\n{}", wrap(&(findings::gate_counts(&view) + &unmeasured_in_brief(&view)), 0));
     if results.archive.is_some() {
         return out;
     }

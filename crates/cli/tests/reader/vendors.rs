@@ -141,6 +141,15 @@ fn glass_between_leica_regions_is_filled_and_costs_no_tile() {
 }
 
 #[test]
+fn a_tag_that_is_longer_than_its_file_is_bad_data_and_never_reaches_openslide() {
+    let mut bytes = std::fs::read(fixture("ndpi-422").path).unwrap();
+    let count_of_strips = ndpi::value_of(&bytes, 273) - 4;
+    bytes[count_of_strips + 3] = 0xFF;
+    let error = Reader::new(Options::default()).open(ndpi::saved(&bytes)).unwrap_err();
+    assert!(error.is_bad_data() && error.to_string().contains("claims 4278190081 values"), "{error}");
+}
+
+#[test]
 fn a_variant_goes_to_openslide_with_the_reason() {
     common::need(Group::OpenSlide);
     let selection =

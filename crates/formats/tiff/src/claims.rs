@@ -8,7 +8,10 @@ use tiff::tags::Tag;
 
 use crate::file::{Directory, TiffFile, unless_damaged};
 
-/// Refuses a TIFF with a tile that is past the limits, or a tile or strip that is longer than the whole file.
+/// OpenSlide loads the standard tags, and NDPI's, which start here. It passes over other private tags.
+const FIRST_NDPI_TAG: u16 = 65420;
+
+/// Refuses a TIFF with a tile that is past the limits, or a tile, strip or tag that is longer than the whole file.
 /// Any other fault, and any other kind of file, is left for OpenSlide to judge.
 pub fn check_claims(path: &Path) -> Result<()> {
     let Some(file) = TiffFile::new(Arc::new(slidegate_storage::open(path)?))? else { return Ok(()) };
@@ -20,6 +23,11 @@ fn check(directory: &Directory) -> Result<()> {
     let area = side(Tag::TileWidth)?.saturating_mul(side(Tag::TileLength)?);
     limits::TILE_PIXELS.check(area).map_err(|error| error.context(directory))?;
     let size = directory.file.source.size();
+    let is_loaded = |tag: &Tag| !matches!(tag, Tag::Unknown(..FIRST_NDPI_TAG));
+    if let Some(tag) = directory.tags().filter(is_loaded).find(|&tag| directory.count(tag) > size) {
+        let message = format!("it claims {} values in a file of {size} bytes", directory.count(tag));
+        return Err(directory.blame(tag, Error::malformed(message)));
+    }
     for tag in [Tag::TileByteCounts, Tag::StripByteCounts] {
         if let Some(len) = unless_damaged(directory.table(tag))?.into_iter().flatten().find(|&len| len > size)
         {

@@ -292,6 +292,10 @@ impl<'a> Directory<'a> {
         self.entries.get(tag).map_or(0, |entry| entry.count())
     }
 
+    pub fn tags(&self) -> impl Iterator<Item = Tag> {
+        self.entries.iter().map(|(tag, _)| tag)
+    }
+
     /// Puts this directory and a tag in front of an error.
     pub fn blame(&self, tag: Tag, error: Error) -> Error {
         match tag {

@@ -143,6 +143,9 @@ fn glass_between_leica_regions_is_filled_and_costs_no_tile() {
 #[test]
 fn a_tag_that_is_longer_than_its_file_is_bad_data_and_never_reaches_openslide() {
     let mut bytes = std::fs::read(fixture("ndpi-422").path).unwrap();
+    // JPEG XR makes it a variant for OpenSlide.
+    let compression = ndpi::value_of(&bytes, 259);
+    bytes[compression..][..2].copy_from_slice(&22610_u16.to_le_bytes());
     let count_of_strips = ndpi::value_of(&bytes, 273) - 4;
     bytes[count_of_strips + 3] = 0xFF;
     let error = Reader::new(Options::default()).open(ndpi::saved(&bytes)).unwrap_err();

@@ -26,10 +26,15 @@ const LARGEST_PLAIN_TILE: u64 = 1 << 24;
 /// Oddities are added to `warnings`.
 pub(crate) fn read(directory: &Directory, warnings: &mut Vec<String>) -> Result<TiledImage> {
     let compression = encoding::compression(directory.integer(Tag::Compression)?.unwrap_or(1))?;
-    if compression != Compression::Jpeg || directory.count(Tag::StripOffsets) != 1 {
+    let (size, strips) = (directory.size()?, directory.count(Tag::StripOffsets));
+    if strips > size.height.into() {
+        let message = format!("it claims {strips} values, for an image of {} rows", size.height);
+        return Err(directory.blame(Tag::StripOffsets, Error::malformed(message)));
+    }
+    if compression != Compression::Jpeg || strips != 1 {
         return Err(Error::unsupported("an NDPI level that is not one JPEG"));
     }
-    let (size, bytes) = (directory.size()?, strip(directory)?);
+    let bytes = strip(directory)?;
     let head = head(directory, &bytes).map_err(|error| error.context(directory))?;
     let agrees = |stated: u32, side: u32| stated == side || side > LONGEST_STATED_SIDE;
     if !agrees(head.size.width, size.width) || !agrees(head.size.height, size.height) {

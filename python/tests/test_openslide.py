@@ -81,6 +81,19 @@ def test_a_matched_patch_is_rounded_and_placed_as_by_openslide(request, fixture,
     assert ((found.numpy() if device else found) != right).mean() < 0.005
 
 
+def test_a_matched_patch_that_starts_before_a_leica_region(fixture, theirs):
+    path = fixture("leica-offset-scene")
+    slide, oracle = slidegate.open(path, match_openslide=True), theirs.OpenSlide(path)
+    left, top = (int(oracle.properties[f"openslide.bounds-{axis}"]) for axis in "xy")
+    corners = [(left + x, top + y) for x, y in [(-13, -14), (-15, 5), (6, -13)]]
+    assert min(map(min, corners)) > 0
+    for corner, found in zip(corners, slide.read_patches(corners, 24, level=1), strict=True):
+        right = np.asarray(oracle.read_region(corner, 1, (24, 24)))
+        scanned = right[..., 3] == 255
+        assert 0 < scanned.mean() < 1
+        assert (found[scanned] != right[scanned][:, :3]).mean() < 0.005
+
+
 def test_a_region_of_several_pieces(both):
     slide, oracle = both
     for corner in [(-4001 * 4, 7), (-4500 * 4, -9)]:

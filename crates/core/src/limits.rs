@@ -58,6 +58,8 @@ limits! {
     INFLATED_BYTES = 1 << 31, Data, "the size of a zip's compressed files in bytes";
     /// Entries of all of a TIFF's directories.
     TIFF_TAGS = 1 << 22, Data, "the number of tags in one TIFF";
+    /// Values of one tag of a TIFF for OpenSlide, which takes 8 bytes for each.
+    TAG_VALUES = 1 << 26, Data, "the number of values in one tag";
     /// Depth of nested sequences, SubIFDs or XML elements.
     NESTING = 64, Data, "the nesting depth";
     /// One metadata value: an XML description, an ICC profile.

@@ -7,7 +7,7 @@ use slidegate_codec::{Transform, Turn, View};
 use slidegate_core::{DeviceSpan, Error, Outcome, Patch, Region, Result, Target, memory};
 
 use crate::reader::check_room;
-use crate::{Reader, Slide, fork, matching};
+use crate::{Reader, Slide, fork, pillow};
 
 /// A read is cut into passes whose source pixels take at most this much memory, unless one patch needs more.
 const PASS_BYTES: usize = 200 << 20;
@@ -38,7 +38,7 @@ impl<'a> Cutout<'a> {
     /// The passes that each give an RGB8 picture, and the view of the last picture that gives the output.
     fn passes(&self, transform: Option<&Transform>) -> (Vec<View>, View) {
         let Some(shift) = self.shift else { return (Vec::new(), self.view) };
-        let passes = matching::passes(shift, View { recolour: Default::default(), ..self.view }, transform);
+        let passes = pillow::passes(shift, View { recolour: Default::default(), ..self.view }, transform);
         let size = passes.last().map_or(self.view.output, |pass| pass.output);
         (passes, View { recolour: self.view.recolour, ..View::whole(size, size) })
     }

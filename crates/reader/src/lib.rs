@@ -29,6 +29,7 @@ mod open;
 mod options;
 mod overview;
 mod patches;
+mod pillow;
 mod policy;
 mod prefetch;
 mod preview;

@@ -1,11 +1,11 @@
 //! Patches as a pipeline asks for them: all of one size and scale, each at a corner in level-0 pixels.
 
-use slidegate_codec::{Interpolation, OpenSlideBlend, Transform, Turn, View};
+use slidegate_codec::{Interpolation, Transform, Turn};
 use slidegate_core::{Error, Mpp, Outcome, Patch, Region, Result, Size, Target, limits};
 
 use crate::cutout::Cutout;
 use crate::scaled::{Resampling, step_to};
-use crate::{ScaledRegion, Slide};
+use crate::{ScaledRegion, Slide, matching};
 
 /// A magnification stands for this many microns a pixel over its power: 0.5 at 20x.
 const MICRONS_AT_1X: f64 = 10.0;
@@ -225,7 +225,7 @@ impl Cutter {
         let size = self.size;
         let mut cutout = match self.sampling {
             _ if self.slide.resources().options.match_openslide => {
-                matching_cutout(&self.slide, self.level(), corner, size, self.step(), turn)?
+                matching::cutout(&self.slide, self.level(), corner, size, self.step(), turn)?
             }
             Sampling::Stored { level, downsample } => {
                 // The nearest pixel, so that a corner that was scaled up to level 0 comes back to where it was.
@@ -266,42 +266,6 @@ impl Cutter {
              `max_enlargement`"
         )))
     }
-}
-
-/// The patch of `size` that is resized from OpenSlide's region at `corner`, with `step` level-0 pixels to a pixel.
-fn matching_cutout(
-    slide: &Slide,
-    level: u32,
-    corner: Corner,
-    size: Size,
-    step: [f64; 2],
-    turn: Turn,
-) -> Result<Cutout<'_>> {
-    let stored = slide.level(level)?;
-    let count =
-        |side: u32, step: f64| (f64::from(side) * step / stored.downsample).round_ties_even().max(1.0);
-    let (width, height) = (count(size.width, step[0]), count(size.height, step[1]));
-    limits::REGION_PIXELS.check((width * height) as u64)?;
-    let region = Size::new(width as u32, height as u32);
-
-    let start = corner.map(|at| at as f64 / stored.downsample);
-    // OpenSlide moves the picture by whole pixels for a negative coordinate.
-    let [x, y] = start.map(|at| at.trunc() as i64);
-    // So it does for any coordinate on a Leica slide.
-    let is_whole = slide.info().format == "leica";
-    let origin = start.map(|at| if is_whole { 0.0 } else { at.fract().max(0.0) as f32 });
-    let spare = origin.map(|fraction| u32::from(fraction > 0.0));
-    let source = Region::new(level, x, y, region.width + spare[0], region.height + spare[1]);
-    let edge = |side: u32, start: i64| (i64::from(side) - start).clamp(0, u32::MAX.into()) as u32;
-    let tile_height = stored.tile.map_or(stored.height, |tile| tile.height);
-    let blend = OpenSlideBlend {
-        edge: [edge(stored.width, x), edge(stored.height, y)],
-        tile_height,
-        first_row: y.rem_euclid(tile_height.into()) as u32,
-    };
-    let shift =
-        View { origin, scale: [1.0; 2], openslide: Some(blend), ..View::whole(source.size(), region) };
-    Ok(Cutout { slide, source, shift: Some(shift), view: View::whole(region, size), turn })
 }
 
 impl Slide {

@@ -226,6 +226,10 @@ impl View {
             return self.sample(pixels, turn, |_| true, |at, rgb| out[at] = rgb.map(|v| (v + 0.5) as u8));
         };
         let as_cairo = |value: f32| (value * (256.0 / 255.0)) as u8;
+        if self.is_aligned(1) {
+            // No output row then takes in two rows of tiles.
+            return self.sample(pixels, turn, |_| true, |at, rgb| out[at] = rgb.map(as_cairo));
+        }
         self.sample(pixels, turn, |row| !blend.is_in_odd_tile(row), |at, rgb| out[at] = rgb.map(as_cairo));
         self.sample(
             pixels,
@@ -235,11 +239,15 @@ impl View {
         );
     }
 
+    /// Whether each output pixel lies on one source pixel, along an axis.
+    fn is_aligned(&self, axis: usize) -> bool {
+        self.scale[axis] == 1.0 && self.origin[axis].fract() == 0.0
+    }
+
     /// The first source pixel under output pixel `at`, and the weights from there, which sum to 1.
     fn taps(&self, axis: usize, at: u32) -> (usize, Vec<f32>) {
         let side = [self.source.width, self.source.height][axis] as usize;
-        let is_aligned = self.scale[axis] == 1.0 && self.origin[axis].fract() == 0.0;
-        if self.interpolation == Interpolation::Nearest || is_aligned {
+        if self.interpolation == Interpolation::Nearest || self.is_aligned(axis) {
             // One rounding, as in the kernel, so that both take the same pixel where the centre is on an edge.
             let centre = (at as f32 + 0.5).mul_add(self.scale[axis], self.origin[axis]);
             return ((centre as usize).min(side - 1), vec![1.0]);

@@ -16,13 +16,14 @@ fn reader(decoder: DecoderName) -> Reader {
 
 /// Holds a slide to the route that its container and codec should get.
 fn assert_routed(slide: &Slide, decoder: DecoderName) {
-    let selection = slide.selection(0).unwrap();
+    let (selection, name) = (slide.selection(0).unwrap(), slide.path().to_string_lossy());
     let wanted = match (slide.info().format.as_str(), selection.codec) {
         (_, None) => RouteName::OpenSlide,
         ("dicom", Some(Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k)) => RouteName::DicomCuda,
         ("dicom" | "image", _) => RouteName::PinnedCpu,
-        // Its JPEG colours are stored apart.
-        _ if slide.path().ends_with("ome-planar-jpeg.ome.tiff") => RouteName::PinnedCpu,
+        (_, Some(Codec::Lzw | Codec::Deflate)) if decoder != DecoderName::Native => RouteName::PinnedCpu,
+        // No GPU decoder reads JPEG colours that are stored apart, or JPEG 2000 with alpha.
+        _ if ["planar-jpeg", "jp2k-rgba"].iter().any(|kind| name.contains(kind)) => RouteName::PinnedCpu,
         _ => RouteName::TiffCuda,
     };
     assert_eq!(selection.route, wanted, "{slide:?}: {:?}", selection.rejected);

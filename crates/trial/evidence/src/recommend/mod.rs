@@ -98,6 +98,8 @@ fn reason(kind: &KindEvidence, chosen: Option<&Contender>) -> String {
             "Only OpenSlide reads these slides."
         } else if kind.cases(chosen).is_empty() {
             "It is the simplest reader whose pixels are right. Nothing was timed."
+        } else if is_on_gpu {
+            "Its pixels are right, and no other route was timed beside it."
         } else {
             "It is the simplest reader whose pixels are right, and no GPU route was timed beside it."
         };

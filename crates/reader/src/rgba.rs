@@ -42,10 +42,18 @@ impl Picture<'_> {
         let rows = self.pixels.as_chunks_mut().0.chunks_exact_mut(self.width as usize).skip(rect.y as usize);
         rows.take(rect.height as usize).map(move |row| &mut row[rect.x as usize..][..rect.width as usize])
     }
+
+    fn clear(&mut self, rect: Rect) {
+        self.rows(rect).for_each(|row| row.fill([0; 4]));
+    }
 }
 
 fn make_opaque(rgb: &[u8], rgba: &mut [[u8; 4]]) {
-    for (pixel, &[red, green, blue]) in rgba.iter_mut().zip(rgb.as_chunks().0) {
+    // Each pixel moves as one word, but the last has no fourth byte to take along.
+    for (pixel, &word) in rgba.iter_mut().zip(rgb.array_windows().step_by(3)) {
+        *pixel = (u32::from_le_bytes(word) | 0xFF << 24).to_le_bytes();
+    }
+    if let (Some(pixel), Some(&[red, green, blue])) = (rgba.last_mut(), rgb.last_chunk()) {
         *pixel = [red, green, blue, 255];
     }
 }
@@ -194,7 +202,7 @@ impl Slide {
             let down = part(start[1], rect.height, place.y, place.height);
             if let (Some((left, x, width)), Some((top, y, height))) = (across, down) {
                 let inside = Rect { x: rect.x + x, y: rect.y + y, width, height };
-                picture.rows(inside).for_each(|row| row.fill([0; 4]));
+                picture.clear(inside);
                 self.paint_tiles(image, level, [left, top], picture, inside)?;
             }
         }
@@ -216,11 +224,15 @@ impl Slide {
         let read = self.read(&[region])?;
         read.outcome.check()?;
         let is_complete = matches!(read.outcome.statuses[0], PatchStatus::Complete);
-        if is_complete && weights == [0.0; 2] {
+        let gaps = if is_complete { Vec::new() } else { gaps(image, region)? };
+        if weights == [0.0; 2] {
             picture
                 .rows(rect)
                 .zip(read.pixels.chunks(width as usize * 3))
                 .for_each(|(row, rgb)| make_opaque(rgb, row));
+            for gap in gaps {
+                picture.clear(Rect { x: rect.x + gap.x, y: rect.y + gap.y, ..gap });
+            }
             return Ok(());
         }
 
@@ -231,9 +243,7 @@ impl Slide {
             add_shifted(&stored, weights, picture, rect);
             return Ok(());
         }
-        for gap in gaps(image, region)? {
-            stored.rows(gap).for_each(|row| row.fill([0; 4]));
-        }
+        gaps.into_iter().for_each(|gap| stored.clear(gap));
         // OpenSlide rounds after each tile, from the last to the first, which shows where the slide ends.
         for placement in Plan::of_region(image, region)?.placements.iter().rev() {
             add_tile(&mut stored, placement.to, weights, picture, rect)?;

@@ -69,7 +69,7 @@ def test_regions_at_any_corner_and_level(both):
             assert difference(slide.read_region(*arguments), oracle.read_region(*arguments)) <= 4, arguments
 
 
-@pytest.mark.parametrize("name", ["ndpi-columns", "leica-offset-scene"])
+@pytest.mark.parametrize("name", ["ndpi-columns", "leica-offset-scene", "leica-mixed-tiles"])
 @pytest.mark.parametrize("device", [None, "cuda"])
 def test_a_matched_patch_is_rounded_and_placed_as_by_openslide(request, fixture, theirs, name, device):
     if device:

@@ -3,7 +3,8 @@
     python python/benchmarks/openslide_route.py slide.mrxs slide.bif
 
 Both read the same 256-pixel patches of level 0 with their default settings, at random and then in grid
-order. It exits with 1 if the route is the slower on any of them.
+order. They take turns, and the median round of each counts. It exits with 1 if the route is the slower on
+any of them.
 """
 
 import multiprocessing
@@ -23,6 +24,7 @@ SIDE = 256
 BATCH = 128
 CORES = len(os.sched_getaffinity(0))
 PATCHES = 2 * BATCH * CORES
+ROUNDS = 15
 
 Corners = NDArray[np.int64]
 
@@ -46,23 +48,24 @@ def rate(batches: Iterable[object]) -> float:
 
 
 def corners(order: str, width: int, height: int) -> Corners:
-    """Enough for a round that warms up, and then for the timed one."""
+    """Enough for a round that warms up, and then for the timed ones."""
+    count = (1 + ROUNDS) * PATCHES
     if order == "random":
-        return np.random.default_rng(1).integers(0, [width - SIDE, height - SIDE], (2 * PATCHES, 2))
-    rows, columns = np.divmod(np.arange(2 * PATCHES), width // SIDE)
+        return np.random.default_rng(1).integers(0, [width - SIDE, height - SIDE], (count, 2))
+    rows, columns = np.divmod(np.arange(count), width // SIDE)
     return np.stack([columns * SIDE, rows % (height // SIDE) * SIDE], -1)
 
 
 def is_as_fast(path: str, order: str) -> bool:
-    rounds = np.split(corners(order, *opened(path).dimensions), 2)
+    rates = []
     with multiprocessing.get_context("spawn").Pool(CORES) as pool:
-        for part in rounds:
-            theirs = rate(pool.imap(partial(read_batch, path), np.split(part, PATCHES // BATCH)))
-    for part in rounds:
-        loader = slidegate.Loader([path], SIDE, batch_size=BATCH, coordinates=[part], route="openslide")
-        ours = rate(loader)
+        for part in np.split(corners(order, *opened(path).dimensions), 1 + ROUNDS):
+            loader = slidegate.Loader([path], SIDE, batch_size=BATCH, coordinates=[part], route="openslide")
+            batches = np.split(part, PATCHES // BATCH)
+            rates.append([rate(loader), rate(pool.imap(partial(read_batch, path), batches))])
+    ours, theirs = np.median(rates[1:], axis=0)
     print(f"{path}, {order}, {CORES} cores: slidegate {ours:.0f} patches a second, OpenSlide {theirs:.0f}")
-    return ours >= theirs
+    return bool(ours >= theirs)
 
 
 if __name__ == "__main__":

@@ -1,34 +1,51 @@
 //! Where a read that matches OpenSlide takes its pixels from, which is where `read_region` does.
 
 use slidegate_codec::{OpenSlideBlend, Turn, View};
-use slidegate_core::{Area, Region, Result, Size, limits};
+use slidegate_core::{Area, Rect, Region, Result, Size, limits};
 
-use crate::Slide;
 use crate::cutout::Cutout;
 use crate::open::Content;
+use crate::{Corner, Slide};
 
-/// The whole pixel that OpenSlide starts from, if `region` touches a scanned region of a canvas, as on a Leica slide.
-/// It rounds toward that region's own corner. Where there are several, the one on top counts.
+/// The part of a region that shows one scanned area of a canvas.
+pub(crate) struct AreaPart {
+    /// Its corner on the level, which is a whole pixel.
+    pub start: [f64; 2],
+    /// Where it lies in the region.
+    pub to: Rect,
+}
+
+impl AreaPart {
+    /// On a Leica slide OpenSlide does not interpolate. It rounds `start` toward each area's own corner.
+    pub fn of(Area { place, .. }: &Area, start: [f64; 2], region: Size) -> Option<Self> {
+        let along = |start: f64, len: u32, origin: u32, side: u32| {
+            let first = (start - f64::from(origin)) as i64;
+            let [from, to] = [first, first.saturating_add(len.into())].map(|at| at.clamp(0, side.into()));
+            (from < to).then(|| (f64::from(origin) + from as f64, (from - first) as u32, (to - from) as u32))
+        };
+        let (left, x, width) = along(start[0], region.width, place.x, place.width)?;
+        let (top, y, height) = along(start[1], region.height, place.y, place.height)?;
+        Some(Self { start: [left, top], to: Rect { x, y, width, height } })
+    }
+}
+
+/// The whole pixel that OpenSlide starts from, if `region` touches an area of a canvas. Of several, the one on top counts.
 fn on_canvas(slide: &Slide, level: u32, start: [f64; 2], region: Size) -> Option<[f64; 2]> {
     let Content::Ours(container, _) = slide.content() else {
         // OpenSlide does not say where the regions lie on a reduced level, so the corner is taken to be inside one.
         return (slide.info().format == "leica").then(|| start.map(f64::trunc));
     };
-    let along = |start: f64, len: u32, origin: u32, side: u32| {
-        let first = (start - f64::from(origin)).trunc();
-        (first < side.into() && first + f64::from(len) > 0.0).then(|| f64::from(origin) + first)
-    };
-    container.levels[level as usize].areas.iter().find_map(|Area { place, .. }| {
-        let x = along(start[0], region.width, place.x, place.width)?;
-        Some([x, along(start[1], region.height, place.y, place.height)?])
-    })
+    let areas = &container.levels[level as usize].areas;
+    let AreaPart { start: [left, top], to } =
+        areas.iter().find_map(|area| AreaPart::of(area, start, region))?;
+    Some([left - f64::from(to.x), top - f64::from(to.y)])
 }
 
 /// The patch of `size` that is resized from OpenSlide's region at `corner`, with `step` level-0 pixels to a pixel.
 pub(crate) fn cutout(
     slide: &Slide,
     level: u32,
-    corner: [i64; 2],
+    corner: Corner,
     size: Size,
     step: [f64; 2],
     turn: Turn,

@@ -1,9 +1,8 @@
 //! Regions as OpenSlide's `read_region` gives them: RGBA, from a corner that may fall between a level's pixels.
 
-use slidegate_core::{
-    Area, Error, PatchStatus, Placement, Plan, Rect, Region, Result, Size, TiledImage, memory,
-};
+use slidegate_core::{Error, PatchStatus, Placement, Plan, Rect, Region, Result, Size, TiledImage, memory};
 
+use crate::matching::AreaPart;
 use crate::open::Content;
 use crate::{Corner, Slide, fork};
 
@@ -189,22 +188,12 @@ impl Slide {
         if image.areas.is_empty() {
             return self.paint_tiles(image, level, start, picture, rect);
         }
-        // On a Leica slide OpenSlide does not interpolate. It rounds toward each scanned region's own corner.
-        // The first region lies on top, so it is painted last.
-        for Area { place, .. } in image.areas.iter().rev() {
-            let part = |start: f64, len: u32, origin: u32, side: u32| {
-                let first = (start - f64::from(origin)) as i64;
-                let [from, to] = [first, first + i64::from(len)].map(|at| at.clamp(0, side.into()));
-                (from < to)
-                    .then(|| (f64::from(origin) + from as f64, (from - first) as u32, (to - from) as u32))
-            };
-            let across = part(start[0], rect.width, place.x, place.width);
-            let down = part(start[1], rect.height, place.y, place.height);
-            if let (Some((left, x, width)), Some((top, y, height))) = (across, down) {
-                let inside = Rect { x: rect.x + x, y: rect.y + y, width, height };
-                picture.clear(inside);
-                self.paint_tiles(image, level, [left, top], picture, inside)?;
-            }
+        let size = Size::new(rect.width, rect.height);
+        // The first area lies on top, so it is painted last.
+        for part in image.areas.iter().rev().filter_map(|area| AreaPart::of(area, start, size)) {
+            let inside = Rect { x: rect.x + part.to.x, y: rect.y + part.to.y, ..part.to };
+            picture.clear(inside);
+            self.paint_tiles(image, level, part.start, picture, inside)?;
         }
         Ok(())
     }

@@ -17,11 +17,16 @@ fn reader(decoder: DecoderName) -> Reader {
 /// Holds a slide to the route that its container and codec should get.
 fn assert_routed(slide: &Slide, decoder: DecoderName) {
     let (selection, name) = (slide.selection(0).unwrap(), slide.path().to_string_lossy());
+    // Tiles that `native` does not decode either, such as planar or 16-bit ones, are only composed on the GPU.
+    let only_native_decodes = || {
+        let with_native = reader(DecoderName::Native).open(slide.path()).unwrap();
+        decoder != DecoderName::Native && with_native.selection(0).unwrap().decoder.is_some()
+    };
     let wanted = match (slide.info().format.as_str(), selection.codec) {
         (_, None) => RouteName::OpenSlide,
         ("dicom", Some(Codec::Jpeg | Codec::Jpeg2000 | Codec::Htj2k)) => RouteName::DicomCuda,
         ("dicom" | "image", _) => RouteName::PinnedCpu,
-        (_, Some(Codec::Lzw | Codec::Deflate)) if decoder != DecoderName::Native => RouteName::PinnedCpu,
+        (_, Some(Codec::Lzw | Codec::Deflate)) if only_native_decodes() => RouteName::PinnedCpu,
         // No GPU decoder reads JPEG colours that are stored apart, or JPEG 2000 with alpha.
         _ if ["planar-jpeg", "jp2k-rgba"].iter().any(|kind| name.contains(kind)) => RouteName::PinnedCpu,
         _ => RouteName::TiffCuda,
@@ -53,7 +58,6 @@ fn every_outside_case_gets_its_route_and_its_expected_pixels(decoder: DecoderNam
     let reader = reader(decoder);
     each(cases::load(&cases::folder().unwrap()), |case| {
         let slide = reader.open(&case.path).unwrap();
-        assert_routed(&slide, decoder);
         let selection = slide.selection(0).unwrap();
         let slack =
             if decoder == DecoderName::NvImageCodec && selection.codec == Some(Codec::Jpeg) { 5 } else { 0 };
@@ -62,6 +66,7 @@ fn every_outside_case_gets_its_route_and_its_expected_pixels(decoder: DecoderNam
                 largest_error(&slide.read_device(&[*region]).unwrap().pixels.to_vec().unwrap(), right);
             assert!(error <= case.tolerance.max(slack), "{:?} is off by {error} at {region:?}", case.path);
         }
+        assert_routed(&slide, decoder);
     });
 }
 

@@ -24,6 +24,17 @@ pub fn zeroed(len: usize) -> Result<Vec<u8>> {
     Ok(unsafe { Vec::from_raw_parts(start.as_ptr(), len, len) })
 }
 
+/// Bytes that go back to the system when they are dropped.
+pub type Pages = memmap2::MmapMut;
+
+/// `len` zeros, for a large buffer that one of many threads fills for a while.
+///
+/// glibc has up to eight heaps for each core, and each keeps what was freed in it. With [`zeroed`], the process
+/// would grow until every heap had held its most.
+pub fn pages(len: usize) -> Result<Pages> {
+    Pages::map_anon(len).map_err(|_| refused(len))
+}
+
 /// Makes room for `more` items.
 pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     items.try_reserve_exact(more).map_err(|_| refused(more.saturating_mul(size_of::<T>())))

@@ -19,7 +19,7 @@ const SHORT_LIST: usize = 9;
 /// After a short list, a thread looks for the next one for this long before it sleeps.
 const SPIN: Duration = Duration::from_micros(60);
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

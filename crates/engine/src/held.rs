@@ -8,7 +8,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use slidegate_core::{Result, memory};
+use slidegate_core::Result;
+use slidegate_core::memory::{self, Pages};
 
 use crate::runs::{Key, Part, Runs};
 
@@ -17,11 +18,16 @@ const RECENT_BYTES: usize = 128 << 20;
 /// So many bytes of buffers wait for the next block, or as many as are in use. New pages cost more than the copy
 /// into them does.
 const SPARE_BYTES: usize = 64 << 20;
+/// A buffer is freed once so many others have come back since it did, so one burst does not cost its memory for ever.
+const LONGEST_REST: u64 = 256;
+/// Each buffer is a mapping, and a process may have only so many of those.
+const SMALLEST_BUFFER: usize = 64 << 10;
 
 #[derive(Default)]
 struct Buffers {
-    /// Oldest first.
-    spare: VecDeque<Vec<u8>>,
+    /// Oldest first, each with the value that `returned` had when it came back.
+    spare: VecDeque<(u64, Pages)>,
+    returned: u64,
     spare_bytes: usize,
     bytes_in_use: usize,
 }
@@ -31,22 +37,23 @@ struct BufferPool(Mutex<Buffers>);
 
 impl BufferPool {
     /// A buffer of at least `len` bytes.
-    fn take(&self, len: usize) -> Result<Vec<u8>> {
-        let len = if len < SPARE_BYTES { len.next_power_of_two() } else { len };
+    fn take(&self, len: usize) -> Result<Pages> {
+        let len = if len < SPARE_BYTES { len.next_power_of_two().max(SMALLEST_BUFFER) } else { len };
         let pool = &mut *self.0.lock();
-        let found = pool.spare.iter().rposition(|buffer| buffer.len() == len);
-        let found = found.and_then(|at| pool.spare.remove(at)).inspect(|_| pool.spare_bytes -= len);
-        found.map_or_else(|| memory::zeroed(len), Ok).inspect(|_| pool.bytes_in_use += len)
+        let found = pool.spare.iter().rposition(|(_, buffer)| buffer.len() == len);
+        let found = found.and_then(|at| Some(pool.spare.remove(at)?.1)).inspect(|_| pool.spare_bytes -= len);
+        found.map_or_else(|| memory::pages(len), Ok).inspect(|_| pool.bytes_in_use += len)
     }
 
-    fn put_back(&self, buffer: Vec<u8>) {
+    fn put_back(&self, buffer: Pages) {
         let pool = &mut *self.0.lock();
         pool.bytes_in_use -= buffer.len();
         pool.spare_bytes += buffer.len();
-        pool.spare.push_back(buffer);
-        while pool.spare_bytes > SPARE_BYTES.max(pool.bytes_in_use)
-            && let Some(oldest) = pool.spare.pop_front()
-        {
+        pool.returned += 1;
+        pool.spare.push_back((pool.returned, buffer));
+        while let Some((_, oldest)) = pool.spare.pop_front_if(|(since, _)| {
+            pool.spare_bytes > SPARE_BYTES.max(pool.bytes_in_use) || pool.returned - *since >= LONGEST_REST
+        }) {
             pool.spare_bytes -= oldest.len();
         }
     }
@@ -55,7 +62,7 @@ impl BufferPool {
 /// The bytes of one fetch.
 struct Block {
     /// `None` once the fetch has failed.
-    bytes: OnceLock<Option<Vec<u8>>>,
+    bytes: OnceLock<Option<Pages>>,
     pool: Arc<BufferPool>,
 }
 
@@ -186,4 +193,14 @@ impl HeldBytes {
         drop(recent);
         Claim { parts: held.into_iter().flatten().collect(), runs, delivery: Delivery(block) }
     }
+}
+
+#[test]
+fn the_buffers_of_a_burst_are_freed_once_the_work_has_done_without_them() {
+    let pool = BufferPool::default();
+    let burst: Vec<_> = (0..8).map(|_| pool.take(1 << 20).unwrap()).collect();
+    burst.into_iter().for_each(|buffer| pool.put_back(buffer));
+    assert_eq!(pool.0.lock().spare_bytes, 8 << 20);
+    (0..LONGEST_REST).for_each(|_| pool.put_back(pool.take(1 << 20).unwrap()));
+    assert_eq!(pool.0.lock().spare_bytes, 1 << 20);
 }

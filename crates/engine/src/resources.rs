@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use slidegate_core::{DecoderName, Error, Memo, Result, Workers};
+use slidegate_core::{DecoderName, Error, KeptThreads, Memo, Result, Workers};
 use slidegate_cuda::{Device, DeviceCache, DeviceDecoder};
 
 use crate::Decoder;
@@ -48,6 +48,10 @@ pub struct Engine {
     workers: Arc<Workers>,
     /// Threads that only wait for storage.
     pub(crate) fetchers: Workers,
+    /// Threads that each read one batch at a time, for a loader.
+    batch_threads: Arc<KeptThreads>,
+    /// Threads that decode the tile on which a GPU path is proven.
+    pub(crate) probe_threads: KeptThreads,
     pub(crate) held: HeldBytes,
     pub(crate) host_cache: Option<HostCache>,
     device: Memo<Arc<Device>>,
@@ -62,6 +66,8 @@ impl Engine {
             settings,
             workers: Arc::new(Workers::new(settings.threads)),
             fetchers: Workers::new(settings.reads_in_flight.max(1)),
+            batch_threads: Arc::new(KeptThreads::new("slidegate-read")),
+            probe_threads: KeptThreads::new("slidegate-probe"),
             held: HeldBytes::default(),
             host_cache: (settings.tile_cache_bytes > 0).then(|| HostCache::new(settings.tile_cache_bytes)),
             device: Memo::default(),
@@ -73,6 +79,11 @@ impl Engine {
     /// The threads that decode.
     pub fn workers(&self) -> &Arc<Workers> {
         &self.workers
+    }
+
+    /// The threads on which a loader reads its batches, epoch after epoch.
+    pub fn batch_threads(&self) -> &Arc<KeptThreads> {
+        &self.batch_threads
     }
 
     /// The most reads that wait for slow storage at once.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::task::Poll;
-use std::thread::JoinHandle;
 use std::time::Duration;
+
+use slidegate_core::{KeptThreads, Task};
 
 /// The batches that are ahead of their consumer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,11 +20,11 @@ pub struct ReadAhead {
     pub ready: usize,
 }
 
-/// A thread that serves one request at a time. It ends when `requests` is dropped.
+/// A thread that serves one request at a time. Its task ends when `requests` is dropped.
 struct ReadThread<I, T> {
     requests: Sender<I>,
     results: Receiver<T>,
-    handle: JoinHandle<()>,
+    task: Task<()>,
 }
 
 /// The results of `read`, in the order of the requests.
@@ -40,7 +41,8 @@ pub(crate) struct Prefetch<S: Iterator, T> {
     /// The oldest request's result, once it has come. It holds `None` if the read panicked.
     arrived: Option<Option<T>>,
     idle: Vec<ReadThread<S::Item, T>>,
-    ending: Vec<JoinHandle<()>>,
+    ending: Vec<Task<()>>,
+    threads: Arc<KeptThreads>,
 }
 
 /// Calls `read` on each request, at most `depth` ahead of the consumer, and yields the results in order.
@@ -62,7 +64,9 @@ pub fn prefetch<I: Send + 'static, T: Send + 'static>(
     depth: usize,
     read: impl Fn(I) -> T + Send + Sync + 'static,
 ) -> impl Iterator<Item = T> {
-    let mut results = Prefetch::start(requests.into_iter(), depth, read).expect("the system gives a thread");
+    let threads = Arc::new(KeptThreads::new("slidegate-read"));
+    let mut results =
+        Prefetch::start(threads, requests.into_iter(), depth, read).expect("the system gives a thread");
     std::iter::from_fn(move || {
         loop {
             if let Poll::Ready(result) = results.poll(Duration::MAX) {
@@ -75,13 +79,14 @@ pub fn prefetch<I: Send + 'static, T: Send + 'static>(
 impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
     /// Starts the first reads. It fails only if the system gives no thread at all.
     pub fn start(
+        threads: Arc<KeptThreads>,
         requests: S,
         depth: usize,
         read: impl Fn(S::Item) -> T + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let (unfinished, busy, arrived, idle, ending) = Default::default();
         let (requests, read) = (Some(requests), Arc::new(read));
-        let mut prefetch = Self { requests, read, depth, unfinished, busy, arrived, idle, ending };
+        let mut prefetch = Self { requests, read, depth, unfinished, busy, arrived, idle, ending, threads };
         prefetch.idle.push(prefetch.spawn()?);
         prefetch.send_requests();
         Ok(prefetch)
@@ -99,8 +104,7 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
                 }
             }
         };
-        let handle = std::thread::Builder::new().name("slidegate-read".to_owned()).spawn(serve)?;
-        Ok(ReadThread { requests, results, handle })
+        Ok(ReadThread { requests, results, task: self.threads.spawn(serve)? })
     }
 
     fn send_requests(&mut self) {
@@ -141,7 +145,7 @@ impl<S: Iterator<Item: Send + 'static>, T: Send + 'static> Prefetch<S, T> {
         let Some(result) = self.arrived.take() else { return Poll::Ready(None) };
         let thread = self.busy.pop_front().expect("it was just looked at");
         let Some(result) = result else {
-            std::panic::resume_unwind(thread.handle.join().expect_err("only a panic ends a busy thread"));
+            std::panic::resume_unwind(thread.task.join().expect_err("only a panic ends a busy thread"));
         };
         self.idle.push(thread);
         self.send_requests();
@@ -169,18 +173,18 @@ impl<S: Iterator, T> Prefetch<S, T> {
     /// Lets no more reads begin, and does not wait for those that have.
     pub fn stop(&mut self) {
         (self.requests, self.arrived) = (None, None);
-        self.ending.extend(self.busy.drain(..).chain(self.idle.drain(..)).map(|thread| thread.handle));
+        self.ending.extend(self.busy.drain(..).chain(self.idle.drain(..)).map(|thread| thread.task));
     }
 
-    /// Whether it has been stopped, and every thread has ended.
+    /// Whether it has been stopped, and every read has ended.
     pub fn is_finished(&self) -> bool {
-        self.busy.is_empty() && self.idle.is_empty() && self.ending.iter().all(JoinHandle::is_finished)
+        self.busy.is_empty() && self.idle.is_empty() && self.ending.iter().all(Task::is_finished)
     }
 }
 
 impl<S: Iterator, T> Drop for Prefetch<S, T> {
     fn drop(&mut self) {
         self.stop();
-        self.ending.drain(..).for_each(|handle| _ = handle.join());
+        self.ending.drain(..).for_each(|task| _ = task.join());
     }
 }

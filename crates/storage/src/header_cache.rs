@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use slidegate_core::{Backend, Result, Source, memory, scatter};
+use slidegate_core::memory::{self, Pages};
+use slidegate_core::{Backend, Result, Source, scatter};
 
 /// What is read past a header's wanted bytes. Half as much is read before them, where many writers put a
 /// directory's values.
@@ -18,7 +19,7 @@ const BUDGET: usize = 32 << 20;
 
 struct Block {
     offset: u64,
-    bytes: Vec<u8>,
+    bytes: Pages,
 }
 
 impl Block {
@@ -72,10 +73,23 @@ impl fmt::Debug for HeaderCache {
 }
 
 impl HeaderCache {
-    /// `first_bytes` are those from the start of the source that have been read already.
-    pub fn new(source: Source, first_bytes: Vec<u8>) -> Self {
-        let blocks = Blocks { held: [Block { offset: 0, bytes: first_bytes }].into(), scanned: 0 };
+    pub fn new(source: Source) -> Self {
+        let blocks = Blocks { held: VecDeque::new(), scanned: 0 };
         Self { source: Arc::new(source), blocks: Arc::new(Mutex::new(Some(blocks))) }
+    }
+
+    /// `first_bytes` are those from the start of the source that have been read already.
+    pub fn with_first_bytes(source: Source, first_bytes: &[u8]) -> Result<Self> {
+        let (cache, mut bytes) = (Self::new(source), memory::pages(first_bytes.len())?);
+        bytes.copy_from_slice(first_bytes);
+        cache.keep(Block { offset: 0, bytes });
+        Ok(cache)
+    }
+
+    fn keep(&self, block: Block) {
+        if let Some(blocks) = &mut *self.blocks.lock() {
+            blocks.keep(block);
+        }
     }
 
     pub fn source(&self) -> Source {
@@ -102,12 +116,10 @@ impl Backend for HeaderCache {
             None => None,
         };
         let Some(range) = to_fetch else { return self.source.read_scattered(offset, parts) };
-        let mut bytes = memory::zeroed((range.end - range.start) as usize)?;
+        let mut bytes = memory::pages((range.end - range.start) as usize)?;
         self.source.read_at(range.start, &mut bytes)?;
         scatter(&bytes[(offset - range.start) as usize..], parts);
-        if let Some(blocks) = &mut *self.blocks.lock() {
-            blocks.keep(Block { offset: range.start, bytes });
-        }
+        self.keep(Block { offset: range.start, bytes });
         Ok(())
     }
 

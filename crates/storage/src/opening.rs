@@ -57,7 +57,7 @@ impl Opening {
     /// Begins to open a caller's own source, which messages will call `name`.
     pub fn of_source(name: &Path, source: Source) -> Self {
         let name = crate::without_secrets(name);
-        let entries = HashMap::from([(name.clone(), Entry::Object(HeaderCache::new(source, Vec::new())))]);
+        let entries = HashMap::from([(name.clone(), Entry::Object(HeaderCache::new(source)))]);
         let options = StorageOptions::default();
         Self::begin(name, State { options, given: None, is_object: true, entries: entries.into() })
     }

@@ -1,14 +1,15 @@
 //! Shuffled epochs over a mixed cohort, half of which lies on a failing web server: complete, exact and flat.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use slidegate::{
-    Loader, LoaderBatch, LoaderOptions, LoaderSlide, Options, PatchSpec, Pixels, Reader, Region, Size, Slide,
-    SlidePatches,
+    Codec, Loader, LoaderBatch, LoaderOptions, LoaderSlide, Options, PatchSpec, Pixels, Reader, Region, Size,
+    Slide, SlidePatches,
 };
 use slidegate_fixtures::{Store, TemporarySlide};
 
@@ -31,6 +32,9 @@ const EPOCHS: u64 = 10;
 const PATCHES_A_SLIDE: usize = 100;
 const BATCH: usize = 128;
 const CHECK_EVERY: usize = 20;
+/// The tolerance that `docs/pixels.md` gives for the one JPEG 2000 kind, whose YCbCr is converted after decoding. A
+/// GPU's inverse wavelet rounds a sample differently by up to 1, and the conversion multiplies that.
+const JPEG_2000_ROUNDING: f64 = 3.0;
 /// It also bounds the idle connections, whose number comes and goes with the faults.
 const OPEN_FILES: usize = 128;
 
@@ -93,21 +97,29 @@ fn sources() -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-/// The largest difference between the batch's samples and those of its patches read alone.
-fn difference(run: &Run, batch: &LoaderBatch, sources: &[Source]) -> Result<u8> {
+/// Raises each codec's entry in `largest` to the largest difference between the batch's samples and those of its
+/// patches read alone.
+fn compare(
+    run: &Run,
+    batch: &LoaderBatch,
+    sources: &[Source],
+    largest: &mut BTreeMap<Codec, u8>,
+) -> Result<()> {
     let pixels = match &batch.pixels {
         Pixels::Host(pixels) => pixels.clone(),
         Pixels::Device(buffer) => buffer.to_vec()?,
     };
-    let mut right = Vec::new();
-    for (slide, &[x, y]) in batch.slides.iter().zip(&batch.corners) {
-        let alone =
-            sources[slide % sources.len()].slide.read(&[Region::new(0, x, y, run.patch, run.patch)])?;
+    let patches = pixels.chunks_exact(Size::new(run.patch, run.patch).rgb_bytes());
+    ensure!(patches.len() >= batch.slides.len(), "a batch is shorter than its patches");
+    for ((slide, &[x, y]), ours) in batch.slides.iter().zip(&batch.corners).zip(patches) {
+        let slide = &sources[slide % sources.len()].slide;
+        let alone = slide.read(&[Region::new(0, x, y, run.patch, run.patch)])?;
         alone.outcome.check()?;
-        right.extend(alone.pixels);
+        let so_far = largest.entry(slide.selection(0)?.codec.context("a source has no codec")?).or_default();
+        *so_far =
+            ours.iter().zip(alone.pixels).map(|(ours, right)| ours.abs_diff(right)).fold(*so_far, u8::max);
     }
-    ensure!(pixels.len() >= right.len(), "a batch is shorter than its patches");
-    Ok(pixels.iter().zip(right).map(|(ours, right)| ours.abs_diff(right)).max().unwrap_or(0))
+    Ok(())
 }
 
 /// Runs an epoch to warm up, and then `EPOCHS` more.
@@ -122,13 +134,13 @@ pub fn flat(run: &Run) -> Result<bool> {
     let loader = Loader::new(&Reader::new(run.options()), slides, options)?;
 
     println!("\n   patches{}", GAUGES.map(|(name, _)| format!("{name:>14}")).concat());
-    let (mut samples, mut checked, mut largest) = (Vec::new(), 0, 0);
+    let (mut samples, mut checked, mut largest) = (Vec::new(), 0, BTreeMap::new());
     for epoch in 0..=EPOCHS {
         let mut rows = Vec::new();
         for (number, batch) in loader.epoch(epoch)?.enumerate() {
             let batch = batch?;
             if number.is_multiple_of(CHECK_EVERY) {
-                largest = largest.max(difference(run, &batch, &sources)?);
+                compare(run, &batch, &sources, &mut largest)?;
                 checked += batch.rows.len();
             }
             rows.extend(batch.rows);
@@ -142,9 +154,12 @@ pub fn flat(run: &Run) -> Result<bool> {
         samples.push(sample);
     }
 
-    // The inverse wavelet of lossy JPEG 2000 rounds differently on a GPU.
-    let rounding = if run.gpu.is_some() { 1.0 } else { 0.0 };
-    let mut passed = judge(&format!("largest error in {checked} checked patches"), largest.into(), rounding);
+    println!("{checked} patches were checked");
+    let mut passed = true;
+    for (codec, error) in largest {
+        let most = if codec == Codec::Jpeg2000 && run.gpu.is_some() { JPEG_2000_ROUNDING } else { 0.0 };
+        passed &= judge(&format!("largest error in {codec}"), error.into(), most);
+    }
     let (earlier, later) = samples.split_at(samples.len() / 2);
     for (index, (name, most)) in GAUGES.into_iter().enumerate() {
         let highest = |samples: &[[Option<f64>; GAUGES.len()]]| {

@@ -68,7 +68,7 @@ impl Epoch {
             interrupt.watch(|| fork::reading(|| { upcoming }.read(load)))
         };
         Ok(Self {
-            batches: Prefetch::start(upcoming, depth, load)
+            batches: Prefetch::start(reader.0.engine.batch_threads().clone(), upcoming, depth, load)
                 .map_err(|cause| Error::io("starting a thread", cause))?,
             background_threads,
             fetch_tuner,
@@ -195,7 +195,7 @@ impl Epoch {
         self.stopped.raise();
     }
 
-    /// Whether the epoch has ended, and its threads too, so that every slide is closed.
+    /// Whether the epoch has ended, and all its work too, so that every slide is closed.
     pub fn is_finished(&self) -> bool {
         self.batches.is_finished() && self.background_threads.are_finished()
     }

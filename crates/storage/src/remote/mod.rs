@@ -215,7 +215,7 @@ pub(crate) fn open(address: &Address, options: &StorageOptions) -> Result<Entry>
     if let Some((folder, limit)) = options.chosen_disk_cache()?.filter(|_| has_tag) {
         source = DiskCache::around(source, &identity, &folder, limit)?;
     }
-    Ok(Entry::Object(HeaderCache::new(source, first_bytes)))
+    HeaderCache::with_first_bytes(source, &first_bytes).map(Entry::Object)
 }
 
 /// A folder's entries, in order of name.

@@ -233,3 +233,24 @@ fn a_slides_name_stays_text_and_the_report_holds_nothing_else_of_the_patient() {
         assert!(text.contains("is not Jane Doe") && !text.contains("/Jane Doe"), "{text}");
     }
 }
+
+#[test]
+fn a_peer_makes_way_for_the_models_and_comes_back_for_the_next_slide() {
+    let peer =
+        concat!("echo $$ >> peers; exec python3 ", env!("CARGO_MANIFEST_DIR"), "/tests/trial/saboteur.py");
+    let lab = Lab::new(&format!(
+        "version = 1\nname = 'small'\nroutes = ['pinned-cpu']\n\
+         custom = [{{ name = 'peer', command = ['sh', '-c', {peer:?}] }}]\n\
+         fixtures = [{{ name = 'svs-jpeg-rgb' }}, {{ name = 'svs-jpeg-420' }}]\n\
+         [matrix]\nbatch = [1]\ntiles = 100\nrounds = 1\nround_seconds = 0.002\nworkloads = ['decode']\n\
+         cache = ['warm']\naccess = ['random']\ntile_cache = [false]\n[models]\ninfer = ['resnet50']\n"
+    ));
+    let starts = |options: &str| {
+        fs::write(lab.path("peers"), "").unwrap();
+        let results = lab.results(&format!("trial small.toml{options}"), "out");
+        assert_eq!(results.cells.iter().filter(|cell| cell.contender.route == "peer").count(), 2);
+        fs::remove_dir_all(lab.path("out")).unwrap();
+        fs::read_to_string(lab.path("peers")).unwrap().lines().count()
+    };
+    assert_eq!([starts(" --only gates,decode,resources"), starts("")], [1, 2]);
+}

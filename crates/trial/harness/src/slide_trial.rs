@@ -243,6 +243,11 @@ impl SlideTrial {
         let (inspected, timed_slide) = self.with_timed_slide(workers, results)?;
         let point = &Point { fixture: inspected.record.name.clone(), ..point.clone() };
         let machine = &results.environment.machine.clone();
+        if matches!(point.workload, Workload::Tiles | Workload::Infer | Workload::Train) {
+            // These run in a process of their own, and come last. Each CUDA context holds hundreds of megabytes
+            // of page-locked memory, and a host may refuse one more while the peers hold theirs.
+            workers.timed_readers.iter_mut().for_each(TimedReader::end_if_peer);
+        }
         let mut measurement = Measurement {
             experiment: workers.experiment,
             inspected,

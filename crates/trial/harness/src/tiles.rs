@@ -89,6 +89,8 @@ impl TileTimer {
                 timing.builder.failure = tiles.round(timing, round).err();
             }
         }
+        // The models' process may need the page-locked memory that this one holds.
+        tiles.reader.process.end();
         let finish = |TileTiming { builder, stats, .. }| {
             let cell = builder.finish();
             let stats = cell.fidelity.as_ref().map(|_| stats);

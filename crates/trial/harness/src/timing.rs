@@ -59,7 +59,7 @@ pub(crate) struct TimedReader {
 }
 
 impl TimedReader {
-    /// Every contender, and the baseline a second time. Their processes last for the whole run, because
+    /// Every contender, and the baseline a second time. A route's process lasts for the whole run, because
     /// making a CUDA context can take seconds.
     pub fn all(launcher: &Launcher<'_>) -> Vec<Self> {
         let mut all: Vec<_> = launcher.readers().into_iter().map(Self::new).collect();
@@ -87,6 +87,13 @@ impl TimedReader {
     ) -> Vec<&'a mut ContenderProcess> {
         let readers = timed_readers.iter_mut().filter(|timed| !timed.repeat).map(|timed| &mut timed.reader);
         readers.filter(|reader| reader.is_meant_for(inspected)).collect()
+    }
+
+    /// Ends a peer's process. Its next request starts another.
+    pub fn end_if_peer(&mut self) {
+        if self.reader.route.is_none() {
+            self.reader.process.end();
+        }
     }
 
     pub fn forget_rates(&mut self) {

@@ -68,8 +68,6 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
     for access in orders {
         points.extend(sweep(Point { cache: PageCache::Cold, ..decode(access) }));
     }
-    // As many tiles as the largest batch of random patches touches.
-    points.push(headline(Workload::Tiles, 4 * largest));
 
     let mut tasks = vec![Task::Gates];
     for point in points {
@@ -83,6 +81,9 @@ pub(crate) fn timed_tasks(matrix: &Matrix, threads: &[usize], brief: bool) -> Ve
         }
     }
     tasks.push(Task::Resources);
+    // As many tiles as the largest batch of random patches touches. It ends the peers, so it follows all their units.
+    let tiles = headline(Workload::Tiles, 4 * largest);
+    tasks.extend((matrix.lists(&tiles) && !brief).then_some(Task::Time(tiles)));
     tasks
 }
 

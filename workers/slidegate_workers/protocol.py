@@ -118,7 +118,9 @@ def failure(error: Exception) -> Message:
         return {"error": str(error), "unavailable": True}
     traceback.print_exception(error)
     relayed = type(error) in (RuntimeError, SystemFailure)
-    answer: Message = {"error": str(error) if relayed else f"{type(error).__name__}: {error}"}
+    # PyTorch follows a CUDA error with lines of advice on debugging, which the traceback has kept.
+    cause = str(error).strip().partition("\n")[0]
+    answer: Message = {"error": str(error) if relayed else f"{type(error).__name__}: {cause}"}
     if isinstance(error, MemoryError | SystemFailure) or getattr(error, "errno", None) in SYSTEM_ERRNOS:
         answer["class"] = "system"
     return answer

@@ -18,3 +18,11 @@ def test_a_failure_of_the_system_keeps_its_class(error):
 
 def test_a_library_that_raises_oserror_for_bad_data_is_not_excused():
     assert "class" not in failure(OSError("broken data stream"))
+
+
+def test_a_librarys_error_is_reported_by_its_first_line():
+    class AcceleratorError(RuntimeError):
+        pass
+
+    error = AcceleratorError("CUDA error: out of memory\nFor debugging consider passing a variable\n")
+    assert failure(error) == {"error": "AcceleratorError: CUDA error: out of memory"}

@@ -69,7 +69,7 @@ fn against(kind: &KindEvidence, chosen: &Contender, other: &Contender) -> Option
     } else {
         "needs more to deploy"
     };
-    Some(format!("{other} {work} {} as fast, and {why_not}.", times(&comparison)))
+    Some(format!("{other} {work} {} as fast as {chosen}, and {why_not}.", times(&comparison)))
 }
 
 /// A CPU reader that beats the chosen one is named, though no policy can select it.

@@ -271,6 +271,32 @@ fn a_decoder_sits_out_where_it_has_no_part_and_openslides_refusal_is_no_failure(
 }
 
 #[test]
+fn a_layout_that_a_route_leaves_to_the_cpu_has_no_part_in_its_verdict() {
+    let slides = "name = 'ome-subifds', brief = true }, { name = 'ome-planar-jpeg', brief = true";
+    let lab = Lab::new(&SMALL.replace("name = 'cmu-1-small-region', stand_in = 'svs-jpeg-rgb'", slides));
+    let results = lab.results("trial small.toml", "out");
+    let [verdict] = &results.verdicts[..] else { panic!("{:?}", results.verdicts) };
+    assert_eq!(verdict.fixtures, ["ome-subifds"]);
+    // OpenSlide opens this slide and then fails to read it, which is no failure of ours.
+    let gates = results.gates.iter().filter(|gate| gate.fixture == "ome-planar-jpeg");
+    let gates: BTreeSet<_> =
+        gates.filter_map(|gate| Some(format!("{} {}", gate.contender.as_ref()?, gate.status))).collect();
+    assert_eq!(Vec::from_iter(gates), ["openslide skipped", "pinned-cpu passed"]);
+}
+
+#[test]
+fn slides_that_only_openslide_reads_are_named_apart_from_the_rest_of_their_format() {
+    let lab = Lab::new(
+        "version = 1\nname = 'small'\nroutes = ['openslide', 'pinned-cpu']\ncheck = ['fallback', 'leica-jpeg']\n",
+    );
+    let (status, text) = lab.run("trial small.toml");
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(status, 0, "{text}");
+    assert!(text.contains("pinned-cpu for leica jpeg"), "{text}");
+    assert!(text.contains("the openslide route for OpenSlide-only leica"), "{text}");
+}
+
+#[test]
 fn a_gate_writes_junit_and_fails_without_a_required_gpu() {
     let lab = Lab::new("");
     let (status, text) = lab.run("gate philips --junit gate.xml");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slidegate::{DecoderName, RouteName};
-use slidegate_engine::Decoder;
+use slidegate_engine::{Decoder, Route};
 use slidegate_evidence::{Contender, Role};
 use slidegate_libraries::PythonWorker;
 
@@ -45,7 +45,7 @@ impl ContenderProcess {
     }
 
     /// Whether the contender's decoder takes none of this slide's codecs, and another contender on its route says more or the same.
-    pub fn is_redundant(&self, inspected: &InspectedSlide) -> bool {
+    fn is_redundant(&self, inspected: &InspectedSlide) -> bool {
         let decodes_a_level = |name: &DecoderName| {
             inspected.tile_headers.iter().any(|header| Decoder::named(*name).codecs.contains(&header.codec))
         };
@@ -54,19 +54,37 @@ impl ContenderProcess {
             && (!is_first || self.route_decoders.iter().any(decodes_a_level))
     }
 
+    fn cuda_route(&self) -> Option<Route> {
+        match self.route? {
+            RouteName::TiffCuda => Some(slidegate_route_tiff_cuda::ROUTE),
+            RouteName::DicomCuda => Some(slidegate_route_dicom_cuda::ROUTE),
+            _ => None,
+        }
+    }
+
+    /// Whether its route reads the slide's container and codec, but leaves this layout of them to the CPU.
+    fn declines_layout(&self, inspected: &InspectedSlide) -> bool {
+        self.cuda_route().zip(inspected.container.as_ref()).is_some_and(|(route, container)| {
+            route.declaration.admit(container.family, inspected.record.codec).is_ok()
+                && (route.decoders)(&container.levels[0]).is_err()
+        })
+    }
+
+    /// Whether the contender gets no cell and no gate on a slide, so that the slide has no part in its verdict.
+    pub fn sits_out(&self, inspected: &InspectedSlide) -> bool {
+        self.is_redundant(inspected) || self.declines_layout(inspected)
+    }
+
     /// Whether gates apply: a route is not held to a slide that it declares that it does not read.
     pub fn is_meant_for(&self, inspected: &InspectedSlide) -> bool {
-        let declaration = match self.route {
-            _ if self.is_redundant(inspected) => return false,
-            Some(RouteName::TiffCuda) => slidegate_route_tiff_cuda::DECLARATION,
-            Some(RouteName::DicomCuda) => slidegate_route_dicom_cuda::DECLARATION,
-            Some(RouteName::PinnedCpu) => return inspected.container.is_some(),
-            _ => return true,
-        };
-        inspected
-            .container
-            .as_ref()
-            .is_some_and(|container| declaration.admit(container.family, inspected.record.codec).is_ok())
+        match (self.cuda_route(), &inspected.container) {
+            _ if self.sits_out(inspected) => false,
+            (Some(route), Some(container)) => {
+                route.declaration.admit(container.family, inspected.record.codec).is_ok()
+            }
+            (Some(_), None) => false,
+            (None, container) => self.route != Some(RouteName::PinnedCpu) || container.is_some(),
+        }
     }
 }
 

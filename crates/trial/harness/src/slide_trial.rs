@@ -276,6 +276,7 @@ impl SlideTrial {
     }
 
     fn check_resources(&mut self, workers: &mut WorkerPool<'_>, results: &mut Results) -> Result<()> {
+        let not_openslide = self.oracle_check.not_openslide.clone();
         let (inspected, timed_slide) = self.with_timed_slide(workers, results)?;
         let pass = resources::ResourcePass {
             experiment: workers.experiment,
@@ -285,7 +286,12 @@ impl SlideTrial {
             tissue: &timed_slide.tissue,
         };
         for reader in TimedReader::readers(&mut workers.timed_readers, inspected) {
-            pass.run(reader, results);
+            match not_openslide.as_ref().filter(|_| reader.route == Some(RouteName::OpenSlide)) {
+                Some(why) => {
+                    Check::skipped(why).save(GateKind::Memory, pass.fixture, Some(&reader.contender), results)
+                }
+                None => pass.run(reader, results),
+            }
         }
         Ok(())
     }

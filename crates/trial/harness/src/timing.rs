@@ -344,7 +344,7 @@ impl Measurement<'_> {
         let mut timings: Vec<_> = timed_readers
             .iter_mut()
             .filter(|timed| timed.runs_at(point, &self.experiment.matrix, self.most_threads))
-            .filter(|timed| !timed.reader.is_redundant(self.inspected))
+            .filter(|timed| !timed.reader.sits_out(self.inspected))
             .map(|timed| {
                 let mut builder = CellBuilder::new(point, timed.reader.contender.clone(), self.machine);
                 builder.is_repeat = timed.repeat;

@@ -30,10 +30,13 @@ pub struct FirstScreen {
     pub left_out: Vec<String>,
 }
 
-/// Such as `aperio jpeg`.
+/// Such as `aperio jpeg`. Slides that only OpenSlide reads are told from the others of their format.
 pub fn kind_name(recommendation: &Recommendation) -> String {
     match recommendation.codec {
         Some(codec) => format!("{} {codec}", recommendation.format),
+        None if recommendation.route.as_deref() == Some(RouteName::OpenSlide.as_str()) => {
+            format!("OpenSlide-only {}", recommendation.format)
+        }
         None => recommendation.format.clone(),
     }
 }
@@ -116,11 +119,11 @@ fn kind_line(view: &View, recommendation: &Recommendation) -> KindLine {
 
 /// Such as `aperio (jpeg, jpeg2000) and dicom jpeg`.
 fn kind_names<'a>(kinds: impl IntoIterator<Item = &'a Recommendation>) -> String {
-    let formats =
-        group(kinds, |kind| kind.format.as_str()).into_iter().map(|(format, kinds)| match kinds[..] {
-            [only] => kind_name(only),
-            _ => format!("{format} ({})", list(kinds.iter().filter_map(|kind| kind.codec), usize::MAX)),
-        });
+    let formats = group(kinds, |kind| (kind.format.as_str(), kind.codec.is_some()));
+    let formats = formats.into_iter().map(|((format, _), kinds)| match kinds[..] {
+        [only] => kind_name(only),
+        _ => format!("{format} ({})", list(kinds.iter().filter_map(|kind| kind.codec), usize::MAX)),
+    });
     let mut names: Vec<_> = formats.collect();
     let last = names.pop().unwrap_or_default();
     if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) }

@@ -63,7 +63,7 @@ fn timings(measurement: &Measurement<'_>, timed_readers: &[TimedReader]) -> Vec<
     };
     let mut timings = Vec::new();
     for TimedReader { reader, repeat, .. } in timed_readers {
-        if reader.route.is_some() && !reader.is_redundant(measurement.inspected) {
+        if reader.route.is_some() && !reader.sits_out(measurement.inspected) {
             let mut timing =
                 ModelTiming::new(measurement, reader.contender.clone(), Decoding::of_route(reader.decoder));
             timing.builder.is_repeat = *repeat;

@@ -13,6 +13,9 @@ from typing import Generic, Protocol, TypeVar
 
 Batch = TypeVar("Batch")
 Given = TypeVar("Given", contravariant=True)
+Answer = TypeVar("Answer")
+
+MOST_SHORT_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -57,3 +60,17 @@ def clock_round(
         consumer.take(batch, run=index < count - ahead)
     consumer.wait(0)
     return time.perf_counter() - wall, cpu_seconds(helpers) - cpu
+
+
+def first_full_round(run_round: Callable[[], Answer], is_full: Callable[[Answer], bool]) -> Answer:
+    """Runs the first timed round after a warm-up. Each round is sized by the rate of the one before it.
+
+    If the round ends early, a cost that comes only once, such as growing a pool, slowed the warm-up and kept
+    it to a few batches. A longer round may meet more such costs, so one is run and dropped before each retry.
+    """
+    for _ in range(MOST_SHORT_ROUNDS):
+        answer = run_round()
+        if is_full(answer):
+            return answer
+        run_round()
+    return run_round()

@@ -8,6 +8,7 @@ import os
 import sys
 import traceback
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import torch
 from . import feeds
 from .feeds import Batch, Feed, Round
 from .model_check import Errors, Outputs, Preprocess, load_inputs, turned
-from .model_clock import clock_round
+from .model_clock import clock_round, first_full_round
 from .networks import DeviceQueue, Network, model_device, model_libraries
 from .patch_pool import PatchPool, ServerLost
 from .protocol import Message, Open, Region, parse_regions
@@ -152,9 +153,14 @@ class ModelWorker:
             self._contenders[key] = ModelContender(self._make_feed(request), self._slide)
         contender = self._contenders[key]
         seconds = request["seconds"] * contender.feed.round_factor
-        if self._network not in contender.batches_per_s:
-            self._warm_up(contender, is_new, seconds, request["seed"])
-        return self._round_of_length(contender, seconds, request["seed"])
+        run_round = partial(self._round_of_length, contender, seconds, request["seed"])
+        if self._network in contender.batches_per_s:
+            return run_round()
+        self._warm_up(contender, is_new, seconds, request["seed"])
+        most_patches = len(self._kept_inputs) // self._batch * self._batch
+        return first_full_round(
+            run_round, lambda answer: answer["wall_s"] > seconds / 2 or answer["patches"] == most_patches
+        )
 
     def _warm_up(self, contender: ModelContender, is_new: bool, seconds: float, seed: int) -> None:
         """Finds the best setting and its rate. Rounds grow from one batch to their full length."""

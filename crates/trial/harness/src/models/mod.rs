@@ -31,7 +31,7 @@ const MOST_DRIFT: f64 = 0.25;
 const MOST_CRASHES: u32 = 2;
 /// A CPU reader's noise falls with its cores times its seconds. So on fewer cores than this, a round has several
 /// turns, between which the other contenders have theirs.
-const STEADY_CORES: usize = 16;
+const STEADY_CORES: usize = 32;
 const MOST_TURNS: usize = 4;
 
 /// The models' process, which goes from slide to slide.

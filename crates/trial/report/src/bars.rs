@@ -1,4 +1,4 @@
-//! Groups of horizontal bars, as a PNG that reads on a phone and as text. Each group has a scale of its own.
+//! Groups of horizontal bars, as a PNG that reads on a phone and as text.
 
 use anyhow::Result;
 use plotters::prelude::*;
@@ -29,8 +29,12 @@ pub struct BarGroup {
 }
 
 impl BarGroup {
-    fn share(&self, bar: &Bar) -> f64 {
-        bar.value / self.bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max)
+    /// A bar's length, from 0 to 1. A group that compares bars has a scale of its own. A lone bar would fill
+    /// its own scale whatever its value, so it takes that of the longest bar in `all` the groups.
+    fn share(&self, bar: &Bar, all: &[Self]) -> f64 {
+        let scaled_by = if self.bars.len() > 1 { std::slice::from_ref(self) } else { all };
+        let values = scaled_by.iter().flat_map(|group| &group.bars).map(|bar| bar.value);
+        bar.value / values.fold(f64::MIN_POSITIVE, f64::max)
     }
 }
 
@@ -44,7 +48,7 @@ pub fn png(title: &str, groups: &[BarGroup]) -> Result<Vec<u8>> {
             label(area, &shorten(&group.title, 56), (4, y), 23, HPos::Left)?;
             for (index, bar) in group.bars.iter().enumerate() {
                 y += ROW;
-                let end = BARS_LEFT + ((group.share(bar) * f64::from(LONGEST_BAR)) as i32).max(2);
+                let end = BARS_LEFT + ((group.share(bar, groups) * f64::from(LONGEST_BAR)) as i32).max(2);
                 // The first colour is a grey.
                 let colour = COLOURS[usize::from(index == 0)];
                 label(area, &shorten(&bar.name, 12), (BARS_LEFT - 10, y), 23, HPos::Right)?;
@@ -57,19 +61,32 @@ pub fn png(title: &str, groups: &[BarGroup]) -> Result<Vec<u8>> {
 }
 
 /// A line for each bar of the groups that compare something.
-pub fn text(groups: &[BarGroup]) -> String {
-    let groups: Vec<_> = groups.iter().filter(|group| group.bars.len() > 1).collect();
+pub fn text(all: &[BarGroup]) -> String {
+    let groups: Vec<_> = all.iter().filter(|group| group.bars.len() > 1).collect();
     let kind = |group: &BarGroup| shorten(group.title.split(':').next().unwrap_or_default(), 26);
     let width = groups.iter().map(|group| kind(group).chars().count()).max().unwrap_or(0);
     let mut out = String::new();
     for group in groups {
         for (index, bar) in group.bars.iter().enumerate() {
             let kind = if index == 0 { kind(group) } else { String::new() };
-            let length = ((group.share(bar) * LONGEST_TEXT_BAR as f64).round() as usize).max(1);
+            let length = ((group.share(bar, all) * LONGEST_TEXT_BAR as f64).round() as usize).max(1);
             let stroke = if index == 0 { "█" } else { "░" }.repeat(length);
             out +=
                 &format!("  {kind:width$}  {:>10} {stroke} {}\n", shorten(&bar.name, 12), plain(&bar.label));
         }
     }
     out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_bar_is_drawn_to_the_scale_of_the_longest() {
+        let bar = |&value: &f64| Bar { name: String::new(), value, label: String::new() };
+        let groups = [&[1.0, 2.0][..], &[1.0, 8.0], &[1.0]]
+            .map(|values| BarGroup { title: String::new(), bars: values.iter().map(bar).collect() });
+        assert_eq!(groups.each_ref().map(|group| group.share(&group.bars[0], &groups)), [0.5, 0.125, 0.125]);
+    }
 }

@@ -92,6 +92,7 @@ class ModelWorker:
         self._preprocess = Preprocess(self._size, self._device)
         shape = (MOST_PASSES * len(request["regions"]), 3, self._size, self._size)
         self._kept_inputs = torch.zeros(shape, dtype=torch.float16, device=self._device)
+        self._most_batches = len(self._kept_inputs) // self._batch
         self._slide = Open("")
         self._regions: list[Region] = []
         self._networks: dict[tuple[str, bool], Network] = {}
@@ -157,7 +158,7 @@ class ModelWorker:
         if self._network in contender.batches_per_s:
             return run_round()
         self._warm_up(contender, is_new, seconds, request["seed"])
-        most_patches = len(self._kept_inputs) // self._batch * self._batch
+        most_patches = self._most_batches * self._batch
         return first_full_round(
             run_round, lambda answer: answer["wall_s"] > seconds / 2 or answer["patches"] == most_patches
         )
@@ -183,7 +184,7 @@ class ModelWorker:
 
     def _round_of_length(self, contender: ModelContender, seconds: float, seed: int) -> Message:
         wanted = round(contender.batches_per_s.get(self._network, 0) * seconds)
-        count = min(max(wanted, 1), len(self._kept_inputs) // self._batch)
+        count = min(max(wanted, 1), self._most_batches)
         answer = self._round(contender.feed, contender.setting, count, seed)
         contender.batches_per_s[self._network] = count / answer["wall_s"]
         return answer

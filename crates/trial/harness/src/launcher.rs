@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slidegate::{DecoderName, RouteName};
+use slidegate_core::TiledImage;
 use slidegate_engine::{Decoder, Route};
 use slidegate_evidence::{Contender, Role};
 use slidegate_libraries::PythonWorker;
@@ -54,36 +55,32 @@ impl ContenderProcess {
             && (!is_first || self.route_decoders.iter().any(decodes_a_level))
     }
 
-    fn cuda_route(&self) -> Option<Route> {
-        match self.route? {
-            RouteName::TiffCuda => Some(slidegate_route_tiff_cuda::ROUTE),
-            RouteName::DicomCuda => Some(slidegate_route_dicom_cuda::ROUTE),
-            _ => None,
-        }
-    }
-
-    /// Whether its route reads the slide's container and codec, but leaves this layout of them to the CPU.
-    fn declines_layout(&self, inspected: &InspectedSlide) -> bool {
-        self.cuda_route().zip(inspected.container.as_ref()).is_some_and(|(route, container)| {
-            route.declaration.admit(container.family, inspected.record.codec).is_ok()
-                && (route.decoders)(&container.levels[0]).is_err()
-        })
+    /// Its CUDA route and the slide's level 0, if that route declares that it reads the container and the codec.
+    fn admitted<'a>(&self, inspected: &'a InspectedSlide) -> Option<(Route, &'a TiledImage)> {
+        let route = match self.route? {
+            RouteName::TiffCuda => slidegate_route_tiff_cuda::ROUTE,
+            RouteName::DicomCuda => slidegate_route_dicom_cuda::ROUTE,
+            _ => return None,
+        };
+        let container = inspected.container.as_ref()?;
+        route.declaration.admit(container.family, inspected.record.codec).ok()?;
+        Some((route, &container.levels[0]))
     }
 
     /// Whether the contender gets no cell and no gate on a slide, so that the slide has no part in its verdict.
+    /// That is so if it is redundant there, or if its route leaves this layout of the codec to the CPU.
     pub fn sits_out(&self, inspected: &InspectedSlide) -> bool {
-        self.is_redundant(inspected) || self.declines_layout(inspected)
+        self.is_redundant(inspected)
+            || self.admitted(inspected).is_some_and(|(route, level)| (route.decoders)(level).is_err())
     }
 
     /// Whether gates apply: a route is not held to a slide that it declares that it does not read.
     pub fn is_meant_for(&self, inspected: &InspectedSlide) -> bool {
-        match (self.cuda_route(), &inspected.container) {
+        match self.route {
             _ if self.sits_out(inspected) => false,
-            (Some(route), Some(container)) => {
-                route.declaration.admit(container.family, inspected.record.codec).is_ok()
-            }
-            (Some(_), None) => false,
-            (None, container) => self.route != Some(RouteName::PinnedCpu) || container.is_some(),
+            Some(route) if route.is_cuda() => self.admitted(inspected).is_some(),
+            Some(RouteName::PinnedCpu) => inspected.container.is_some(),
+            _ => true,
         }
     }
 }

@@ -100,6 +100,13 @@ pub(crate) struct OracleCheck {
     pub picture: Option<Picture>,
 }
 
+impl OracleCheck {
+    /// Why a route's gates are skipped on the slide: it is OpenSlide, which is no oracle there.
+    pub fn excuse(&self, route: Option<RouteName>) -> Option<&str> {
+        self.not_openslide.as_deref().filter(|_| route == Some(RouteName::OpenSlide))
+    }
+}
+
 /// The parts of a slide that the gates look at: a window on level 0, round its busiest tile, and the top
 /// left of each coarser level. Levels with rebuilt tiles are left out, since no two readers rebuild alike.
 pub(crate) fn windows(inspected: &InspectedSlide) -> Vec<Region> {

@@ -210,12 +210,12 @@ impl SlideTrial {
         }
     }
 
-    /// The slide and its timed copy, which the first unit that needs it makes.
+    /// The slide, the oracles' check of it, and its timed copy, which the first unit that needs it makes.
     fn with_timed_slide(
         &mut self,
         workers: &WorkerPool<'_>,
         results: &mut Results,
-    ) -> Result<(&InspectedSlide, &mut TimedSlide)> {
+    ) -> Result<(&InspectedSlide, &OracleCheck, &mut TimedSlide)> {
         let inspected = &self.inspected;
         let timed_slide = match &mut self.timed_slide {
             Some(timed_slide) => timed_slide,
@@ -236,11 +236,11 @@ impl SlideTrial {
                 none.insert(timed_slide)
             }
         };
-        Ok((inspected, timed_slide))
+        Ok((inspected, &self.oracle_check, timed_slide))
     }
 
     fn time(&mut self, workers: &mut WorkerPool<'_>, point: &Point, results: &mut Results) -> Result<()> {
-        let (inspected, timed_slide) = self.with_timed_slide(workers, results)?;
+        let (inspected, _, timed_slide) = self.with_timed_slide(workers, results)?;
         let point = &Point { fixture: inspected.record.name.clone(), ..point.clone() };
         let machine = &results.environment.machine.clone();
         if matches!(point.workload, Workload::Tiles | Workload::Infer | Workload::Train) {
@@ -276,8 +276,7 @@ impl SlideTrial {
     }
 
     fn check_resources(&mut self, workers: &mut WorkerPool<'_>, results: &mut Results) -> Result<()> {
-        let not_openslide = self.oracle_check.not_openslide.clone();
-        let (inspected, timed_slide) = self.with_timed_slide(workers, results)?;
+        let (inspected, oracle_check, timed_slide) = self.with_timed_slide(workers, results)?;
         let pass = resources::ResourcePass {
             experiment: workers.experiment,
             fixture: &inspected.record.name,
@@ -286,7 +285,7 @@ impl SlideTrial {
             tissue: &timed_slide.tissue,
         };
         for reader in TimedReader::readers(&mut workers.timed_readers, inspected) {
-            match not_openslide.as_ref().filter(|_| reader.route == Some(RouteName::OpenSlide)) {
+            match oracle_check.excuse(reader.route) {
                 Some(why) => {
                     Check::skipped(why).save(GateKind::Memory, pass.fixture, Some(&reader.contender), results)
                 }

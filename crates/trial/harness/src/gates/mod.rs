@@ -6,7 +6,6 @@ mod pixels;
 pub(crate) mod resources;
 mod selection;
 
-use slidegate::RouteName;
 use slidegate_evidence::{GateKind, Results};
 
 pub(crate) use self::check::Check;
@@ -59,11 +58,7 @@ impl<'a> GateRunner<'a> {
         // Nothing here is timed, so the contenders are examined at the same time.
         let run_gates = |reader: &mut ContenderProcess| {
             let mut pictures = Vec::new();
-            let checks = match oracle_check
-                .not_openslide
-                .as_ref()
-                .filter(|_| reader.route == Some(RouteName::OpenSlide))
-            {
+            let checks = match oracle_check.excuse(reader.route) {
                 Some(why) => [Check::skipped(why), Check::skipped(why)],
                 None => [
                     gate.run(reader, with_peers, &mut pictures),
